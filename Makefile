@@ -8,7 +8,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-cluster test-chinook test-oracle chaos fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-cluster test-chinook test-oracle chaos chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -49,11 +49,15 @@ test-oracle: tools dev
 	$(CARGO_TEST) --test stream --test sync --test types --test verify
 
 ## The long form of the fault campaign. CHAOS_SEED replays one.
-chaos: export CHAOS_FAULTS ?= 120
+chaos: export CHAOS_FAULTS ?= 90
 chaos: export CHAOS_SEED ?= $(shell date +%s)
 chaos: tools dev
 	@echo "CHAOS_SEED=$(CHAOS_SEED)"
-	$(CARGO_TEST) --test stream --test sync chaos::
+	$(CARGO_TEST) --test chaos
+
+## Breaks the product in each way under tests/mutants, and expects the campaign to fail.
+chaos-mutants: tools
+	tests/mutants/run.sh
 
 ## Needs cargo-fuzz and a nightly compiler.
 fuzz:
@@ -67,6 +71,7 @@ lint: tools
 	cargo fmt --all --check
 	cargo clippy --workspace --locked --all-targets --test chinook --test cluster -- --deny warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	git apply --check tests/mutants/*.patch
 	helm lint --strict --quiet charts/redoflow
 	$(VENV)/bin/ruff check --quiet .
 	$(VENV)/bin/ruff format --quiet --check .

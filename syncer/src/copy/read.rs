@@ -33,7 +33,7 @@ pub async fn read_with<F: Future<Output = Result<()>>>(
 ) -> Result<()> {
     let query = scan.query(pool.dialect());
     let mut connection = pool.get().await?;
-    let (outlet, batches) = Outlet::channel();
+    let (outlet, batches) = Outlet::channel(&query);
     let read = async {
         connection.read(&query, outlet).await.map_err(|error| error.at(format_args!("reading the {}", pool.role())))
     };

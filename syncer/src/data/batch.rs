@@ -47,7 +47,7 @@ impl Batch {
     }
 
     /// Adds a value to the row under construction.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) {
         value.encode(&mut self.bytes);
     }
@@ -166,7 +166,7 @@ impl std::fmt::Debug for Row<'_> {
 
 impl Value<'_> {
     /// Appends the value in the encoding of a [`Row`].
-    #[inline]
+    #[inline(always)]
     pub fn encode(self, out: &mut Vec<u8>) {
         match self {
             Value::Null => out.push(tag::NULL),
@@ -200,8 +200,9 @@ impl Value<'_> {
 
 #[inline]
 fn put<const N: usize>(out: &mut Vec<u8>, tag: u8, payload: [u8; N]) {
-    out.push(tag);
-    out.extend_from_slice(&payload);
+    let mut tagged = [tag; 9];
+    tagged[1..=N].copy_from_slice(&payload);
+    out.extend_from_slice(&tagged[..=N]);
 }
 
 #[inline]
@@ -249,13 +250,13 @@ impl<'a> Decoder<'a> {
         str::from_utf8(self.sized()).expect(WELL_FORMED)
     }
 
-    #[inline]
+    #[inline(always)]
     fn date(&mut self) -> Date {
         let [high, low, month, day] = self.take();
         Date::new(i16::from_be_bytes([high, low]), month as i8, day as i8).expect(WELL_FORMED)
     }
 
-    #[inline]
+    #[inline(always)]
     fn time(&mut self) -> Time {
         let [hour, minute, second, nanos @ ..] = self.take::<7>();
         Time::new(hour as i8, minute as i8, second as i8, i32::from_be_bytes(nanos)).expect(WELL_FORMED)
@@ -265,7 +266,7 @@ impl<'a> Decoder<'a> {
 impl<'a> Iterator for Decoder<'a> {
     type Item = Value<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Value<'a>> {
         let (&tag, rest) = self.0.split_first()?;
         self.0 = rest;

@@ -93,6 +93,11 @@ pub trait Connection: Send {
     /// range) it fails with `RowRejected`, nothing of this batch stays, and the transaction goes on.
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts>;
 
+    /// After a `RowRejected`: the places, ascending, of the rows that seem to be at fault. Only speed rests on it.
+    async fn suspects(&mut self, _write: &Write, _batch: &Batch) -> Result<Vec<usize>> {
+        Ok(Vec::new())
+    }
+
     /// When it returns, all that was written is durable.
     async fn commit(&mut self) -> Result<()>;
 
@@ -105,7 +110,7 @@ pub trait Connection: Send {
 
     /// Reads a result that is known to be small.
     async fn fetch(&mut self, query: &Query) -> Result<Batch> {
-        let (outlet, mut batches) = Outlet::channel();
+        let (outlet, mut batches) = Outlet::channel(query);
         let collect = async {
             let mut all = Batch::new();
             while let Some(batch) = batches.recv().await {

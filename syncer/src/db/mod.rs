@@ -23,7 +23,7 @@ pub use catalog::{Index, Table, TableKind, TableName};
 pub use connection::{Clock, Connection, Database, OpenTransaction, Server};
 pub use dialect::{Capabilities, Dialect, Privilege};
 pub use pool::{Pool, Pooled};
-pub use scan::{KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, key_predicate};
+pub use scan::{KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, check_value_size, key_predicate};
 pub use settings::{Login, Role, Secret, Settings};
 pub use write::{Action, Counts, Write, Writer};
 

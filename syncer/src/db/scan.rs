@@ -4,7 +4,7 @@ use tokio::sync::mpsc;
 
 use super::{Dialect, TableName};
 use crate::data::{Batch, Column, Type, Value};
-use crate::{Result, error};
+use crate::{Result, bail, error};
 
 /// One moment of a database that any of its connections can read: an SCN, or an exported snapshot's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,12 @@ pub enum Relation {
     Table(TableName),
     /// The user's own SELECT.
     Query(String),
+}
+
+impl Relation {
+    pub fn table(&self) -> Option<&TableName> {
+        if let Relation::Table(name) = self { Some(name) } else { None }
+    }
 }
 
 /// A SELECT, and the types in which its columns are wanted.
@@ -115,16 +121,33 @@ pub fn key_predicate(dialect: &dyn Dialect, columns: &[Column], keys: &Batch) ->
     each.collect::<Vec<_>>().join(" OR ")
 }
 
+/// A row is held in memory whole, a few times over.
+const MAX_VALUE_BYTES: usize = 256 << 20;
+
+pub fn check_value_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_VALUE_BYTES {
+        let (size, most) = (bytes.div_ceil(1 << 20), MAX_VALUE_BYTES >> 20);
+        bail!(
+            LimitExceeded,
+            "a value has {size} MiB, and the limit is {most}; leave its column out, or its row with `where`"
+        );
+    }
+    Ok(())
+}
+
 /// Takes the batches of a read. A full channel holds the read back, which keeps memory flat.
 #[derive(Clone)]
-pub struct Outlet(mpsc::Sender<Batch>);
+pub struct Outlet {
+    sender: mpsc::Sender<Batch>,
+    names: Vec<String>,
+}
 
 impl Outlet {
     const BATCH_BYTES: usize = 128 << 10;
 
-    pub fn channel() -> (Outlet, mpsc::Receiver<Batch>) {
+    pub fn channel(query: &Query) -> (Outlet, mpsc::Receiver<Batch>) {
         let (sender, receiver) = mpsc::channel(2);
-        (Outlet(sender), receiver)
+        (Outlet { sender, names: query.columns.iter().map(|column| column.name.clone()).collect() }, receiver)
     }
 
     /// An empty batch with room for what [`Outlet::is_full`] allows.
@@ -138,12 +161,24 @@ impl Outlet {
 
     /// Fails once nobody wants the rows any more.
     pub async fn send(&self, batch: Batch) -> Result<()> {
-        self.0.send(batch).await.map_err(abandoned)
+        self.check_sizes(&batch)?;
+        self.sender.send(batch).await.map_err(abandoned)
     }
 
     /// [`Outlet::send`] for a driver's own thread.
     pub fn blocking_send(&self, batch: Batch) -> Result<()> {
-        self.0.blocking_send(batch).map_err(abandoned)
+        self.check_sizes(&batch)?;
+        self.sender.blocking_send(batch).map_err(abandoned)
+    }
+
+    fn check_sizes(&self, batch: &Batch) -> Result<()> {
+        if batch.byte_size() <= MAX_VALUE_BYTES {
+            return Ok(());
+        }
+        batch.rows().flat_map(|row| row.values().zip(&self.names)).try_for_each(|(value, name)| {
+            let bytes = if let Value::Bytes(bytes) = value { bytes.len() } else { value.as_str().map_or(0, str::len) };
+            check_value_size(bytes).map_err(|error| error.at(format_args!("column {name}")))
+        })
     }
 }
 

@@ -44,6 +44,14 @@ impl Evidence {
         })
     }
 
+    /// The target has a pass that the checkpoint never planned, as after a restore of the state from a backup.
+    fn is_ahead(&self, position: &str, saved: &TableCheckpoint) -> bool {
+        let known = saved.pass.as_ref().map(|pass| pass.id).max(saved.last_pass.map(|last| last.id));
+        self.noted(position, 0).is_some_and(|(lineage, pass, fingerprint)| {
+            lineage == self.lineage && fingerprint == saved.fingerprint && known.is_some_and(|known| pass > known)
+        })
+    }
+
     /// The checkpoint may trail the target, so the notes decide which ranges are done.
     fn correct(&self, position: &str, pass: &mut Pass) {
         if self.notes.is_some() {
@@ -104,6 +112,8 @@ impl Resumption<'_> {
             "the databases, tables, filter or mapping are not those of the saved position"
         } else if self.evidence.is_behind(&part.name, &saved) {
             "the target is behind the saved position, as after a restore"
+        } else if would_repeat && is_incremental && self.evidence.is_ahead(&part.name, &saved) {
+            "the saved position is older than the target, as after a restore"
         } else {
             saved.pass = saved.pass.filter(|_| cuts_fit);
             return Ok(TableCheckpoint { layout: fresh.layout, ..saved });

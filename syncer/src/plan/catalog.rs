@@ -1,6 +1,6 @@
 //! Finds the tables that an entry names, on both sides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use globset::GlobBuilder;
 
@@ -14,6 +14,7 @@ pub(super) struct Catalog {
     pub connection: Pooled,
     schemas: Option<Vec<String>>,
     tables: BTreeMap<String, Vec<(String, TableKind)>>,
+    read_ahead: BTreeMap<TableName, Result<Option<Table>>>,
 }
 
 /// Each target table of `entry`, with what is read into it.
@@ -40,14 +41,30 @@ pub(super) async fn pair_tables(
 
 impl Catalog {
     pub async fn open(pool: &Pool) -> Result<Self> {
-        Ok(Catalog { pool: pool.clone(), connection: pool.get().await?, schemas: None, tables: BTreeMap::new() })
+        let (schemas, tables, read_ahead) = Default::default();
+        Ok(Catalog { pool: pool.clone(), connection: pool.get().await?, schemas, tables, read_ahead })
     }
 
     pub fn close(self) {
         self.connection.release();
     }
 
+    /// Describes tables before they are asked for, so that both databases can work at the same time.
+    pub async fn read_ahead(&mut self, tables: BTreeSet<&TableName>) {
+        for table in tables {
+            let found = self.describe(table).await;
+            let is_cut_off = found.as_ref().is_err_and(|error| error.reason.is_transient());
+            self.read_ahead.insert(table.clone(), found);
+            if is_cut_off {
+                break;
+            }
+        }
+    }
+
     pub async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
+        if let Some(found) = self.read_ahead.remove(table) {
+            return found;
+        }
         self.connection.describe(table).await.map_err(|error| error.at(format_args!("{} {table}", self.pool.role())))
     }
 

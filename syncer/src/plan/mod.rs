@@ -21,7 +21,7 @@ pub use load::{Feed, Load, Marker, Reader};
 pub use mapping::{Mapped, Origin, ROWID};
 use redoflow_crds::Common;
 
-use crate::db::{Pool, Settings, TableName};
+use crate::db::{Pool, Relation, Settings, TableName};
 use crate::{Context, Error, Reason, Result, bail};
 use catalog::Catalog;
 
@@ -89,6 +89,8 @@ impl<'a> Planner<'a> {
                 "spec.tables names {tables} tables, and the limit is {MAX_TABLES}; use several resources"
             );
         }
+        let sources = pairs.iter().flat_map(|(_, _, from)| from).filter_map(Relation::table).collect();
+        tokio::join!(source.read_ahead(sources), target.read_ahead(pairs.iter().map(|(_, to, _)| to).collect()));
         let mut loads = Vec::new();
         for (entry, to, from) in &pairs {
             let shared = pairs.iter().filter(|(_, other, _)| other == to).count() > 1;
@@ -111,21 +113,16 @@ impl<'a> Planner<'a> {
         // Entries that share a table take turns, since each one's DDL assumes the table as it was.
         loop {
             let mut touched = BTreeSet::new();
-            for load in plan.loads.iter().filter(|load| !load.ddl.is_empty()) {
-                if touched.contains(&load.table.name) || !tried.insert(load.ddl.clone()) {
-                    continue;
-                }
-                touched.insert(load.table.name.clone());
-                tracing::info!("{}", load.ddl.join("; "));
-                match self.target.execute(&load.ddl).await {
-                    Err(error) if error.reason.is_transient() => return Err(error),
-                    // Another worker may have been first, which the next plan shows.
-                    outcome => failures.extend(outcome.err().map(|error| (load.table.name.clone(), error))),
-                }
-            }
-            if touched.is_empty() {
+            let is_next = |load: &&Arc<Load>| {
+                let is_new =
+                    !load.ddl.is_empty() && !touched.contains(&load.table.name) && tried.insert(load.ddl.clone());
+                is_new && touched.insert(load.table.name.clone())
+            };
+            let next: Vec<_> = plan.loads.iter().filter(is_next).map(|load| self.run_ddl(load)).collect();
+            if next.is_empty() {
                 break;
             }
+            failures.extend(futures::future::try_join_all(next).await?.into_iter().flatten());
             plan = self.resolve().await?;
         }
         for load in plan.loads.extract_if(.., |load| !load.ddl.is_empty()).collect::<Vec<_>>() {
@@ -134,6 +131,15 @@ impl<'a> Planner<'a> {
             plan.note(&load.entry, Some(&load.table.name), vec![cause.at(load.ddl.join("; "))])?;
         }
         Ok(plan)
+    }
+
+    /// Gives a lasting failure with its table. Another worker may have been first, which the next plan shows.
+    async fn run_ddl(&self, load: &Load) -> Result<Option<(TableName, Error)>> {
+        tracing::info!("{}", load.ddl.join("; "));
+        match self.target.execute(&load.ddl).await {
+            Err(error) if error.reason.is_transient() => Err(error),
+            outcome => Ok(outcome.err().map(|error| (load.table.name.clone(), error))),
+        }
     }
 }
 

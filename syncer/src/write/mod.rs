@@ -5,6 +5,7 @@ mod ledger;
 mod onlooker;
 mod own_table;
 mod rejects;
+mod search;
 mod session;
 
 use std::collections::BTreeMap;

@@ -3,12 +3,16 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use super::search::Search;
 use super::{Note, Target, watch_for_locks};
 use crate::data::Batch;
 use crate::db::{Connection, Counts, Pooled, TableName, Write, Writer};
 use crate::plan::Load;
 use crate::transform::Reject;
 use crate::{Reason, Result};
+
+/// Fewer rows are halved sooner than the target could name its suspects.
+const WORTH_ASKING: usize = 16;
 
 /// Dropping it rolls back. Each method takes the name of the feed whose figures it counts in.
 pub struct Session {
@@ -44,7 +48,7 @@ impl Session {
         self.reject(feed, &write.table, &rejects).await
     }
 
-    /// Finds the rows that the target refuses by halving the batch, and writes the rest, in order.
+    /// Finds the rows that the target refuses, and writes the rest.
     /// It gives each refused row's index and cause, and stops early once there are more than `allowance`.
     pub async fn write_sound_rows(
         &mut self,
@@ -53,32 +57,29 @@ impl Session {
         batch: &Batch,
         allowance: usize,
     ) -> Result<Vec<(usize, String)>> {
-        let step = self.target.0.batch_rows;
-        let starts = (0..batch.len()).step_by(step).rev();
-        let mut pending: Vec<_> = starts.map(|start| start..batch.len().min(start.saturating_add(step))).collect();
-        // The end of the last part that was refused, while the row to blame has not been found.
-        let (mut refused, mut suspect_end) = (Vec::new(), None);
-        while let Some(rows) = pending.pop().filter(|_| refused.len() <= allowance) {
-            let middle = rows.start + rows.len() / 2;
-            // The rest of that part got in, so this would only be refused again.
-            if suspect_end == Some(rows.end) && rows.len() > 1 {
-                pending.extend([middle..rows.end, rows.start..middle]);
-                continue;
-            }
+        let (mut search, mut refused) = (Search::new(batch.len(), self.target.0.batch_rows), Vec::new());
+        let mut may_ask = true;
+        while let Some(rows) = search.next().filter(|_| refused.len() <= allowance) {
+            let is_all = rows.len() == batch.len();
             let part =
-                if rows.len() == batch.len() { Cow::Borrowed(batch) } else { Cow::Owned(batch.slice(rows.clone())) };
-            match self.write_whole(feed, write, &part).await {
-                Err(error) if error.reason == Reason::RowRejected && rows.len() == 1 => {
-                    suspect_end = None;
-                    refused.push((rows.start, error.message));
+                if is_all { Cow::Borrowed(batch) } else { Cow::Owned(rows.iter().map(|&at| batch.row(at)).collect()) };
+            let cause = match self.write_whole(feed, write, &part).await {
+                Err(error) if error.reason == Reason::RowRejected => error.message,
+                outcome => {
+                    outcome.map_err(|error| error.at(&write.table))?;
+                    continue;
                 }
-                Err(error) if error.reason == Reason::RowRejected => {
-                    suspect_end = Some(rows.end);
-                    pending.extend([middle..rows.end, rows.start..middle]);
-                }
-                outcome => outcome.map_err(|error| error.at(&write.table))?,
+            };
+            let mut suspects = Vec::new();
+            if let [row] = rows {
+                refused.push((*row, cause));
+            } else if may_ask && rows.len() > WORTH_ASKING {
+                suspects = self.connection.suspects(write, &part).await?;
+                may_ask = !suspects.is_empty();
             }
+            search.narrow(&suspects);
         }
+        refused.sort_unstable();
         Ok(refused)
     }
 

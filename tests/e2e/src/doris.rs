@@ -29,6 +29,21 @@ impl Doris {
     pub const DATABASE: &str = "demo";
     pub const USER: &str = "loader";
     pub const PASSWORD: &str = "p@ss:w/rd";
+    /// Those that a writer must get past by itself; see [`Doris::fault`].
+    pub const PASSING_FAULTS: [&str; 12] = [
+        "no-backend",
+        "reset-frontend",
+        "unavailable",
+        "reset-backend",
+        "lose-load-reply",
+        "running-then-commit",
+        "running-then-abort",
+        "too-many-versions",
+        "lose-commit-request",
+        "lose-commit-reply",
+        "publish-timeout",
+        "fail-after-commit",
+    ];
 
     pub fn new(flavor: Flavor) -> Doris {
         Doris::with(flavor, &Options::default())

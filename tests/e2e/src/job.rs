@@ -80,13 +80,16 @@ pub struct Job {
     /// The rest of `spec`, as lines of YAML at any one indentation.
     pub spec: String,
     pub env: BTreeMap<String, String>,
+    /// A command that ends by executing its arguments, to run `redoflow` under.
+    pub prefix: Vec<String>,
     folder: TempDir,
 }
 
 impl Job {
     pub fn sync(source: impl Into<Endpoint>, target: impl Into<Endpoint>, spec: &str) -> Job {
         let (source, target, spec) = (source.into(), target.into(), spec.into());
-        Job { kind: "SyncJob", name: "test".into(), source, target, spec, env: BTreeMap::new(), folder: temp_dir() }
+        let (env, prefix) = Default::default();
+        Job { kind: "SyncJob", name: "test".into(), source, target, spec, env, prefix, folder: temp_dir() }
     }
 
     pub fn stream(source: impl Into<Endpoint>, target: impl Into<Endpoint>, spec: &str) -> Job {
@@ -144,8 +147,9 @@ impl Job {
         let (file, draft) = (self.folder.path().join("manifest.yaml"), self.folder.path().join("draft"));
         // A process that is starting may be reading it.
         std::fs::write(&draft, self.manifest()).and_then(|()| std::fs::rename(draft, &file)).unwrap();
-        let mut command = Command::new(binary("redoflow"));
-        command.args(args).arg("-f").arg(file).envs(&self.env).current_dir(&self.folder);
+        let mut words = self.prefix.iter().map(PathBuf::from).chain([binary("redoflow")]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).args(args).arg("-f").arg(file).envs(&self.env).current_dir(&self.folder);
         if args.first() == Some(&"run") {
             command.arg("--state").arg(self.state_dir());
         }

@@ -32,4 +32,4 @@ pub use oracle::connect as connect_to_oracle;
 pub use process::{Process, binary, free_port, python, setting, temp_dir};
 pub use proxy::Proxy;
 pub use server::{Options, Server};
-pub use wait::{eventually, eventually_eq};
+pub use wait::{eventually, eventually_eq, within};

@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,12 +21,14 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    sockets: Vec<TcpStream>,
+    /// The client's end of each connection, and the server's.
+    sockets: Vec<[TcpStream; 2]>,
     connections: usize,
     /// Bytes to the server, and from it.
     traffic: [usize; 2],
     delay: Duration,
-    stalled: bool,
+    /// The connections up to this number pass nothing on.
+    stalled_up_to: usize,
     refusing: bool,
     closed: bool,
     trap: Option<Trap>,
@@ -51,6 +52,7 @@ enum Fault {
     Cut,
     Stall,
     DropReply,
+    StallReply,
 }
 
 impl Proxy {
@@ -95,12 +97,20 @@ impl Proxy {
 
     /// Passes nothing on and closes nothing, until [`Proxy::resume`].
     pub fn stall(&self) {
-        self.shared.state().stalled = true;
+        self.shared.state().stalled_up_to = usize::MAX;
+    }
+
+    /// Stalls the present connections and closes their clients' ends, of which the server learns nothing until
+    /// [`Proxy::resume`]. New connections work.
+    pub fn leave_half_open(&self) {
+        let mut state = self.shared.state();
+        state.stalled_up_to = state.connections;
+        state.sockets.iter().for_each(|[client, _]| _ = client.shutdown(Shutdown::Both));
     }
 
     pub fn resume(&self) {
         let mut state = self.shared.state();
-        (state.stalled, state.refusing) = (false, false);
+        (state.stalled_up_to, state.refusing) = (0, false);
         self.shared.resumed.notify_all();
     }
 
@@ -127,6 +137,11 @@ impl Proxy {
     /// Passes on the `nth` request that holds `text`, and closes that connection in place of the reply.
     pub fn drop_reply_to(&self, text: impl AsRef<[u8]>, nth: usize) {
         self.set_trap(Trigger::Request(text.as_ref().into(), nth - 1), Fault::DropReply);
+    }
+
+    /// Passes on the `nth` request that holds `text`, and stalls before its reply.
+    pub fn stall_reply_to(&self, text: impl AsRef<[u8]>, nth: usize) {
+        self.set_trap(Trigger::Request(text.as_ref().into(), nth - 1), Fault::StallReply);
     }
 
     fn set_trap(&self, trigger: Trigger, fault: Fault) {
@@ -156,7 +171,7 @@ impl Drop for Proxy {
 
 impl State {
     fn cut(&mut self) {
-        self.sockets.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        self.sockets.drain(..).flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 
     fn observe(&mut self, chunk: &[u8], is_reply: bool) -> Option<Fault> {
@@ -183,15 +198,16 @@ impl Shared {
         if state.refusing {
             return Ok(());
         }
-        let (server, reply_is_lost) = (TcpStream::connect(server)?, Arc::new(AtomicBool::new(false)));
+        let (server, number, reply_fault) =
+            (TcpStream::connect(server)?, state.connections, Arc::new(Mutex::new(None)));
+        state.sockets.push([client.try_clone()?, server.try_clone()?]);
         for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
             to.set_nodelay(true)?;
-            state.sockets.push(from.try_clone()?);
             let (queue, chunks) = mpsc::sync_channel(64);
-            let (shared, from, reply_is_lost) = (self.clone(), from.try_clone()?, reply_is_lost.clone());
-            thread::spawn(move || shared.receive(from, is_reply, &reply_is_lost, &queue));
+            let (shared, from, reply_fault) = (self.clone(), from.try_clone()?, reply_fault.clone());
+            thread::spawn(move || shared.receive(from, is_reply, &reply_fault, &queue));
             let (shared, to) = (self.clone(), to.try_clone()?);
-            thread::spawn(move || shared.deliver(&chunks, to));
+            thread::spawn(move || shared.deliver(number, &chunks, to));
         }
         Ok(())
     }
@@ -200,21 +216,22 @@ impl Shared {
         &self,
         mut from: TcpStream,
         is_reply: bool,
-        reply_is_lost: &AtomicBool,
+        reply_fault: &Mutex<Option<Fault>>,
         queue: &mpsc::SyncSender<Chunk>,
     ) {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(size @ 1..) = from.read(&mut buffer) {
-            if is_reply && reply_is_lost.load(Ordering::SeqCst) {
-                return;
-            }
             let mut state = self.state();
-            match state.observe(&buffer[..size], is_reply) {
+            let mut reply_fault = reply_fault.lock().unwrap();
+            match reply_fault.take_if(|_| is_reply).or_else(|| state.observe(&buffer[..size], is_reply)) {
+                Some(Fault::DropReply) if is_reply => return,
+                Some(Fault::StallReply) if is_reply => state.stalled_up_to = usize::MAX,
                 Some(Fault::Cut) => state.cut(),
-                Some(Fault::Stall) => state.stalled = true,
-                Some(Fault::DropReply) => reply_is_lost.store(true, Ordering::SeqCst),
+                Some(Fault::Stall) => state.stalled_up_to = usize::MAX,
+                Some(later) => *reply_fault = Some(later),
                 None => {}
             }
+            drop(reply_fault);
             let due = Instant::now() + state.delay;
             drop(state);
             if queue.send((due, buffer[..size].to_vec())).is_err() {
@@ -223,8 +240,8 @@ impl Shared {
         }
     }
 
-    fn deliver(&self, chunks: &mpsc::Receiver<Chunk>, mut to: TcpStream) {
-        let wait_while_stalled = || drop(self.resumed.wait_while(self.state(), |state| state.stalled));
+    fn deliver(&self, number: usize, chunks: &mpsc::Receiver<Chunk>, mut to: TcpStream) {
+        let wait_while_stalled = || drop(self.resumed.wait_while(self.state(), |state| number <= state.stalled_up_to));
         _ = chunks.iter().try_for_each(|(due, bytes)| {
             thread::sleep(due.saturating_duration_since(Instant::now()));
             wait_while_stalled();

@@ -10,7 +10,7 @@ use redoflow_crds::status::{Differences, Rows};
 use redoflow_crds::{Resource, Schedule};
 
 use super::Pod;
-use super::pulse::{self, Rhythm};
+use super::pulse;
 use super::turn::Turn;
 use crate::context::{Options, Share};
 use crate::retry::Backoff;
@@ -87,15 +87,8 @@ impl Worker {
     }
 
     async fn keep_reporting(self: Arc<Self>) {
-        let mut rhythm = Rhythm::new();
-        loop {
-            rhythm.next(&self.context).await;
-            let beat = async {
-                self.turn.renew().await?;
-                self.report(&self.pulse(), None).await.map(drop)
-            };
-            pulse::survive(beat.await, &self.context);
-        }
+        pulse::keep_reporting(&self.turn, &self.context, || async { self.report(&self.pulse(), None).await.map(drop) })
+            .await;
     }
 
     async fn finish(&self, outcome: &Result<Option<Differences>>) -> Result<()> {

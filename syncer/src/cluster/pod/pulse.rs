@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use futures::TryFutureExt;
 use jiff::Timestamp;
 use redoflow_crds::state::report::{HEARTBEAT, Inputs, Problem, Pulse, Report};
 use redoflow_crds::status::Rows;
 
+use super::turn::Turn;
 use crate::progress::Figures;
 use crate::{Context, Reason, Result};
 
@@ -57,8 +59,17 @@ pub fn note_refusal(report: &mut Report, inputs: &Inputs, pulse: &Pulse) {
     }
 }
 
+/// Renews the Lease and reports, until it is dropped.
+pub async fn keep_reporting<F: Future<Output = Result<()>>>(turn: &Turn, context: &Context, report: impl Fn() -> F) {
+    let mut rhythm = Rhythm { last: Instant::now(), phase: Phase::default() };
+    loop {
+        rhythm.next(context).await;
+        survive(turn.renew().and_then(|()| report()).await, context);
+    }
+}
+
 /// Says when the next report is due: after [`HEARTBEAT`], or at once when the run enters another phase.
-pub struct Rhythm {
+struct Rhythm {
     last: Instant,
     phase: Phase,
 }
@@ -73,11 +84,7 @@ struct Phase {
 }
 
 impl Rhythm {
-    pub fn new() -> Self {
-        Rhythm { last: Instant::now(), phase: Phase::default() }
-    }
-
-    pub async fn next(&mut self, context: &Context) {
+    async fn next(&mut self, context: &Context) {
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let figures = context.progress.figures();

@@ -9,7 +9,7 @@ use redoflow_crds::state::report::{Inputs, Problem, Pulse, Report, StreamReport}
 use redoflow_crds::status::StreamStatus;
 
 use super::Pod;
-use super::pulse::{self, Rhythm};
+use super::pulse;
 use super::turn::Turn;
 use crate::context::{Options, SnapshotRequest};
 use crate::progress::StreamFigures;
@@ -89,15 +89,7 @@ impl Attempt {
     }
 
     async fn keep_reporting(self: Arc<Self>) {
-        let mut rhythm = Rhythm::new();
-        loop {
-            rhythm.next(&self.context).await;
-            let beat = async {
-                self.turn.renew().await?;
-                self.report(false).await
-            };
-            pulse::survive(beat.await, &self.context);
-        }
+        pulse::keep_reporting(&self.turn, &self.context, || self.report(false)).await;
     }
 
     /// Fails with `Interrupted` when the state holds a request to which the stream must give way.

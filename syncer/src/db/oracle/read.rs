@@ -69,7 +69,12 @@ impl Session {
                 places = Place::of_each(&query.columns, &cells.names(), lacks_substitute);
             }
             let before = batch.byte_size();
-            places.iter().try_for_each(|place| place.push(cells, batch))?;
+            for (place, column) in places.iter().zip(&query.columns) {
+                place.push(cells, batch).map_err(|error| match error.reason {
+                    Reason::LimitExceeded => error.at(format_args!("column {}", column.name)),
+                    _ => error,
+                })?;
+            }
             batch.end_row();
             (rows, bytes) = (rows + 1, bytes + batch.byte_size() - before);
             after_row(batch)

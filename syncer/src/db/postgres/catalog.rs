@@ -172,6 +172,41 @@ pub async fn takes_copy(link: &Link, table: &TableName) -> Result<bool> {
     rows.first().map(|row| row.get(0)).ok_or_else(|| error!(TableNotFound, "the table {table} is gone"))
 }
 
+/// Whether a row is refused at once if another has its values in these columns, with no rule, trigger or child table
+/// to get around that.
+pub async fn refuses_duplicates(link: &Link, table: &TableName, columns: &[&str]) -> Result<bool> {
+    let sql = concat!(
+        "SELECT FROM pg_index WHERE indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+           AND NOT EXISTS (SELECT FROM pg_class WHERE oid = indrelid AND (relhasrules OR relhassubclass AND relkind = 'r'))
+           AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = indrelid AND NOT tgisinternal)
+           AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1])
+                             AND NOT (attnotnull AND attname::text = ANY ($3::text[])))
+           AND indrelid = ",
+        table_id!()
+    );
+    Ok(!link.rows(sql, &[&table.schema, &table.name, &columns]).await?.is_empty())
+}
+
+/// For each check and each foreign key to another table that needs only these columns: a predicate that holds for
+/// a row named `source` which breaks it.
+pub async fn violations(link: &Link, table: &TableName, columns: &[&str]) -> Result<Vec<String>> {
+    let sql = concat!(
+        "SELECT CASE contype WHEN 'c' THEN format('NOT (%s)', pg_get_expr(conbin, conrelid))
+                ELSE format('%s AND NOT EXISTS (SELECT FROM %s parent WHERE %s)', is_filled, confrelid::regclass, is_parent) END
+         FROM pg_constraint, LATERAL (
+             SELECT bool_and(own.attname::text = ANY ($3::text[])) AS is_known,
+                    string_agg(format('source.%I IS NOT NULL', own.attname), ' AND ') AS is_filled,
+                    string_agg('parent.' || quote_ident(its.attname) || ' = source.' || quote_ident(own.attname), ' AND ') AS is_parent
+             FROM unnest(conkey, confkey) pair (own_number, its_number)
+             JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = own_number
+             LEFT JOIN pg_attribute its ON its.attrelid = confrelid AND its.attnum = its_number) parts
+         WHERE contype IN ('c', 'f') AND is_known AND confrelid <> conrelid AND conparentid = 0 AND NOT condeferred
+           AND conrelid = ",
+        table_id!()
+    );
+    Ok(link.rows(sql, &[&table.schema, &table.name, &columns]).await?.iter().map(|row| row.get(0)).collect())
+}
+
 /// A text that changes when the type of one of the columns named by the third parameter does.
 pub const LAYOUT: &str = concat!(
     "SELECT string_agg(atttypid || ':' || atttypmod, ' ' ORDER BY attname) FROM pg_attribute

@@ -26,7 +26,7 @@ impl PostgresDialect {
             name: "PostgreSQL",
             transactions: true,
             max_writers: 64,
-            batch_bytes: 1 << 20,
+            batch_bytes: 512 << 10,
             max_name_bytes: 63,
             takes_events: false,
             commit_interval: std::time::Duration::ZERO,
@@ -109,7 +109,6 @@ impl Dialect for PostgresDialect {
         vec![format!("ALTER TABLE {} ALTER {} TYPE {}", self.table(table), self.quote(&column.name), column.declared)]
     }
 
-    /// TRUNCATE would be faster, but shows an empty table to readers whose snapshot is older.
     fn postpone_key(&self, table: &Table) -> Option<String> {
         let (name, key) = (self.table(&table.name), table.primary_key()?);
         let comment = string(&format!("{}{}", super::catalog::POSTPONED_KEY, serde_json::json!(key.columns)));
@@ -124,6 +123,7 @@ impl Dialect for PostgresDialect {
         vec![format!("ALTER TABLE {table} ADD PRIMARY KEY ({key}); COMMENT ON TABLE {table} IS NULL")]
     }
 
+    /// TRUNCATE would be faster, but shows an empty table to readers whose snapshot is older.
     fn publish_stage(&self, write: &Write, stage: &TableName) -> Vec<String> {
         vec![
             self.delete_all(&write.table, write.scope.as_deref()),

@@ -10,12 +10,12 @@ use tokio_postgres::types::{Format, ToSql, Type as Pg};
 
 use super::dialect::{PostgresDialect, string};
 use super::link::{Encoded, Link};
-use super::write::Prepared;
+use super::write::{NewRows, Prepared};
 use super::{activity, catalog, read};
 use crate::data::{Batch, Column, Value};
 use crate::db::{
-    Clock, Connection, Counts, Dialect, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind, TableName,
-    Write, Writer,
+    Action, Clock, Connection, Counts, Dialect, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
+    TableName, Write, Writer,
 };
 use crate::{Error, Reason, Result, error};
 
@@ -38,6 +38,24 @@ impl Session {
 
     async fn run(&self, sql: &str) -> Result<()> {
         Ok(self.link.client.batch_execute(sql).await?)
+    }
+
+    async fn prepared(&mut self, write: &Write) -> Result<(&mut Prepared, &mut Link)> {
+        let known = self.writes.iter().position(|prepared| prepared.write == *write);
+        if known.is_none() {
+            self.writes.push_front(Prepared::new(&self.link, &*self.dialect, write).await?);
+            self.writes.truncate(KEPT_WRITES);
+        }
+        Ok((&mut self.writes[known.unwrap_or(0)], &mut self.link))
+    }
+
+    async fn apply(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
+        let (prepared, link) = self.prepared(write).await?;
+        let outcome = prepared.apply(link, batch).await;
+        if outcome.as_ref().is_err_and(|failure| failure.reason == Reason::SchemaChanged) {
+            self.writes.clear();
+        }
+        outcome
     }
 
     /// A TRUNCATE that waits for the snapshot's holder keeps this read, and every application's, waiting behind it.
@@ -99,7 +117,9 @@ impl Connection for Session {
         };
         match &outcome {
             // The server would go on sending the rest.
-            Err(Error { reason: Reason::Interrupted | Reason::Unsupported, .. }) => self.link.close(),
+            Err(Error { reason: Reason::Interrupted | Reason::Unsupported | Reason::LimitExceeded, .. }) => {
+                self.link.close()
+            }
             _ if query.snapshot.is_some() => return outcome.and(self.run("ROLLBACK").await),
             _ => {}
         }
@@ -151,16 +171,24 @@ impl Connection for Session {
         if batch.is_empty() {
             return Ok(Counts::default());
         }
-        let known = self.writes.iter().position(|prepared| prepared.write == *write);
-        if known.is_none() {
-            self.writes.push_front(Prepared::new(&self.link, &*self.dialect, write).await?);
-            self.writes.truncate(KEPT_WRITES);
+        let (prepared, link) = self.prepared(write).await?;
+        if prepared.expects_new(link, batch.len()).await? {
+            match self.apply(&write.with_action(Action::Append), batch).await {
+                Err(failure) if failure.reason == Reason::RowRejected => {
+                    self.prepared(write).await?.0.new_rows = NewRows::Misjudged;
+                }
+                outcome => return outcome,
+            }
         }
-        let outcome = self.writes[known.unwrap_or(0)].apply(&mut self.link, batch).await;
-        if outcome.as_ref().is_err_and(|failure| failure.reason == Reason::SchemaChanged) {
-            self.writes.clear();
+        self.apply(write, batch).await
+    }
+
+    async fn suspects(&mut self, write: &Write, batch: &Batch) -> Result<Vec<usize>> {
+        let refused = self.writes.iter().find(|prepared| prepared.write == *write);
+        match refused.filter(|_| !matches!(write.action, Action::Delete | Action::Rekey)) {
+            Some(prepared) => prepared.suspects(&self.link, &*self.dialect, batch).await,
+            None => Ok(Vec::new()),
         }
-        outcome
     }
 
     /// A bare COMMIT of a transaction that has failed rolls back, and reports no error.

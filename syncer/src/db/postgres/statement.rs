@@ -94,6 +94,16 @@ pub fn from_arrays(dialect: &dyn Dialect, write: &Write, inputs: &[Input]) -> St
     }
 }
 
+/// Yields the places, from 0, of the rows for which one of the predicates holds.
+pub fn matching(dialect: &dyn Dialect, write: &Write, inputs: &[Input], predicates: &[String]) -> String {
+    let each = predicates.iter().map(|it| format!("SELECT redoflow_place FROM redoflow_rows source WHERE {it}"));
+    format!(
+        "WITH redoflow_rows AS MATERIALIZED (SELECT *, row_number() OVER () - 1 AS redoflow_place FROM {}) {} ORDER BY 1",
+        Parts { dialect, write, inputs }.rows(),
+        joined(each, " UNION ")
+    )
+}
+
 struct Parts<'a> {
     dialect: &'a dyn Dialect,
     write: &'a Write,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
 use tokio_postgres::Statement;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::Format;
+use tokio_postgres::types::{Format, Type as Pg};
 
 use super::binary::{self, COPY_HEADER, COPY_TRAILER};
 use super::catalog;
@@ -28,9 +28,20 @@ pub struct Prepared {
     pub write: Write,
     inputs: Vec<Input>,
     method: Method,
+    pub new_rows: NewRows,
     /// See [`catalog::LAYOUT`].
     layout: Option<String>,
     streak: Option<Streak>,
+}
+
+/// Adding new rows by their keys takes twice as long as a COPY, which the key's index stops at a row that is not new.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NewRows {
+    Unexpected,
+    /// The last batch was all new.
+    Expected,
+    /// A COPY was stopped, and none is tried again.
+    Misjudged,
 }
 
 enum Method {
@@ -79,7 +90,29 @@ impl Prepared {
             Action::Append if copy => Method::Copy(link.client.prepare(&statement::copy(dialect, write)).await?),
             _ => Method::Arrays(statement::from_arrays(dialect, write, &inputs)),
         };
-        Ok(Prepared { write: write.clone(), inputs, method, layout, streak: None })
+        Ok(Prepared { write: write.clone(), inputs, method, new_rows: NewRows::Unexpected, layout, streak: None })
+    }
+
+    /// Whether to offer a batch as a COPY first. The index is looked for each time, since it may have been dropped.
+    pub async fn expects_new(&self, link: &Link, rows: usize) -> Result<bool> {
+        if self.new_rows != NewRows::Expected || rows <= SMALL_ROWS {
+            return Ok(false);
+        }
+        let key: Vec<_> = self.write.key_columns().map(|column| column.name.as_str()).collect();
+        catalog::refuses_duplicates(link, &self.write.table, &key).await
+    }
+
+    /// The server names only the first row that it refuses, so it is asked for all that break a check or lack a parent.
+    pub async fn suspects(&self, link: &Link, dialect: &dyn Dialect, batch: &Batch) -> Result<Vec<usize>> {
+        let violations = catalog::violations(link, &self.write.table, &Vec::from_iter(self.write.names())).await?;
+        let (false, Ok(arrays)) = (violations.is_empty(), self.arrays(batch)) else { return Ok(Vec::new()) };
+        let sql = statement::matching(dialect, &self.write, &self.inputs, &violations);
+        let ask = async { link.client.query_typed_raw(&sql, arrays).await?.try_collect::<Vec<_>>().await };
+        let (saved, found, undone) =
+            tokio::join!(biased; link.client.batch_execute("SAVEPOINT redoflow"), ask, link.client.batch_execute(UNDO));
+        saved.and(undone)?;
+        // It may lack the right to read a parent, or a value may be unreadable. Halving the batch still finds the rows.
+        Ok(found.unwrap_or_default().iter().map(|row| row.get::<_, i64>(0) as usize).collect())
     }
 
     async fn kept_statement(&mut self, link: &Link, rows: usize) -> Result<Option<Statement>> {
@@ -109,6 +142,10 @@ impl Prepared {
         saved?;
         let failure = match sent {
             Ok(counts) if layout? == self.layout => {
+                let is_all_new = self.write.action != Action::Append && counts.inserted == batch.len() as u64;
+                if self.new_rows != NewRows::Misjudged {
+                    self.new_rows = if is_all_new { NewRows::Expected } else { NewRows::Unexpected };
+                }
                 // Nobody waits for the answer: if it fails, so does the commit.
                 _ = futures::poll!(std::pin::pin!(link.client.batch_execute("RELEASE redoflow")));
                 return Ok(counts);
@@ -148,7 +185,8 @@ impl Prepared {
         Ok(Counts::merged(batch.len(), sink.finish().await.map_err(from_write)?, 0))
     }
 
-    async fn merge(&self, link: &Link, sql: &str, kept: Option<&Statement>, batch: &Batch) -> Result<Counts> {
+    /// One parameter for each column.
+    fn arrays(&self, batch: &Batch) -> Result<Vec<(Encoded, Pg)>> {
         let mut arrays: Vec<_> =
             self.inputs.iter().map(|input| binary::array_header(input.wire, batch.len())).collect();
         for row in batch.rows() {
@@ -157,7 +195,11 @@ impl Prepared {
             }
         }
         let typed = |(array, input): (_, &Input)| (Encoded(Format::Binary, Some(array)), input.wire.types().1);
-        let parameters: Vec<_> = arrays.into_iter().zip(&self.inputs).map(typed).collect();
+        Ok(arrays.into_iter().zip(&self.inputs).map(typed).collect())
+    }
+
+    async fn merge(&self, link: &Link, sql: &str, kept: Option<&Statement>, batch: &Batch) -> Result<Counts> {
+        let parameters = self.arrays(batch)?;
         let rows = match kept {
             Some(statement) => {
                 let values: Vec<_> = parameters.into_iter().map(|(value, _)| value).collect();
@@ -179,7 +221,7 @@ impl Prepared {
         Ok(Counts::merged(batch.len(), inserted, updated))
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode(&self, index: usize, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
         binary::encode(self.inputs[index].wire, value, out)
             .ok_or_else(|| self.rejection(index, "PostgreSQL has no such value"))

@@ -11,26 +11,11 @@ on_both!(
     a_stale_writer_cannot_undo_its_successor
 );
 
-const PASSING: [&str; 12] = [
-    "no-backend",
-    "reset-frontend",
-    "unavailable",
-    "reset-backend",
-    "lose-load-reply",
-    "running-then-commit",
-    "running-then-abort",
-    "too-many-versions",
-    "lose-commit-request",
-    "lose-commit-reply",
-    "publish-timeout",
-    "fail-after-commit",
-];
-
 fn no_fault_loses_or_repeats_a_row(db: Pair) {
     db.target.create("keyed", COLUMNS, "id");
     db.target.create("log", COLUMNS, "");
     let job = db.job("tables: [{source: t, target: keyed}, {source: t, target: log, writeMode: Insert}]");
-    for (round, fault) in (0..).zip(PASSING) {
+    for (round, fault) in (0..).zip(Doris::PASSING_FAULTS) {
         db.source.execute("TRUNCATE t");
         db.fill(round * 100 + 1, round * 100 + 100);
         ["keyed", "log"].into_iter().for_each(|table| db.target.fault(table, fault));

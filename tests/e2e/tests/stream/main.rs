@@ -30,7 +30,6 @@ macro_rules! on {
 }
 
 mod applying;
-mod chaos;
 mod constraints;
 mod ddl;
 mod decode;

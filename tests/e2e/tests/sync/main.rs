@@ -28,11 +28,11 @@ macro_rules! on {
     };
 }
 
-mod chaos;
 mod command;
 mod concurrent;
 mod deletes;
 mod keys;
+mod limits;
 mod modes;
 mod overwrite;
 mod reading;

@@ -119,3 +119,18 @@ fn reserved_and_mixed_case_names(db: Pair) {
     job.run().succeeds();
     db.assert_equal(r#""order""#);
 }
+
+#[test]
+fn known_rows_after_batches_of_new_ones_are_updated_and_never_added_again() {
+    for key in ["PRIMARY KEY (id)", "PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED"] {
+        let db = Pair::new(Kind::Postgres);
+        db.source.execute(USERS);
+        db.fill("t", "n, 'new'", 2000);
+        db.target.execute(&format!(
+            "CREATE TABLE t (id int NOT NULL, name varchar(20) NOT NULL, {key}); INSERT INTO t VALUES (1500, 'old')"
+        ));
+        let run = db.job("batchSize: 300\nparallelism: 1\ntables: [{source: t, primaryKey: [id]}]").run().succeeds();
+        assert_eq!(["inserted", "updated"].map(|name| figure(&run, name)), [1999, 1], "{key}");
+        db.assert_equal("t");
+    }
+}

@@ -1,6 +1,6 @@
 //! `errorLimit`.
 
-use redoflow_e2e::Kind;
+use redoflow_e2e::{Job, Kind};
 
 use crate::{Pair, figure};
 
@@ -62,4 +62,23 @@ fn a_secret_store_keeps_keys_out_of_messages() {
         .run()
         .fails("RowRejected")
         .never_says("ann@example.com");
+}
+
+#[test]
+fn many_refused_rows_are_found_without_halving_each_batch() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, amount int, parent int, code int)");
+    db.target.execute(
+        "CREATE TABLE parents AS SELECT 1 AS id; ALTER TABLE parents ADD PRIMARY KEY (id); CREATE TABLE t
+         (id int PRIMARY KEY, amount int CHECK (amount > 0), parent int REFERENCES parents, code int UNIQUE)",
+    );
+    db.fill("t", "n, n % 100, CASE n % 100 WHEN 50 THEN 2 WHEN 51 THEN NULL ELSE 1 END, n", 3999);
+    db.source.execute("UPDATE t SET code = 1 WHERE id = 2");
+    let (proxy, target) = db.target.proxied();
+    let job = Job::sync(&db.source, target, "errorLimit: {rows: 100}\ntables: [{source: t}]");
+    assert_eq!(figure(&job.run().succeeds(), "rejected"), 80);
+    let refused = "SELECT 'id=' || id FROM t WHERE amount = 0 OR parent = 2 OR id = 2 ORDER BY 1";
+    assert_eq!(db.target.rows("SELECT row_key FROM redoflow_rejects ORDER BY 1"), db.source.rows(refused));
+    assert_eq!(db.target.count("t"), 3999 - 80);
+    assert!(proxy.bytes_to_server() < 1 << 20, "{} bytes were sent", proxy.bytes_to_server());
 }

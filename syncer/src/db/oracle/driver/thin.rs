@@ -11,6 +11,7 @@ use oracledb::{
 };
 
 use super::{Bind, Binds, Cell, Cells, Destination, Driver, EachRow};
+use crate::db::check_value_size;
 use crate::db::oracle::error::{broken_text, codes, from_server, is_broken_text};
 use crate::db::oracle::moment::Moment;
 use crate::db::oracle::types::Listed;
@@ -231,7 +232,9 @@ fn read_lob(mut lob: Lob, out: &mut Vec<u8>) -> Result<()> {
     const UNIT: usize = 3;
     /// ORA-22831: the piece does not end on a character's boundary.
     const CUT_CHARACTER: u32 = 22831;
-    let piece = (lob.get_size().map_err(failure)? * UNIT).min(LOB_PIECE_BYTES);
+    let size = lob.get_size().map_err(failure)?;
+    check_value_size(size)?;
+    let piece = (size * UNIT).min(LOB_PIECE_BYTES);
     let is_cut = |cause: &std::io::Error| {
         cause.kind() == std::io::ErrorKind::InvalidData || codes(&cause.to_string()).any(|code| code == CUT_CHARACTER)
     };

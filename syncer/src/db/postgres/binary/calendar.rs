@@ -60,8 +60,8 @@ pub fn decode_timestamp<'a>(micros: i64, zone: &str, text: &'a mut String) -> Op
 
 #[inline]
 fn micros_since_epoch(at: DateTime) -> i64 {
-    let since = at.duration_since(EPOCH);
-    since.as_secs() * 1_000_000 + i64::from(since.subsec_micros())
+    let seconds = i64::from(at.hour()) * 3600 + i64::from(at.minute()) * 60 + i64::from(at.second());
+    (at.date().duration_since(EPOCH.date()).as_secs() + seconds) * 1_000_000 + i64::from(at.subsec_nanosecond() / 1000)
 }
 
 /// The microseconds of a spelling past the year 9999.

@@ -92,7 +92,7 @@ fn decode<'a>(wire: Wire, field: &'a [u8], text: &'a mut String) -> Option<Value
 }
 
 /// Appends a value with its length, as COPY rows and arrays hold it. `None` if the format has no room for it.
-#[inline]
+#[inline(always)]
 pub fn encode(wire: Wire, value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
     match (wire, value) {
         (_, Value::Null) => out.extend_from_slice(&NULL),
@@ -137,7 +137,7 @@ pub fn encode(wire: Wire, value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-#[inline]
+#[inline(always)]
 fn put(out: &mut Vec<u8>, field: &[u8]) -> Option<()> {
     out.extend_from_slice(&i32::try_from(field.len()).ok()?.to_be_bytes());
     out.extend_from_slice(field);

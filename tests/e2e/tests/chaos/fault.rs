@@ -1,0 +1,302 @@
+//! The faults, and the process that they strike.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use redoflow_e2e::{Doris, Flavor, Job, Kind, Proxy, Running, eventually, within};
+
+use crate::stage::{Resource, Stage, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Kill,
+    Terminate,
+    KillBeforeWrite,
+    KillBeforeCommit,
+    /// The target has committed, and nothing is saved yet.
+    KillAfterCommit,
+    /// A killed writer's commit reaches the target after its successor has begun.
+    LateCommit,
+    LoseCommitReply,
+    Cut(Side),
+    Stall(Side),
+    HalfOpen(Side),
+    /// A crash, or for a simulator, which has only memory, an outage.
+    Restart(Side),
+    /// One that `doris-sim` scripts.
+    FailLoad,
+    /// The state can be neither read nor saved, as when the API server is away.
+    StateOutage,
+    /// A paused writer wakes after a new one has begun.
+    Overtake,
+    FullSpool,
+    LostLog,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Source,
+    Target,
+}
+
+impl Fault {
+    pub fn all_for(stage: &Stage) -> Vec<Fault> {
+        use Fault::*;
+        let mut all = vec![Kill, Terminate, KillBeforeWrite, StateOutage];
+        if stage.source_link.is_some() {
+            all.extend([Cut, Stall, HalfOpen, Restart].map(|fault| fault(Side::Source)));
+        }
+        if stage.target_link.is_some() {
+            all.extend([Cut, Stall, HalfOpen, Restart].map(|fault| fault(Side::Target)));
+            all.extend([KillBeforeCommit, KillAfterCommit, LateCommit, LoseCommitReply]);
+        }
+        if stage.resource == Resource::Stream {
+            all.extend([FullSpool, LostLog]);
+        }
+        match (&stage.target, stage.resource) {
+            (Target::Sql(_), _) => all.push(Overtake),
+            (Target::Doris(_), Resource::Stream) => all.extend([Overtake, FailLoad]),
+            // There only a shared state fences the rows without a key, and two commands cannot share one.
+            (Target::Doris(_), Resource::Sync) => all.push(FailLoad),
+        }
+        all
+    }
+}
+
+/// How long a successor works beside a paused writer, and then beside that writer awake.
+const OVERLAP: Duration = Duration::from_secs(2);
+
+/// A stream, or runs that follow each other as on a schedule.
+pub struct Victim<'a> {
+    stage: &'a Stage,
+    job: Job,
+    running: Running,
+    random: StdRng,
+}
+
+impl<'a> Victim<'a> {
+    pub fn start(stage: &'a Stage, job: Job, random: StdRng) -> Self {
+        Victim { stage, running: job.spawn(&["run"]), job, random }
+    }
+
+    pub fn stop(self) -> Job {
+        self.job
+    }
+
+    /// As saved: the SCN, or the watermark of the table whose rows must go in once.
+    pub fn position(&self) -> u64 {
+        position(&self.job)
+    }
+
+    pub fn suffer(&mut self, fault: Fault) {
+        self.pause();
+        self.keep_running();
+        // A run has several commits. Doris has no other commit than a load's.
+        let (write, commit, nth) = match &self.stage.target {
+            Target::Sql(_) => ("SAVEPOINT", "COMMIT", self.random.random_range(1..6)),
+            Target::Doris(it) if it.flavor == Flavor::StarRocks => {
+                ("transaction/load", "transaction/commit", self.random.random_range(1..3))
+            }
+            Target::Doris(_) => ("accounts/_stream_load", "events/_stream_load", 1),
+        };
+        match fault {
+            Fault::Kill => self.restart(),
+            Fault::Terminate => {
+                self.running.signal("TERM");
+                self.running.wait();
+                self.restart();
+            }
+            Fault::KillBeforeWrite if self.stage.target_link.is_none() => self.kill_while_sqlite_is_locked(),
+            Fault::KillBeforeWrite => self.kill_at(|link| link.stall_at(write, nth)),
+            Fault::KillBeforeCommit => self.kill_at(|link| link.stall_at(commit, nth)),
+            Fault::KillAfterCommit => self.kill_at(|link| link.stall_reply_to(commit, nth)),
+            Fault::LateCommit => {
+                let link = self.spring(Side::Target, |link| link.stall_at(commit, nth));
+                self.running.signal("KILL");
+                link.leave_half_open();
+                self.restart_and_await_takeover();
+                self.pause_then_resume(link);
+            }
+            Fault::LoseCommitReply => _ = self.spring(Side::Target, |link| link.drop_reply_to(commit, nth)),
+            Fault::Cut(side) => {
+                let bytes = self.random.random_range(1..10_000);
+                self.spring(side, |link| link.cut_after(bytes));
+            }
+            Fault::Stall(side) | Fault::HalfOpen(side) => {
+                let bytes = self.random.random_range(1..10_000);
+                let link = self.spring(side, |link| link.stall_after(bytes));
+                if fault == Fault::HalfOpen(side) {
+                    link.leave_half_open();
+                    self.pause();
+                }
+                self.pause_then_resume(link);
+            }
+            Fault::Restart(side) => self.restart_database(side),
+            Fault::FailLoad => {
+                let Target::Doris(doris) = &self.stage.target else { unreachable!("only Doris has loads") };
+                doris.fault("events", Doris::PASSING_FAULTS.choose(&mut self.random).unwrap());
+            }
+            Fault::StateOutage => self.take_the_state_away(),
+            Fault::Overtake => self.overtake(),
+            Fault::FullSpool => self.fill_the_spool(),
+            Fault::LostLog => self.lose_a_log(),
+        }
+    }
+
+    /// Starts the next run once the last has ended. A stream must outlast every fault but a signal.
+    fn keep_running(&mut self) {
+        let Some(status) = self.running.status() else { return };
+        let output = self.running.stdout() + &self.running.stderr();
+        let may_end = status.success() || ["ConnectionFailed", "StateUnavailable"].iter().any(|it| output.contains(it));
+        assert!(may_end && self.stage.resource == Resource::Sync, "it ended by itself: {output}");
+        self.restart();
+    }
+
+    fn restart(&mut self) {
+        self.running.signal("KILL");
+        self.running.wait();
+        self.running = self.job.spawn(&["run"]);
+    }
+
+    fn restart_and_await_takeover(&mut self) {
+        self.running.signal("KILL");
+        self.running.wait();
+        let before = epoch(&self.job);
+        self.restart();
+        eventually("the new process has taken over", || epoch(&self.job) > before);
+    }
+
+    fn pause(&mut self) {
+        std::thread::sleep(Duration::from_millis(self.random.random_range(20..600)));
+    }
+
+    fn pause_then_resume(&mut self, link: &Proxy) {
+        self.pause();
+        link.resume();
+    }
+
+    fn link(&self, side: Side) -> &'a Proxy {
+        if side == Side::Source { &self.stage.source_link } else { &self.stage.target_link }.as_ref().unwrap()
+    }
+
+    /// Sets a trap in a link, and waits until it has sprung.
+    fn spring(&mut self, side: Side, set: impl Fn(&Proxy)) -> &'a Proxy {
+        let link = self.link(side);
+        set(link);
+        eventually("the trap springs", || {
+            self.keep_running();
+            link.sprung()
+        });
+        link
+    }
+
+    fn kill_at(&mut self, set: impl Fn(&Proxy)) {
+        let link = self.spring(Side::Target, set);
+        // Whatever the process does without waiting for the target, it has time to do.
+        std::thread::sleep(Duration::from_millis(200));
+        self.running.signal("KILL");
+        link.cut();
+        link.resume();
+        self.restart();
+    }
+
+    fn kill_while_sqlite_is_locked(&mut self) {
+        let mut holder = self.stage.sql_target().unwrap().session();
+        holder.execute("BEGIN IMMEDIATE");
+        self.pause();
+        self.restart();
+    }
+
+    fn restart_database(&mut self, side: Side) {
+        let db = if side == Side::Source { Some(&*self.stage.source) } else { self.stage.sql_target() };
+        match db.filter(|db| db.kind != Kind::Oracle) {
+            Some(db) if side == Side::Source => {
+                let mut workload = self.stage.workload();
+                workload.rest();
+                db.server().restart();
+            }
+            Some(db) => db.server().restart(),
+            None => {
+                let link = self.link(side);
+                link.refuse();
+                link.cut();
+                self.pause_then_resume(link);
+            }
+        }
+    }
+
+    fn take_the_state_away(&mut self) {
+        self.restart_and_await_takeover();
+        let (here, away) = (self.job.state_dir(), self.job.state_dir().with_extension("away"));
+        std::fs::rename(&here, &away).unwrap();
+        eventually("a save fails", || self.running.status().is_some() || self.running.stderr().contains("cannot save"));
+        std::fs::rename(away, here).unwrap();
+    }
+
+    /// The successor has a copy of the state, so only the target can stop the old writer.
+    fn overtake(&mut self) {
+        self.restart_and_await_takeover();
+        self.pause();
+        self.running.signal("STOP");
+        let twin = self.job.twin();
+        let (old_epoch, mut successor) = (epoch(&twin), twin.spawn(&["run"]));
+        eventually("the successor has begun", || epoch(&twin) > old_epoch);
+        let has_finished = within(OVERLAP, || successor.status().is_some());
+        // In SQLite a paused writer's lock keeps the successor from fencing it.
+        if has_finished || self.stage.target_link.is_some() || self.stage.resource == Resource::Stream {
+            self.running.signal("CONT");
+            within(OVERLAP, || self.running.status().is_some());
+        }
+        successor.kill();
+        self.running.signal("KILL");
+        self.running.wait();
+        // After DDL or a failure the old writer begins anew, and a shared state would then be its own.
+        if epoch(&twin) > epoch(&self.job) {
+            self.job = twin;
+        }
+        self.restart();
+    }
+
+    /// No file of the process may grow past 256 KiB, which fails a write half-way as a full disk does.
+    fn fill_the_spool(&mut self) {
+        self.job.prefix = ["sh", "-c", "trap '' XFSZ; ulimit -f 512; exec \"$@\"", "sh"].map(String::from).into();
+        self.restart();
+        self.job.prefix.clear();
+        self.stage.workload().commit_a_large_transaction();
+        assert_eq!(self.running.wait().code(), Some(1));
+        // SQLite's own file may be the first to fail.
+        assert!(
+            self.stage.target_link.is_none() || self.running.stdout().contains("SpoolFull"),
+            "{}",
+            self.running.stdout()
+        );
+        self.restart();
+    }
+
+    /// The stream must stop at the gap, and go on once the log is restored.
+    fn lose_a_log(&mut self) {
+        self.running.signal("KILL");
+        self.pause();
+        let source = &self.stage.source;
+        let sequence = source.value("SELECT SEQUENCE# FROM V$LOG WHERE STATUS = 'CURRENT'");
+        source.execute(&"ALTER SYSTEM SWITCH LOGFILE;".repeat(4));
+        source.execute(&format!("BEGIN SIM.LOSE_LOG({sequence}); END;"));
+        self.job.run().fails("RedoMissing");
+        source.execute(&format!("BEGIN SIM.RESTORE_LOG({sequence}); END;"));
+        self.restart();
+    }
+}
+
+fn epoch(job: &Job) -> u64 {
+    job.state()["checkpoint"]["epoch"].as_u64().unwrap()
+}
+
+fn position(job: &Job) -> u64 {
+    let checkpoint = &job.state()["checkpoint"];
+    let mut tables = checkpoint["job"]["tables"].as_object().into_iter().flatten();
+    let marks = tables.find(|(name, _)| name.to_lowercase().contains("events")).map(|(_, table)| &table["watermarks"]);
+    let mark = marks.and_then(|marks| marks.as_object()?.values().next()).map(|mark| &mark["settled"]["value"]);
+    mark.unwrap_or(&checkpoint["stream"]["position"]["scn"]).as_str().map_or(0, |text| text.parse().unwrap())
+}
