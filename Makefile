@@ -37,11 +37,11 @@ test-local: tools dev
 test-chinook: tools dev
 	$(CARGO_TEST) --test chinook
 
-## Needs root. The operator's own tests take it away, so they come last.
+## Needs root. The tests that take the API server or the operator away come last, each alone.
 test-cluster: tools dev
 	$(CARGO_TEST) --test cluster --no-run
-	$(IN_CLUSTER) sh -c 'target/debug/demo && $(CARGO_TEST) --offline --test cluster -- --test-threads=4 --skip operator:: \
-		&& $(CARGO_TEST) --offline --test cluster operator::'
+	$(IN_CLUSTER) sh -c 'target/debug/demo && $(CARGO_TEST) --offline --test cluster -- --test-threads=4 --skip outage:: --skip operator:: \
+		&& $(CARGO_TEST) --offline --test cluster outage:: && $(CARGO_TEST) --offline --test cluster operator::'
 
 ## The same tests on a real server: ORACLE_URL=oracle://USER:PASSWORD@HOST:PORT/SERVICE, with a DBA's account.
 test-oracle: tools dev
@@ -76,6 +76,7 @@ lint: tools
 	$(VENV)/bin/ruff check --quiet .
 	$(VENV)/bin/ruff format --quiet --check .
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy bench
+	report=$$(checkstyle -c /google_checks.xml bench/*.java) && ! echo "$$report" | grep -F '[WARN]'
 
 ## Rewrites the CRDs and docs/reference.md from the types.
 generate:

@@ -14,6 +14,7 @@ need openssl openssl
 need script bsdutils
 need /usr/bin/time time
 need shellcheck shellcheck
+need checkstyle checkstyle
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 
 if [ ${#missing[@]} -gt 0 ]; then

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use redoflow_e2e::cluster::{Namespace, OPERATOR_NAMESPACE, install_chart, on_node, reachable, run};
+use redoflow_e2e::cluster::{Namespace, OPERATOR_NAMESPACE, SCRIPT, install_chart, on_node, reachable, run};
 use redoflow_e2e::{Db, Job, Kind, Options, Server, eventually};
 
 use crate::measure::{self, rows};
@@ -48,8 +48,10 @@ pub fn operator_and_pod() {
     cluster.try_kubectl("create -f -", &all.join("---\n")).succeeds();
     install_chart(&["operator.replicas=1"]);
     eventually("all are reconciled", || {
+        // Listing them all would take the processors from what is being timed, so that waits for the last by name.
         std::thread::sleep(Duration::from_secs(2));
-        cluster.kubectl("get sj").stdout.matches("Suspended").count() == RESOURCES
+        cluster.kubectl("get sj job-999").mentions("Suspended")
+            && cluster.kubectl("get sj").stdout.matches("Suspended").count() == RESOURCES
     });
     let latest = |times: String| times.split(' ').map(|time| time.parse::<Timestamp>().unwrap()).max().unwrap();
     let started =
@@ -106,11 +108,20 @@ fn many_tables(cluster: &Namespace, target: &Db) {
 
 /// Its peak resident size.
 fn operator_mib() -> u64 {
-    let pods = run("kubectl", &["-n", OPERATOR_NAMESPACE, "get", "pods", "-o", "json"], "").json;
+    status_mib(process_of(OPERATOR_NAMESPACE, ""), "VmHWM") as u64
+}
+
+/// Of the first pod with these labels.
+pub fn process_of(namespace: &str, labels: &str) -> u32 {
+    let pods = run("kubectl", &["-n", namespace, "get", "pods", "-l", labels, "-o", "json"], "").json;
     let container = pods["items"][0]["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
-    let tasks = run(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cluster.sh"), &["ctr", "tasks", "ls"], "").stdout;
+    let tasks = run(SCRIPT, &["ctr", "tasks", "ls"], "").stdout;
     let task = tasks.lines().find(|line| line.starts_with(container.trim_start_matches("containerd://"))).unwrap();
-    let status = std::fs::read_to_string(format!("/proc/{}/status", task.split_whitespace().nth(1).unwrap())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+    task.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+pub fn status_mib(process: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -40,56 +40,82 @@ pub fn into_a_new_table() {
         let source = orders::source(from, rows());
         let mut table = Table::new(&format!("{from:?} to a new table in {to:?}"));
         table.line("redoflow", copy(&source, to, |_| (), |target| run(&Job::sync(&source, target, ALL))));
-        table.line(
-            "apitap",
-            copy(&source, to, |_| (), |target| time(&peers::apitap(&source, target, "mode='replace'"))),
-        );
+        // It builds a new table either way, and gives that a key only if the one that it replaces has one.
+        let replace = |target: &Db| time(&peers::apitap(&source, target, "mode='replace'"));
+        table.line("apitap", copy(&source, to, |db| db.execute(CREATE), replace));
     }
 }
 
+type Tool = fn(&Db, &Db, &Job) -> Command;
+
+const BY_WATERMARK: &str = "tables: [{source: orders, watermark: {columns: [updated_at]}}]";
+const INCREMENTAL: [(&str, Tool); 5] = [
+    ("redoflow", |_, _, job| job.command(&["run"])),
+    ("apitap", |source, target, _| peers::apitap(source, target, "mode='merge', cursor='updated_at'")),
+    ("Sling", |source, target, _| {
+        peers::sling(source, target, "--mode incremental --primary-key id --update-key updated_at")
+    }),
+    ("dlt", |source, target, job| peers::dlt_merge(source, target, &job.state_dir())),
+    ("a psql pipe", |source, target, _| peers::upsert_by_psql(source, target, "updated_at >= '2026-01-01'")),
+];
+
+/// A tool that keeps a state of its own must make the first copy itself.
+fn first_copy((name, tool): (&str, Tool), source: &Db, rows: u64) -> (Db, Job, Cost) {
+    let target = database(Kind::Postgres);
+    let (job, mut cost) = (Job::sync(source, &target, BY_WATERMARK), Cost::default());
+    if matches!(name, "Sling" | "a psql pipe") {
+        target.execute(CREATE);
+        orders::fill(&target, 0, rows);
+    } else {
+        cost = time(&tool(source, &target, &job));
+    }
+    target.execute("VACUUM ANALYZE orders");
+    (target, job, cost)
+}
+
 pub fn an_increment() {
-    const NEW: &str = "updated_at >= '2026-01-01'";
-    type Tool<'a> = &'a dyn Fn(&Db, &Db, &Job) -> Command;
-    let tools: [(&str, Tool<'_>); 4] = [
-        ("redoflow", &|_, _, job| job.command(&["run"])),
-        ("apitap", &|source, target, _| peers::apitap(source, target, "mode='merge', cursor='updated_at'")),
-        ("Sling", &|source, target, _| {
-            peers::sling(source, target, "--mode incremental --primary-key id --update-key updated_at")
-        }),
-        ("a psql pipe", &|source, target, _| peers::upsert_by_psql(source, target, NEW)),
-    ];
-    let (mut table, mut idle) = (Table::new("Upsert of a tenth changed and a tenth new"), Vec::new());
-    for (name, tool) in tools {
-        let mut nothing_new = Cost::default();
+    let mut table = Table::new("Upsert of a tenth changed and a tenth new");
+    for (name, tool) in INCREMENTAL {
         let cost = median(|| {
-            let (source, target) = (orders::source(Kind::Postgres, rows()), database(Kind::Postgres));
-            let job = Job::sync(&source, &target, "tables: [{source: orders, watermark: {columns: [updated_at]}}]");
-            match name {
-                "redoflow" | "apitap" => _ = time(&tool(&source, &target, &job)),
-                _ => {
-                    target.execute(CREATE);
-                    orders::fill(&target, 0, rows());
-                }
-            }
+            let source = orders::source(Kind::Postgres, rows());
+            let (target, job, _) = first_copy((name, tool), &source, rows());
             orders::fill(&source, rows(), rows() * 11 / 10);
             source.execute(&format!(
                 "UPDATE orders SET status = 'changed', updated_at = updated_at + INTERVAL '1 year' WHERE id % 10 = 0 OR id > {};
                  VACUUM ANALYZE orders",
                 rows()
             ));
-            target.execute("VACUUM ANALYZE orders");
             settle(&target);
             let cost = time(&tool(&source, &target, &job));
-            nothing_new = time(&tool(&source, &target, &job));
             assert_equal(&source, &target, ROWS);
             [source, target].iter().for_each(|db| db.execute("DROP TABLE orders"));
             cost
         });
         table.line(name, cost);
-        idle.push((name, nothing_new));
     }
-    let mut table = Table::new("The next run, with nothing new");
-    idle.into_iter().take(3).for_each(|(name, cost)| table.line(name, cost));
+}
+
+pub fn nothing_new() {
+    let (rows, mut firsts) = (10 * rows(), Vec::new());
+    let source = orders::source(Kind::Postgres, rows);
+    let mut table = Table::new(&format!("A run with nothing new, on {rows} rows"));
+    for (name, tool) in INCREMENTAL.into_iter().take(3) {
+        let (target, job, first) = first_copy((name, tool), &source, rows);
+        firsts.push((name, first));
+        settle(&target);
+        let scanned = || {
+            let sql =
+                "SELECT seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables WHERE relname = 'orders'";
+            [&source, &target].map(|db| db.value(sql).parse::<u64>().unwrap()).iter().sum::<u64>()
+        };
+        let before = scanned();
+        let cost = median(|| time(&tool(&source, &target, &job)));
+        table.line(&format!("{name} ({} rows read in all its runs)", scanned() - before), cost);
+        assert_equal(&source, &target, ROWS);
+        target.execute("DROP TABLE orders");
+    }
+    let mut table = Table::new("The first run, into a new table");
+    firsts.into_iter().take(2).for_each(|(name, cost)| table.line(name, cost));
 }
 
 pub fn a_resync() {

@@ -8,11 +8,13 @@ mod orders;
 mod peers;
 mod redo;
 mod shapes;
+mod soak;
 
 const CASES: &[(&str, fn())] = &[
     ("existing", copies::into_an_existing_table),
     ("new", copies::into_a_new_table),
     ("upsert", copies::an_increment),
+    ("nothing-new", copies::nothing_new),
     ("resync", copies::a_resync),
     ("merge", copies::an_oracle_merge),
     ("parser", redo::parsing),
@@ -29,7 +31,7 @@ fn main() {
     if wanted == ["cluster"] {
         return cluster::operator_and_pod();
     } else if wanted == ["soak"] {
-        return redo::soak();
+        return soak::soak();
     }
     let names: Vec<&str> = CASES.iter().map(|(name, _)| *name).collect();
     assert!(

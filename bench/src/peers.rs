@@ -1,8 +1,9 @@
 //! The other tools, each with its best settings. All move the table `orders`.
 
+use std::path::Path;
 use std::process::Command;
 
-use redoflow_e2e::{Db, Kind, python};
+use redoflow_e2e::{Db, Kind, python, temp_dir};
 
 pub fn apitap(source: &Db, target: &Db, options: &str) -> Command {
     let mut command = python();
@@ -19,6 +20,25 @@ pub fn sling(source: &Db, target: &Db, options: &str) -> Command {
     command.args(["--tgt-conn", &target, "--tgt-object", "public.orders"]).args(options.split(' '));
     command.env("SLING_DIRECT_INSERT", options.contains("truncate").to_string());
     command
+}
+
+/// `state` is a folder that lasts from one run to the next.
+pub fn dlt_merge(source: &Db, target: &Db, state: &Path) -> Command {
+    let mut command = python();
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/merge_with_dlt.py"));
+    command.args([source.url_with_login(), target.url_with_login()]).arg(state);
+    command
+}
+
+/// Statements a second.
+pub fn debezium_rate(statements: &[String], columns: &[&str]) -> f64 {
+    let folder = temp_dir();
+    let file = folder.path().join("redo.sql");
+    std::fs::write(&file, statements.join("\n")).unwrap();
+    let mut java = Command::new("java");
+    java.args(["-cp", &std::env::var("DEBEZIUM_JARS").expect("run this through bench/run.sh")]);
+    java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/ParseWithDebezium.java")).arg(file).args(columns);
+    redoflow_e2e::finish(&mut java).succeeds().stdout.trim().parse().unwrap()
 }
 
 /// `$1` is the source's URL, and `$2` the target's.

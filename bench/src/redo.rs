@@ -8,6 +8,10 @@ use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, connect_to_oracle, eventually_e
 
 use crate::measure::{Cost, Table, rows, run};
 use crate::orders::{self, ALL, CREATE, ROWS, assert_equal, assert_same, database, settle};
+use crate::peers;
+
+const NAMES: [&str; 10] =
+    ["ID", "CUSTOMER_ID", "STATUS", "AMOUNT", "QTY", "REGION", "SKU", "NOTE", "CREATED_AT", "UPDATED_AT"];
 
 /// Ten columns and about 385 bytes a statement; 50% inserts, 40% updates and 10% deletes.
 pub fn parsing() {
@@ -22,18 +26,16 @@ pub fn parsing() {
             "'gift wrap'",
             "'call before the delivery'",
         ][n % 7];
-        let names =
-            ["ID", "CUSTOMER_ID", "STATUS", "AMOUNT", "QTY", "REGION", "SKU", "NOTE", "CREATED_AT", "UPDATED_AT"];
         let numbers = [n, n * 7 % 9973, n % 3, n * 13, n % 20, n % 9, n * 31].map(|number| format!("'{number}'"));
         let values = [&numbers[..], &[note.to_owned(), date(n), date(n + 1)]].concat();
         let condition = |(name, value): (&&str, &String)| match value.as_str() {
             "NULL" => format!("\"{name}\" IS NULL"),
             _ => format!("\"{name}\" = {value}"),
         };
-        let row = names.iter().zip(&values).map(condition).collect::<Vec<_>>().join(" and ");
+        let row = NAMES.iter().zip(&values).map(condition).collect::<Vec<_>>().join(" and ");
         match n % 10 {
             0..5 => {
-                format!("insert into \"SALES\".\"ORDERS\"(\"{}\") values ({});", names.join("\",\""), values.join(","))
+                format!("insert into \"SALES\".\"ORDERS\"(\"{}\") values ({});", NAMES.join("\",\""), values.join(","))
             }
             5..9 => format!(
                 "update \"SALES\".\"ORDERS\" set \"STATUS\" = 'paid', \"UPDATED_AT\" = {} where {row};",
@@ -52,9 +54,10 @@ pub fn parsing() {
             .count();
     }
     let bytes = statements.iter().map(String::len).sum::<usize>() / statements.len();
+    let (ours, theirs) = (parsed as f64 / began.elapsed().as_secs_f64(), peers::debezium_rate(&statements, &NAMES));
     println!(
-        "\nSQL_REDO of {bytes} bytes, one thread: {:.0} statements/s",
-        parsed as f64 / began.elapsed().as_secs_f64()
+        "\nSQL_REDO of {bytes} bytes, one thread: {ours:.0} statements/s; Debezium {theirs:.0}; ratio {:.2}",
+        ours / theirs
     );
 }
 
@@ -125,8 +128,8 @@ fn fetch_redo(source: &Db, start: &str) {
     connection
         .execute(&format!("BEGIN DBMS_LOGMNR.START_LOGMNR(STARTSCN => {start}, OPTIONS => {options}); END;"), &[])
         .unwrap();
-    let query = "SELECT SCN, OPERATION_CODE, XID, RS_ID, SSN, CSF, ROW_ID, SEG_OWNER, TABLE_NAME, TIMESTAMP, SQL_REDO \
-        FROM V$LOGMNR_CONTENTS WHERE SEG_OWNER = USER OR OPERATION_CODE IN (6, 7)";
+    let query = "SELECT SCN, OPERATION_CODE, THREAD#, SSN, CSF, ROLLBACK, DATA_OBJ#, XID, PXID, TIMESTAMP, RS_ID, ROW_ID, \
+        SEG_OWNER, TABLE_NAME, INFO, SQL_REDO FROM V$LOGMNR_CONTENTS WHERE SEG_OWNER = USER OR OPERATION_CODE IN (6, 7)";
     let statement = connection.statement(query).unwrap().fetch_array_size(80).build();
     assert!(statement.unwrap().query(&[]).unwrap().map(Result::unwrap).count() as u64 >= rows());
 }
@@ -134,9 +137,9 @@ fn fetch_redo(source: &Db, start: &str) {
 pub fn latency() {
     const TRANSACTIONS: u32 = 15_000;
     let (source, target) = (mined_source(), database(Kind::Postgres));
-    let job = Job::stream(&source, &target, ALL);
+    let mut job = Job::stream(&source, &target, ALL);
     run(&job);
-    let (_stream, mut session) = (job.spawn(&["run"]), source.session());
+    let (stream, mut session) = (job.spawn(&["run"]), source.session());
     std::thread::sleep(Duration::from_secs(3));
     let began = Instant::now();
     for id in 1..=TRANSACTIONS {
@@ -154,30 +157,15 @@ pub fn latency() {
     println!(
         "\nCommit in oracle-sim to commit in PostgreSQL, at {rate:.0} transactions/s: median, 99%, worst = {delays} ms"
     );
-}
 
-/// Prints what a stream holds while it applies 100 transactions a second for half an hour.
-pub fn soak() {
-    let (source, target) = (mined_source(), database(Kind::Postgres));
-    let job = Job::stream(&source, &target, ALL);
-    let (stream, mut session, mut id) = (job.spawn(&["run"]), source.session(), 0_u64);
-    for minute in 1..=redoflow_e2e::setting("BENCH_MINUTES", 30) {
-        let began = Instant::now();
-        while began.elapsed().as_secs() < 60 {
-            id += 1;
-            let (insert, old) = (format!("INSERT INTO orders (id, note) VALUES ({id}, 'n')"), id.saturating_sub(1000));
-            session.execute(&format!("{insert}; DELETE FROM orders WHERE id = {old}; COMMIT"));
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        session.execute("ALTER SYSTEM SWITCH LOGFILE");
-        let status = std::fs::read_to_string(format!("/proc/{}/status", stream.id())).unwrap();
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", stream.id())).unwrap().count();
-        let connections = target.count("pg_stat_activity WHERE usename = current_user AND pid <> pg_backend_pid()");
-        let memory = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap().trim();
-        println!("minute {minute}: {memory}, {descriptors} descriptors, {connections} connections to the target");
-    }
-    eventually_eq(|| target.count(&format!("orders WHERE id = {id}")), 1);
-    assert_equal(&source, &target, ROWS);
+    drop(stream);
+    let link;
+    (link, job.source) = source.proxied();
+    let _stream = job.spawn(&["run"]);
+    std::thread::sleep(Duration::from_secs(5));
+    let before = link.requests();
+    std::thread::sleep(Duration::from_secs(10));
+    println!("Round trips to an idle source: {:.1} a second", (link.requests() - before) as f64 / 10.0);
 }
 
 pub fn large_and_many_transactions() {

@@ -11,6 +11,7 @@ use crate::{Db, Job, Kind, Options, Outcome, Server, binary, eventually_eq};
 /// Where pods reach the servers that tests start.
 pub const NODE: &str = "10.96.0.1";
 pub const OPERATOR_NAMESPACE: &str = "redoflow-system";
+pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster.sh");
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/redoflow");
 
 /// Runs kubectl, helm or redoflow on the test cluster, and on no other.

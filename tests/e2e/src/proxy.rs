@@ -26,6 +26,7 @@ struct State {
     connections: usize,
     /// Bytes to the server, and from it.
     traffic: [usize; 2],
+    requests: usize,
     delay: Duration,
     /// The connections up to this number pass nothing on.
     stalled_up_to: usize,
@@ -75,6 +76,11 @@ impl Proxy {
     /// How many clients have connected so far.
     pub fn connections(&self) -> usize {
         self.shared.state().connections
+    }
+
+    /// How many pieces clients have sent so far, which for small requests is one each.
+    pub fn requests(&self) -> usize {
+        self.shared.state().requests
     }
 
     pub fn bytes_to_server(&self) -> usize {
@@ -176,6 +182,7 @@ impl State {
 
     fn observe(&mut self, chunk: &[u8], is_reply: bool) -> Option<Fault> {
         self.traffic[usize::from(is_reply)] += chunk.len();
+        self.requests += usize::from(!is_reply);
         let springs = |trap: &mut Trap| match &mut trap.trigger {
             Trigger::Traffic(total) => self.traffic[0] + self.traffic[1] >= *total,
             Trigger::Request(text, others) => {

@@ -8,6 +8,7 @@ mod admission;
 mod chart;
 mod jobs;
 mod operator;
+mod outage;
 mod state;
 mod streams;
 mod troubles;
