@@ -22,6 +22,8 @@ export DEBEZIUM_JARS RUNTIME__DLTHUB_TELEMETRY=false DATA_WRITER__DISABLE_COMPRE
 SLING=$(find "$peers" -name sling-linux-amd64 -type f)
 chmod +x "$SLING"
 export SLING SLING_DISABLE_TELEMETRY=true REDOFLOW_PYTHON=$peers/bin/python
+# With it, Oracle's driver captures a backtrace for each packet that it has to wait for.
+unset RUST_BACKTRACE
 ulimit -n "$(ulimit -Hn)"
 
 case $* in

@@ -59,6 +59,8 @@ impl Copier {
                         ..Transformed::default()
                     };
                     send(&parcels, *feed_index, std::mem::replace(&mut content, next)).await?;
+                    // A batch that is built before the last has been taken would only wait, in memory.
+                    drop(parcels.reserve().await);
                     since = Instant::now();
                 }
             }

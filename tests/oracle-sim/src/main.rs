@@ -33,6 +33,10 @@ use clap::Parser;
 use crate::db::{Database, Instance};
 use crate::value::Charset;
 
+/// The C library's allocator took half of its time, which hid the clients' own in benchmarks.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(about)]
 struct Args {

@@ -26,7 +26,7 @@ impl PostgresDialect {
             name: "PostgreSQL",
             transactions: true,
             max_writers: 64,
-            batch_bytes: 512 << 10,
+            batch_bytes: 768 << 10,
             max_name_bytes: 63,
             takes_events: false,
             commit_interval: std::time::Duration::ZERO,

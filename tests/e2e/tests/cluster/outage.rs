@@ -18,7 +18,7 @@ fn a_stream_and_a_run_outlast_it_and_apply_each_change_once() {
     scene.stream("tables: [{source: t}, {source: t, target: h, writeMode: History}]");
     let job = scene.job("rateLimit: {rowsPerSecond: 200}\ntables: [{source: events, writeMode: Insert}]");
     scene.cluster.apply(&job);
-    scene.cluster.await_condition(JOB, "Running=True Syncing");
+    scene.cluster.await_condition(JOB, "Running=True Copying");
 
     let (before, mut session, mut updates) = (scene.saved_scn(), scene.source.session(), 0);
     std::thread::scope(|scope| {
