@@ -4,29 +4,31 @@
 //!                 table scan ───────────┐
 //! spec -> plan -> redo -> transactions ─┴-> transform -> write -> save
 //! ```
+//!
+//! Only what tests, benchmarks and the fuzzer call is public, so that the compiler finds unused code in the rest.
 
 pub mod cli;
-pub mod cluster;
-pub mod context;
-pub mod copy;
+mod cluster;
+mod context;
+mod copy;
 pub mod data;
-pub mod db;
+mod db;
 mod error;
 pub mod expr;
-pub mod import;
-pub mod job;
+mod import;
+mod job;
 pub mod manifest;
-pub mod names;
-pub mod plan;
-pub mod progress;
+mod names;
+mod plan;
+mod progress;
 pub mod redo;
-pub mod retry;
-pub mod spool;
-pub mod state;
-pub mod stream;
-pub mod transform;
-pub mod verify;
-pub mod write;
+mod retry;
+mod spool;
+mod state;
+mod stream;
+mod transform;
+mod verify;
+mod write;
 
-pub use context::Context;
+use context::Context;
 pub use error::{Error, Reason, Result};

@@ -10,6 +10,10 @@ pub fn unquote(typed: &str) -> Option<String> {
     })
 }
 
+pub fn is_pattern(typed: &str) -> bool {
+    typed.contains(['*', '?', '[', '{'])
+}
+
 pub fn same_but_for_case(one: &str, other: &str) -> bool {
     one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
 }

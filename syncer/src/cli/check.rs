@@ -26,15 +26,11 @@ pub(super) struct Args {
     /// Print the least grants that the resource needs, as a script for the DBA
     #[arg(long)]
     grants: bool,
-    /// The scheduled time from which a SyncJob's variables count, with its zone: 2026-03-01T02:00:00Z
-    #[arg(long, value_name = "TIME")]
-    at: Option<jiff::Timestamp>,
 }
 
 pub(super) async fn check(args: Args) -> Result<Answer> {
-    let options = Options { at: args.at, ..Options::default() };
     let mut answers = Vec::new();
-    for local in args.files.open(Access::ReadOnly, &options, &CancellationToken::new())? {
+    for local in args.files.open(Access::ReadOnly, &Options::default(), &CancellationToken::new())? {
         let answer = if args.grants { grants(&local).await } else { show_plan(&local).await };
         answers.push(answer.unwrap_or_else(|error| local.answer(Answer::default(), [error])));
     }

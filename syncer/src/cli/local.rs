@@ -27,6 +27,9 @@ pub(super) struct Files {
     /// Where data that outgrows memory goes [default: the temporary folder]
     #[arg(long, value_name = "DIR")]
     spool: Option<PathBuf>,
+    /// The scheduled time from which a SyncJob's variables count, with its zone: 2026-03-01T02:00:00Z
+    #[arg(long, value_name = "TIME")]
+    at: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +55,8 @@ impl Files {
         for resource in &manifests.resources {
             match self.context(&manifests, resource, access) {
                 Ok(context) => {
-                    let context = Context { options: options.clone(), stop: stop.child_token(), ..context };
+                    let options = Options { at: self.at, ..options.clone() };
+                    let context = Context { options, stop: stop.child_token(), ..context };
                     opened.push(Local { resource: resource.clone(), context });
                 }
                 Err(fault) => faults.push(fault.at(title(resource))),

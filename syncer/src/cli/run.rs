@@ -34,16 +34,12 @@ pub(super) struct Args {
     /// Read all rows of a SyncJob, whatever its watermarks say
     #[arg(long)]
     full: bool,
-    /// The scheduled time from which a SyncJob's variables count, with its zone: 2026-03-01T02:00:00Z
-    #[arg(long, value_name = "TIME")]
-    at: Option<jiff::Timestamp>,
 }
 
 /// SyncJobs run one after another, and streams beside them.
 pub(super) async fn run(args: Args) -> Result<Answer> {
     let snapshot = args.snapshot.map(|table| SnapshotRequest { token: jiff::Timestamp::now().to_string(), table });
-    let options =
-        Options { at: args.at, full: args.full, until_caught_up: args.until_caught_up, snapshot, ..Options::default() };
+    let options = Options { full: args.full, until_caught_up: args.until_caught_up, snapshot, ..Options::default() };
     let resources = args.files.open(Access::Write, &options, &stop_on_signal())?;
     let jobs_turn = tokio::sync::Mutex::new(());
     let runs = resources.iter().map(|local| async {

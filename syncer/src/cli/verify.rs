@@ -24,16 +24,12 @@ pub(super) struct Args {
     /// Write the rows that differ, and remove the extra ones
     #[arg(long)]
     repair: bool,
-    /// The scheduled time from which a SyncJob's variables count, with its zone: 2026-03-01T02:00:00Z
-    #[arg(long, value_name = "TIME")]
-    at: Option<jiff::Timestamp>,
 }
 
 pub(super) async fn verify(args: Args) -> Result<Answer> {
-    let options = Options { at: args.at, ..Options::default() };
     let access = if args.repair { Access::Repair } else { Access::ReadOnly };
     let mut answers = Vec::new();
-    for local in args.files.open(access, &options, &stop_on_signal())? {
+    for local in args.files.open(access, &Options::default(), &stop_on_signal())? {
         let began = Instant::now();
         let work = verify::run(&local.resource, &local.context, args.repair);
         answers.push(match terminal::show_progress(&local.context.progress, work).await {

@@ -14,9 +14,9 @@ mod writers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Poll;
 
-pub use prune::Strays;
-pub use ranges::{Cuts, literal_from_text, range_count, value_from_text};
+pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
 pub use read::{read_batches, read_with};
 use redoflow_crds::Common;
 pub use throttle::Throttle;
@@ -110,6 +110,22 @@ impl Copier {
         counts += session.finish(&transfer.notes).await?;
         Ok(counts)
     }
+}
+
+/// Runs transfers as tasks, which queue for connections in this order: an index takes ascending keys fastest.
+pub async fn join_in_order<T, F>(transfers: Vec<F>) -> Result<Vec<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
+{
+    let mut tasks = JoinSet::new();
+    for mut transfer in transfers.into_iter().map(Box::pin) {
+        match futures::poll!(&mut transfer) {
+            Poll::Ready(outcome) => tasks.spawn(std::future::ready(outcome)),
+            Poll::Pending => tasks.spawn(transfer),
+        };
+    }
+    join_all(tasks).await
 }
 
 /// Waits for every task, or for the first to fail, which ends the others.

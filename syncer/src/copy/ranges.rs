@@ -1,7 +1,7 @@
 //! Divides a table into ranges that can be read side by side, and resumed one by one.
 
 use crate::data::{self, Batch, Column, Limits, Type, Value};
-use crate::db::{Dialect, Pool, Relation, Scan, Snapshot, Table};
+use crate::db::{Connection, Dialect, Pool, Relation, Scan, Snapshot, Table};
 use crate::plan::Feed;
 use crate::{Result, error};
 
@@ -88,6 +88,14 @@ impl Cuts {
         }
         Ok(places.into_iter().map(|place| scan.clone().and([place])).collect())
     }
+}
+
+/// One moment at which all of `feeds` can be read. It lasts while the connection does.
+pub async fn hold_snapshot(source: &Pool, feeds: Vec<&Feed>) -> Result<Option<(Snapshot, Box<dyn Connection>)>> {
+    let tables = feeds.into_iter().filter(|feed| feed.rows.scan.from.table().is_some());
+    let tables: Vec<_> = tables.map(|feed| feed.table.name.clone()).collect();
+    let mut connection = source.connect().await?;
+    Ok(connection.snapshot(&tables).await?.map(|snapshot| (snapshot, connection)))
 }
 
 /// Reads a saved or typed value as one of `column`'s family, whatever the column's length or precision.

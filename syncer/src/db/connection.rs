@@ -101,8 +101,6 @@ pub trait Connection: Send {
     /// When it returns, all that was written is durable.
     async fn commit(&mut self) -> Result<()>;
 
-    async fn rollback(&mut self) -> Result<()>;
-
     /// `None` for a database without redo to mine.
     fn into_miner(self: Box<Self>) -> Option<super::oracle::mining::Miner> {
         None

@@ -129,6 +129,8 @@ pub struct Writer {
     /// Names the rows of this transaction, if they must go in once: a retry of them has the same name, and no
     /// other rows ever do.
     pub work: Option<String>,
+    /// The folder for rows that must wait for the commit.
+    pub spool: std::path::PathBuf,
 }
 
 impl std::iter::Sum for Counts {

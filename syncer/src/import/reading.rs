@@ -102,7 +102,7 @@ pub(super) struct Reading {
 impl Reading {
     /// `tables` are of one schema.
     pub fn of_tables(&self, tables: &[String], notes: &mut Vec<String>) -> Result<JobTable> {
-        let items = sql::list(&self.columns)?.into_iter().map(Item::parse).collect::<Result<Vec<_>>>()?;
+        let items = self.items()?;
         let origins: Vec<Origin> = items.iter().map(Origin::of).collect();
         // An expression sees only columns, and `source` holds neither a variable nor a subquery.
         let is_computed = |it: &Transformer| matches!(origins.get(it.column), Some(Origin::SourceSql(_)));
@@ -117,9 +117,19 @@ impl Reading {
             );
             return self.of_query(&selects.join("\nUNION ALL "), notes);
         }
-        let mut table = self.mapped(origins, items.iter().map(Item::name).collect(), notes)?;
+        let mut table = self.of_columns(notes)?;
         table.common.source = Some(pattern(tables));
         Ok(JobTable { where_sql: self.filter.clone(), split_by: self.split_by.as_deref().map(loosely), ..table })
+    }
+
+    /// An entry with only its mapping and filter.
+    pub fn of_columns(&self, notes: &mut Vec<String>) -> Result<JobTable> {
+        let items = self.items()?;
+        self.mapped(items.iter().map(Origin::of).collect(), items.iter().map(Item::name).collect(), notes)
+    }
+
+    fn items(&self) -> Result<Vec<Item<'_>>> {
+        sql::list(&self.columns)?.into_iter().map(Item::parse).collect()
     }
 
     pub fn of_query(&self, query: &str, notes: &mut Vec<String>) -> Result<JobTable> {

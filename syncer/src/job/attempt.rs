@@ -4,23 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use redoflow_crds::{JobTable, SyncJobSpec, WriteMode};
 
+use super::field::{Field, contains};
 use super::positions::{Positions, feed_of};
 use super::resume::{Evidence, Resumption};
 use super::shares::{self, Task};
-use crate::copy::Copier;
-use crate::db::{Connection, Relation, Snapshot, TableName};
+use crate::copy::{Copier, hold_snapshot};
+use crate::db::{Connection, Snapshot, TableName};
 use crate::plan::{Plan, Planner};
 use crate::write::{Takeover, Target};
-use crate::{Context, Error, Reason, Result, names};
+use crate::{Context, Error, Reason, Result};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
-/// How many tables are looked at side by side. They spend much of that time waiting, not on a connection.
-const AT_ONCE: usize = 64;
 
 pub(super) struct Attempt {
     pub spec: Arc<SyncJobSpec>,
@@ -30,49 +29,6 @@ pub(super) struct Attempt {
     pub run_id: i64,
     /// The target tables that were missing when this attempt began.
     pub created: BTreeSet<TableName>,
-}
-
-/// The tasks that are still in the run, and what became of the others.
-#[derive(Default)]
-struct Field {
-    tasks: Vec<Arc<Task>>,
-    errors: Vec<Error>,
-    failed_entries: BTreeSet<usize>,
-    failed_tables: BTreeSet<TableName>,
-}
-
-impl Field {
-    fn fail(&mut self, task: &Arc<Task>, error: Error) {
-        self.tasks.retain(|other| !Arc::ptr_eq(other, task));
-        self.failed_entries.insert(task.load.entry.index);
-        self.failed_tables.insert(task.load.table.name.clone());
-        if !self.errors.contains(&error) {
-            self.errors.push(error);
-        }
-    }
-
-    /// Runs `step` on `tasks` side by side, and gives those for which it says yes.
-    async fn each<F: Future<Output = Result<bool>>>(
-        &mut self,
-        tasks: Vec<Arc<Task>>,
-        step: impl Fn(Arc<Task>) -> F,
-    ) -> Vec<Arc<Task>> {
-        let steps: Vec<_> = tasks.iter().cloned().map(step).collect();
-        let outcomes: Vec<_> = stream::iter(steps).buffered(AT_ONCE).collect().await;
-        let chosen = tasks.into_iter().zip(outcomes).filter_map(|(task, outcome)| {
-            outcome.map_err(|error| self.fail(&task, error)).is_ok_and(|yes| yes).then_some(task)
-        });
-        chosen.collect()
-    }
-
-    fn still_in(&self, mut tasks: Vec<Arc<Task>>) -> Vec<Arc<Task>> {
-        tasks.retain(|task| contains(&self.tasks, task));
-        tasks
-    }
-}
-
-fn contains(tasks: &[Arc<Task>], task: &Arc<Task>) -> bool {
-    tasks.iter().any(|other| Arc::ptr_eq(other, task))
 }
 
 pub(super) fn is_due(last: Option<Timestamp>, every: redoflow_crds::Duration) -> bool {
@@ -158,55 +114,6 @@ impl Attempt {
         }
     }
 
-    /// The entries that have tasks here and have not failed, in the spec's order, each with its digest.
-    fn sound_entries(&self, field: &Field) -> BTreeMap<usize, String> {
-        let indexes =
-            field.tasks.iter().map(|task| task.load.entry.index).filter(|index| !field.failed_entries.contains(index));
-        let digest = |index: usize| names::digest(serde_json::to_string(&self.spec.tables[index]));
-        indexes.collect::<BTreeSet<_>>().into_iter().map(|index| (index, digest(index))).collect()
-    }
-
-    /// Gives the entries whose `preSql` ran now. That is saved together with the positions that it voids.
-    async fn run_pre_sql(&self, field: &mut Field) -> BTreeMap<usize, String> {
-        let mut ran = BTreeMap::new();
-        for (index, digest) in self.sound_entries(field) {
-            let statements = &self.spec.tables[index].pre_sql;
-            if statements.is_empty() || self.positions.change_run(|run| run.prepared.contains(&digest)) {
-                continue;
-            }
-            match self.copier.target.pool().execute(statements).await {
-                Ok(()) => _ = ran.insert(index, digest),
-                Err(error) => {
-                    field.errors.push(error.at(format_args!("spec.tables[{index}].preSql")));
-                    field.failed_entries.insert(index);
-                }
-            }
-        }
-        // Without its `preSql`, no table of an entry may be written.
-        for task in field.tasks.extract_if(.., |task| {
-            field.failed_entries.contains(&task.load.entry.index) && !self.entry(task).pre_sql.is_empty()
-        }) {
-            field.failed_tables.insert(task.load.table.name.clone());
-        }
-        ran
-    }
-
-    async fn run_post_sql(&self, field: &mut Field) -> Result<()> {
-        for (index, digest) in self.sound_entries(field) {
-            let statements = &self.spec.tables[index].post_sql;
-            if statements.is_empty() || self.positions.change_run(|run| run.concluded.contains(&digest)) {
-                continue;
-            }
-            // `postSql` may move the rows on, after which they must not be looked for, or written, again.
-            self.positions.save().await?;
-            match self.copier.target.pool().execute(statements).await {
-                Ok(()) => _ = self.positions.change_run(|run| run.concluded.insert(digest)),
-                Err(error) => field.errors.push(error.at(format_args!("spec.tables[{index}].postSql"))),
-            }
-        }
-        Ok(())
-    }
-
     async fn target_is_empty(&self, task: &Task) -> Result<bool> {
         let pool = self.copier.target.pool();
         if !task.load.exists || task.load.entry.mode == WriteMode::Overwrite {
@@ -253,14 +160,6 @@ impl Attempt {
             run.prepared.extend(prepared.values().cloned());
         });
         Ok(())
-    }
-
-    /// A landing table, which `postSql` passes on and empties, is empty on purpose.
-    fn drains_its_target(&self, task: &Task) -> bool {
-        let entry = self.entry(task);
-        let mentions_it = |sql: &String| sql.to_lowercase().contains(&task.load.table.name.name.to_lowercase());
-        let empties = |sql: &&String| ["truncate", "delete"].iter().any(|word| sql.to_lowercase().contains(word));
-        entry.post_sql.iter().filter(empties).any(mentions_it)
     }
 
     /// An earlier attempt at this run has done it. After a failure, only what cannot be repeated is left out.
@@ -328,13 +227,7 @@ impl Attempt {
         if !tasks.iter().any(|task| task.load.parents().next().is_some() || is_full(task) && is_large(task)) {
             return Ok(None);
         }
-        let feeds = tasks
-            .iter()
-            .flat_map(|task| &task.load.feeds)
-            .filter(|feed| matches!(feed.rows.scan.from, Relation::Table(_)));
-        let tables: Vec<_> = feeds.map(|feed| feed.table.name.clone()).collect();
-        let mut connection = self.copier.source.connect().await?;
-        Ok(connection.snapshot(&tables).await?.map(|snapshot| (snapshot, connection)))
+        hold_snapshot(&self.copier.source, tasks.iter().flat_map(|task| &task.load.feeds).collect()).await
     }
 
     /// Compares keys where that is due, children first.

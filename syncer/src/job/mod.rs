@@ -7,12 +7,14 @@
 mod attempt;
 mod check;
 mod delivered;
+mod field;
 mod first_load;
 mod overwrite;
 mod pass;
 mod positions;
 mod resume;
 mod shares;
+mod statements;
 mod variables;
 mod watermark;
 

@@ -1,9 +1,7 @@
 //! `Overwrite`: loads a stage, checks that it is whole, and publishes it in one transaction.
 
-use tokio::task::JoinSet;
-
 use super::attempt::Attempt;
-use crate::copy::{Transfer, join_all};
+use crate::copy::{Transfer, join_in_order};
 use crate::db::{Counts, Relation, Scan, TableName};
 use crate::plan::Load;
 use crate::{Result, bail, names};
@@ -21,14 +19,14 @@ impl Attempt {
         target.pool().execute(&dialect.create_stage(&load.write, &stage)).await.map_err(|error| error.at(&stage))?;
 
         let outcome = async {
-            let mut running = JoinSet::new();
+            let mut running = Vec::new();
             for mut transfer in transfers {
                 transfer.write.table = stage.clone();
                 (transfer.atomic, transfer.notes) = (false, Vec::new());
                 let copier = self.copier.clone();
-                running.spawn(async move { copier.copy(transfer).await });
+                running.push(async move { copier.copy(transfer).await });
             }
-            let counts: Counts = join_all(running).await?.into_iter().sum();
+            let counts: Counts = join_in_order(running).await?.into_iter().sum();
             target.check_reject_share(&load.table.name.to_string(), counts)?;
             self.publish(load, &stage, counts.written).await.map(|()| counts)
         }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use redoflow_crds::WriteMode;
 use redoflow_crds::state::job::{FinishedPass, Pass, TableCheckpoint};
-use tokio::task::JoinSet;
 
 use super::attempt::Attempt;
 use super::resume;
 use super::shares::{Part, Task};
 use super::watermark::Watch;
-use crate::copy::{Cuts, Transfer, join_all, range_count};
+use crate::copy::{Cuts, Transfer, join_in_order, range_count};
 use crate::db::{Action, Counts, Scan, Snapshot};
 use crate::plan::Feed;
 use crate::{Reason, Result, bail};
@@ -70,17 +69,17 @@ impl Attempt {
                 self.overwrite(&task.load, transfers.into_iter().map(|(transfer, _)| transfer).collect()).await?;
             self.record(task, &[(0, 0)], rows);
         } else {
-            let (mut running, lacks_key) = (JoinSet::new(), target_is_empty && self.postpone_key(task).await?);
+            let (mut running, lacks_key) = (Vec::new(), target_is_empty && self.postpone_key(task).await?);
             for (mut transfer, ranges) in transfers {
                 if lacks_key {
                     transfer.write = transfer.write.with_action(Action::Append);
                 }
                 let (attempt, task) = (self.clone(), task.clone());
-                running.spawn(async move {
+                running.push(async move {
                     attempt.copier.copy(transfer).await.map(|counts| attempt.record(&task, &ranges, counts))
                 });
             }
-            let outcome = join_all(running).await;
+            let outcome = join_in_order(running).await;
             let restored = if lacks_key { self.restore_key(task).await } else { Ok(()) };
             outcome.and(restored)?;
         }

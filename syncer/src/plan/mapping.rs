@@ -116,7 +116,7 @@ impl Mapper<'_> {
     }
 
     fn is_pattern(&self) -> bool {
-        self.entry.table.source.as_ref().is_some_and(|source| source.contains(['*', '?', '[', '{']))
+        self.entry.table.source.as_deref().is_some_and(names::is_pattern)
     }
 
     /// The name of the target column that the user's `field` names, or would have created.

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use entry::Entry;
 pub use grants::Privileges;
-pub use load::{Feed, Load, Marker, Reader};
+pub use load::{Feed, Load, Marker};
 pub use mapping::{Mapped, Origin, ROWID};
 use redoflow_crds::Common;
 

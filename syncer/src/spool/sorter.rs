@@ -109,7 +109,6 @@ enum Source {
 
 impl Sorted {
     /// The next key and its payload.
-    #[expect(clippy::should_implement_trait, reason = "an Iterator cannot lend its items")]
     pub fn next(&mut self) -> Result<Option<(&[u8], &[u8])>> {
         match &mut self.0 {
             Source::Memory { run, position } => {

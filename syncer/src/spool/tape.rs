@@ -44,11 +44,6 @@ impl Tape {
         self.tail.capacity()
     }
 
-    /// In memory and in the spool together.
-    pub fn total_bytes(&self) -> usize {
-        self.spilled_bytes + self.tail.len()
-    }
-
     pub fn spill(&mut self) -> Result<()> {
         let tail = std::mem::take(&mut self.tail);
         let mut rest = tail.as_slice();

@@ -83,10 +83,8 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, redo_is_lost: b
     let captured: Vec<_> =
         tables.into_iter().zip(stored).map(|(name, stored)| Captured { name, object_ids: stored.object_ids }).collect();
     let (spool, (events, received)) = (Spool::new(&context.spool), mpsc::channel(4));
-    let schema_pattern = |table: &redoflow_crds::StreamTable| {
-        Some(names::split_schema(table.common.source.as_ref()?).0?.contains(['*', '?', '[', '{']))
-    };
-    let wanted = Wanted::new(&captured, spec.tables.iter().any(|table| schema_pattern(table) == Some(true)));
+    let any_schema = sources(spec).filter_map(|source| names::split_schema(source).0).any(names::is_pattern);
+    let wanted = Wanted::new(&captured, any_schema);
     let (assembler, incarnation) =
         (Assembler::new(&captured, &positions.reached, &spool), positions.reached.incarnation.clone());
     // Dropping the set ends the follower.
@@ -102,6 +100,10 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, redo_is_lost: b
     Attempt { spec, context, planner, applier, committed_at: now, wave_ended: now, failed_waves: 0, mark: None }
         .run(received)
         .await
+}
+
+fn sources(spec: &CdcStreamSpec) -> impl Iterator<Item = &str> {
+    spec.tables.iter().filter_map(|table| table.common.source.as_deref())
 }
 
 /// A table that is about to be created has none of the rows that its checkpoint stands for.
@@ -181,13 +183,7 @@ impl Attempt<'_> {
     }
 
     async fn tables_differ(&mut self) -> Result<bool> {
-        if !self
-            .spec
-            .tables
-            .iter()
-            .filter_map(|table| table.common.source.as_ref())
-            .any(|source| source.contains(['*', '?', '[', '{']))
-        {
+        if !sources(self.spec).any(names::is_pattern) {
             return Ok(false);
         }
         self.commit().await?;

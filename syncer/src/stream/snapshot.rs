@@ -95,11 +95,6 @@ impl<'a> Wave<'a> {
         // Which changes count is decided by `since`, so it is saved before any row is written.
         self.positions.save().await?;
         let (copier, mut left, mut failure) = (self.copier, transfers.len(), None);
-        let is_over = std::sync::atomic::AtomicBool::new(false);
-        let is_open = |_: &_| {
-            !is_over.load(std::sync::atomic::Ordering::Relaxed)
-                && deadline.is_none_or(|deadline| Instant::now() < deadline)
-        };
         let mut transfers = transfers.into_iter();
         let copy = |(routes, range, transfer)| async move { (routes, range, copier.copy(transfer).await) };
         let mut running: futures::stream::FuturesUnordered<_> =
@@ -119,12 +114,13 @@ impl<'a> Wave<'a> {
                     }
                 }
                 Err(error) => {
-                    is_over.store(true, std::sync::atomic::Ordering::Relaxed);
                     failure =
                         failure.filter(|first: &crate::Error| first.reason != Reason::SnapshotTooOld).or(Some(error));
                 }
             }
-            running.extend(transfers.next().filter(is_open).map(copy));
+            if failure.is_none() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+                running.extend(transfers.next().map(copy));
+            }
         }
         failure.map_or(Ok(left == 0), Err)
     }

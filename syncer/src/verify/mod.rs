@@ -31,8 +31,8 @@ use scope::Scope;
 pub use stream::running;
 use tokio::time::Instant;
 
-use crate::copy::Throttle;
-use crate::db::{Connection, Relation, Snapshot};
+use crate::copy::{Throttle, hold_snapshot};
+use crate::db::Snapshot;
 use crate::plan::{Entry, Load, Plan, Planner};
 use crate::retry::Backoff;
 use crate::spool::Spool;
@@ -156,7 +156,9 @@ impl Attempt<'_> {
 
     /// Compares every load with the source as it is now, so that what changes from here on is not even seen.
     async fn first_look(&self, plan: &Plan) -> Result<Vec<Case>> {
-        let (snapshot, _holder) = self.snapshot(plan).await?.unzip();
+        let feeds = plan.loads.iter().flat_map(|load| &load.feeds).collect();
+        let (snapshot, _holder) =
+            if self.uses_snapshot { hold_snapshot(&plan.source, feeds).await? } else { None }.unzip();
         let began = Instant::now();
         let throttle = Arc::new(Throttle::new(self.resource.common().rate_limit.as_ref(), 1));
         let spool = Spool::new(&self.context.spool);
@@ -174,18 +176,6 @@ impl Attempt<'_> {
             tokio::time::sleep_until(if snapshot.is_some() { began } else { Instant::now() } + BETWEEN_LOOKS).await;
         }
         Ok(cases)
-    }
-
-    /// It lasts while its connection does.
-    async fn snapshot(&self, plan: &Plan) -> Result<Option<(Snapshot, Box<dyn Connection>)>> {
-        if !self.uses_snapshot {
-            return Ok(None);
-        }
-        let feeds = plan.loads.iter().flat_map(|load| &load.feeds);
-        let tables = feeds.filter(|feed| matches!(feed.rows.scan.from, Relation::Table(_)));
-        let tables: Vec<_> = tables.map(|feed| feed.table.name.clone()).collect();
-        let mut connection = plan.source.connect().await?;
-        Ok(connection.snapshot(&tables).await?.map(|snapshot| (snapshot, connection)))
     }
 }
 

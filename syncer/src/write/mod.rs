@@ -77,7 +77,13 @@ impl Target {
             Ok(())
         };
         let checkpoint = context.store.update(&raise).await?.checkpoint;
-        let writer = Writer { name: context.writer.clone(), epoch: checkpoint.epoch, slot: 0, work: None };
+        let writer = Writer {
+            name: context.writer.clone(),
+            epoch: checkpoint.epoch,
+            slot: 0,
+            work: None,
+            spool: context.spool.clone(),
+        };
         let mut notes = None;
         if let Some(ledger) = &mut ledger {
             let table = ledger.table().clone();

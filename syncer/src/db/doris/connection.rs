@@ -157,12 +157,9 @@ impl DorisConnection {
     }
 
     fn hold(&mut self, write: &Write, batch: &Batch) -> Result<()> {
+        let folder = self.writer()?.spool;
         let full = |cause| {
-            error!(
-                SpoolFull,
-                "cannot keep a load in {}: {cause}; give that folder more space",
-                std::env::temp_dir().display()
-            )
+            error!(SpoolFull, "cannot keep a load in {}: {cause}; give that folder more space", folder.display())
         };
         let mut held = match self.held.take() {
             Some(held) => held,
@@ -173,7 +170,8 @@ impl DorisConnection {
                     &Vec::from_iter(0..write.columns.len()),
                     &[],
                 );
-                Held { table: write.table.clone(), encoder, file: tempfile::NamedTempFile::new().map_err(full)? }
+                let file = std::fs::create_dir_all(&folder).and_then(|()| tempfile::NamedTempFile::new_in(&folder));
+                Held { table: write.table.clone(), encoder, file: file.map_err(full)? }
             }
         };
         let mut json = Vec::new();
@@ -327,10 +325,5 @@ impl Connection for DorisConnection {
         .run()
         .await
         .map_err(|error| error.at(&table))
-    }
-
-    async fn rollback(&mut self) -> Result<()> {
-        self.held = None;
-        Ok(())
     }
 }

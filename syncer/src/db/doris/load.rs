@@ -148,7 +148,7 @@ impl Load<'_> {
         ];
         let options = self.options.iter().map(|(name, value)| (*name, value.as_str()));
         let request = request.headers(headers(usual.into_iter().chain(of_flavor.iter().copied()).chain(options))?);
-        let unreadable = |cause| error!(SpoolFull, "cannot read the rows back from the temporary folder: {cause}");
+        let unreadable = |cause| error!(SpoolFull, "cannot read the rows back from the spool: {cause}");
         Ok(match &self.body {
             Body::Memory(bytes) => request.body(bytes.clone()),
             Body::File(file) => {

@@ -223,8 +223,4 @@ impl Connection for Lines {
         };
         tokio::task::block_in_place(|| self.file.as_mut().map_or(Ok(()), durable)).map_err(|cause| self.failure(&cause))
     }
-
-    async fn rollback(&mut self) -> Result<()> {
-        Ok(())
-    }
 }

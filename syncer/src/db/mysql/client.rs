@@ -31,7 +31,6 @@ static WITHOUT_TLS: Mutex<BTreeSet<(String, u16)>> = Mutex::new(BTreeSet::new())
 pub struct Client {
     /// `None` only while it is dropped.
     conn: Option<Conn>,
-    host: String,
     deadline: Duration,
     patient_deadline: Duration,
     pub(super) decoder: Decoder,
@@ -62,7 +61,7 @@ impl Client {
                 }
             };
             match within(address.connect_timeout.unwrap_or(CONNECT_DEADLINE), attempt).await {
-                Ok(conn) => return Ok(Client::new(conn, host, address)),
+                Ok(conn) => return Ok(Client::new(conn, address)),
                 Err(error) if error.reason.is_transient() => failures.push(error.at(format_args!("{host}:{port}"))),
                 Err(error) => return Err(error.at(format_args!("{host}:{port}"))),
             }
@@ -71,18 +70,13 @@ impl Client {
         bail!(InvalidSpec, "spec.{}.url names no host", settings.role)
     }
 
-    fn new(conn: Conn, host: &str, address: &Address) -> Client {
+    fn new(conn: Conn, address: &Address) -> Client {
         Client {
             conn: Some(conn),
-            host: host.to_owned(),
             deadline: address.socket_timeout.unwrap_or(STATEMENT_DEADLINE),
             patient_deadline: address.socket_timeout.unwrap_or(PATIENT_DEADLINE),
             decoder: Decoder::new(address.zero_dates_are_null),
         }
-    }
-
-    pub fn host(&self) -> &str {
-        &self.host
     }
 
     fn conn(&mut self) -> &mut Conn {

@@ -137,8 +137,4 @@ impl Connection for MysqlConnection {
     async fn commit(&mut self) -> Result<()> {
         self.session.client.run("COMMIT").await.map(drop)
     }
-
-    async fn rollback(&mut self) -> Result<()> {
-        self.session.client.execute("ROLLBACK").await.map(drop)
-    }
 }

@@ -150,8 +150,4 @@ impl Connection for OracleConnection {
     async fn commit(&mut self) -> Result<()> {
         self.brief(Session::commit).await
     }
-
-    async fn rollback(&mut self) -> Result<()> {
-        self.within(self.deadlines.long, Session::rollback).await
-    }
 }

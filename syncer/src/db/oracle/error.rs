@@ -45,6 +45,8 @@ pub(super) fn from_server(text: &str) -> Error {
     let lines: Vec<&str> = text.lines().map(str::trim).filter(kept).collect();
     let (reason, fix) = match codes(text).find_map(classify) {
         _ if text.contains("PLS-00201") => (Reason::PermissionDenied, GRANTS),
+        // LogMiner's reader of the redo dictionary, whose internal errors a new session gets past.
+        _ if text.contains("ORA-00600") && text.contains("[krvrd") => (Reason::DatabaseBusy, ""),
         known => known.unwrap_or((Reason::SqlFailed, "")),
     };
     Error::new(reason, lines.join(" ") + if fix.is_empty() { "" } else { "; " } + fix)
@@ -121,6 +123,7 @@ fn classify(code: u32) -> Option<(Reason, &'static str)> {
         1325 => (ArchiveLogOff, ""),
         1347 => (SupplementalLoggingOff, ""),
         1300 | 16000 => (Unsupported, "this database is read-only; connect to the primary"),
+        65040 => (Unsupported, "this release cannot mine inside a PDB; use a common user with SET CONTAINER"),
         997 => (Unsupported, "Overwrite cannot copy a LONG column; make it a LOB, or use Upsert"),
         _ => return None,
     })
@@ -140,6 +143,12 @@ mod tests {
         let undeclared =
             from_server("ORA-06550: line 1, column 7:\nPLS-00201: identifier 'DBMS_LOGMNR' must be declared");
         assert_eq!(undeclared.reason, Reason::PermissionDenied);
+        for (argument, reason) in [("krvrdGetUID:2", Reason::DatabaseBusy), ("kdsgrp1", Reason::SqlFailed)] {
+            assert_eq!(
+                from_server(&format!("ORA-00600: internal error code, arguments: [{argument}], []")).reason,
+                reason
+            );
+        }
     }
 
     #[test]

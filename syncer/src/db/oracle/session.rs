@@ -143,11 +143,6 @@ impl Session {
         self.run("COMMIT WRITE IMMEDIATE WAIT")
     }
 
-    pub fn rollback(&mut self) -> Result<()> {
-        self.in_transaction = false;
-        self.run("ROLLBACK")
-    }
-
     pub fn run(&mut self, sql: &str) -> Result<()> {
         self.driver.execute(sql, &Binds::default()).map(drop)
     }

@@ -195,8 +195,4 @@ impl Connection for Session {
     async fn commit(&mut self) -> Result<()> {
         self.run("SELECT; COMMIT").await
     }
-
-    async fn rollback(&mut self) -> Result<()> {
-        self.run("ROLLBACK").await
-    }
 }

@@ -119,13 +119,6 @@ impl Connection for SqliteConnection {
     async fn commit(&mut self) -> Result<()> {
         self.execute("COMMIT", &[]).await.map(drop)
     }
-
-    async fn rollback(&mut self) -> Result<()> {
-        // Some errors end the transaction by themselves.
-        let end =
-            |file: &rusqlite::Connection| if file.is_autocommit() { Ok(()) } else { file.execute_batch("ROLLBACK") };
-        self.session.call(move |session| Ok(end(session.reader()?)?)).await
-    }
 }
 
 fn execute(file: &rusqlite::Connection, sql: &str, parameters: Vec<Owned>) -> Result<u64> {

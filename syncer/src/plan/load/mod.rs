@@ -5,7 +5,7 @@ mod request;
 
 use std::sync::Arc;
 
-pub use feed::{Feed, Reader};
+pub use feed::Feed;
 pub(super) use request::Request;
 
 use super::Entry;
