@@ -11,3 +11,6 @@ pub use batch::{Batch, Row};
 pub use fit::{Limits, Misfit, converts, fit};
 pub use types::{Column, Length, Type};
 pub use value::{Interval, Value};
+
+/// A row is held in memory whole, a few times over.
+pub const MAX_VALUE_BYTES: usize = 256 << 20;

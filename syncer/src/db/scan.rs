@@ -3,7 +3,7 @@
 use tokio::sync::mpsc;
 
 use super::{Dialect, TableName};
-use crate::data::{Batch, Column, Type, Value};
+use crate::data::{Batch, Column, MAX_VALUE_BYTES, Type, Value};
 use crate::{Result, bail, error};
 
 /// One moment of a database that any of its connections can read: an SCN, or an exported snapshot's name.
@@ -120,9 +120,6 @@ pub fn key_predicate(dialect: &dyn Dialect, columns: &[Column], keys: &Batch) ->
     let each = keys.rows().map(|key| key.values().zip(columns).map(equals).collect::<Vec<_>>().join(" AND "));
     each.collect::<Vec<_>>().join(" OR ")
 }
-
-/// A row is held in memory whole, a few times over.
-const MAX_VALUE_BYTES: usize = 256 << 20;
 
 pub fn check_value_size(bytes: usize) -> Result<()> {
     if bytes > MAX_VALUE_BYTES {

@@ -1,12 +1,10 @@
 //! Text. Places count characters, from 1.
 
 use super::{Function, PART, Returns, joined, plain};
-use crate::data::Type;
+use crate::data::{MAX_VALUE_BYTES, Type};
 use crate::expr::EvalError;
 use crate::expr::datum::{Args, Outcome, ok};
 use crate::expr::typing::Class::{Bool, Int, Text};
-
-const MAX_BYTES: usize = 256 << 20;
 
 pub const TABLE: &[Function] = &[
     plain("||", &[Text, Text], Text, |a| concat(&[a.text(0), a.text(1)])).sized(Returns::From(joined)),
@@ -40,7 +38,7 @@ pub const TABLE: &[Function] = &[
 
 /// Refuses a result before it is built, if it would fill the memory.
 pub fn within_limit(bytes: usize) -> Result<(), EvalError> {
-    if bytes > MAX_BYTES { Err(EvalError("a result is longer than the limit of 256 MiB")) } else { Ok(()) }
+    if bytes > MAX_VALUE_BYTES { Err(EvalError("a result is longer than the limit of 256 MiB")) } else { Ok(()) }
 }
 
 pub fn concat(parts: &[&str]) -> Outcome<'static> {
