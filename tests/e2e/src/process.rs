@@ -147,6 +147,11 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if std::thread::panicking() && self.status().is_none() {
+            let errors = self.stderr();
+            let lines: Vec<&str> = errors.lines().collect();
+            println!("process {} last wrote:\n{}", self.id(), lines[lines.len().saturating_sub(10)..].join("\n"));
+        }
         self.signal(self.stop_signal);
         self.signal("CONT");
         self.wait();

@@ -116,7 +116,9 @@ impl<'a> Victim<'a> {
                 let link = self.spring(Side::Target, |link| link.stall_at(commit, nth));
                 self.running.signal("KILL");
                 link.leave_half_open();
-                self.restart_and_await_takeover();
+                // A successor that must first alter a table waits for the dead writer's locks.
+                let before = self.restart_in_a_new_epoch();
+                within(5 * OVERLAP, || epoch(&self.job) > before);
                 self.pause_then_resume(link);
             }
             Fault::LoseCommitReply => _ = self.spring(Side::Target, |link| link.drop_reply_to(commit, nth)),
@@ -160,11 +162,17 @@ impl<'a> Victim<'a> {
         self.running = self.job.spawn(&["run"]);
     }
 
-    fn restart_and_await_takeover(&mut self) {
+    /// Gives the epoch that the new process is to pass.
+    fn restart_in_a_new_epoch(&mut self) -> u64 {
         self.running.signal("KILL");
         self.running.wait();
         let before = epoch(&self.job);
         self.restart();
+        before
+    }
+
+    fn restart_and_await_takeover(&mut self) {
+        let before = self.restart_in_a_new_epoch();
         eventually("the new process has taken over", || epoch(&self.job) > before);
     }
 
