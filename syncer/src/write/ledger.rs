@@ -104,7 +104,16 @@ impl Ledger {
         connection.begin(writer).await?;
         connection.execute(&dialect.delete_all(self.table(), Some(&stale_fences)), &[]).await?;
         match connection.write(&self.write.with_action(Action::Append), &rows(writer, fences)).await {
-            Err(error) if error.reason == Reason::RowRejected => return Err(superseded()),
+            Err(error) if error.reason == Reason::RowRejected => {
+                drop(connection);
+                let (epoch, own) = (self.name(dialect, EPOCH), self.fence(0));
+                let newer = format!("{is_mine} AND {part} = '{own}' AND {epoch} >= {}", writer.epoch);
+                // The DELETE missed fences that were committed while it waited.
+                if pool.fetch(&self.scan(dialect, newer).query(dialect)).await?.is_empty() {
+                    bail!(DatabaseBusy, "an earlier run of this resource was still taking over the target");
+                }
+                return Err(superseded());
+            }
             written => written?,
         };
         if index == 0 {

@@ -120,19 +120,45 @@ fn a_position_belongs_to_the_database_and_not_to_its_url() {
 
 #[test]
 fn a_paused_run_cannot_commit_after_a_newer_one() {
+    // Its first transaction takes over, and its second writes.
+    for transaction in [1, 2] {
+        let db = Pair::new(Kind::Postgres);
+        db.both(USERS);
+        db.source.insert("t", ["1, 'old'"]);
+        let (proxy, target) = db.target.proxied();
+        proxy.stall_at("BEGIN", transaction);
+        let paused = Job::sync(&db.source, target, "tables: [{source: t}]");
+        let old = paused.spawn(&["run"]);
+        proxy.wait_until_sprung();
+
+        db.source.execute("UPDATE t SET name = 'new'");
+        db.job("tables: [{source: t}]").run().succeeds();
+        proxy.resume();
+        old.finish().fails("Superseded");
+        assert_eq!(db.rows(), ["1|new"]);
+    }
+}
+
+#[test]
+fn a_killed_run_whose_takeover_commits_late_does_not_stop_the_next() {
     let db = Pair::new(Kind::Postgres);
     db.both(USERS);
-    db.source.insert("t", ["1, 'old'"]);
     let (proxy, target) = db.target.proxied();
-    proxy.stall_at("BEGIN", 2);
-    let paused = Job::sync(&db.source, target, "tables: [{source: t}]");
-    let old = paused.spawn(&["run"]);
+    let job = Job::sync(&db.source, target, "tables: [{source: t}]");
+    job.run().succeeds();
+    db.source.insert("t", ["1, 'new'"]);
+    proxy.stall_at("COMMIT\0", 1);
+    let mut killed = job.spawn(&["run"]);
     proxy.wait_until_sprung();
+    killed.signal("KILL");
+    killed.wait();
+    proxy.leave_half_open();
 
-    db.source.execute("UPDATE t SET name = 'new'");
-    db.job("tables: [{source: t}]").run().succeeds();
+    let next = job.spawn(&["run"]);
+    let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'";
+    eventually("it waits for the fences", || db.target.count(waiting) > 0);
     proxy.resume();
-    old.finish().fails("Superseded");
+    next.finish().succeeds();
     assert_eq!(db.rows(), ["1|new"]);
 }
 
