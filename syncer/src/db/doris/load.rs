@@ -87,7 +87,7 @@ impl Load<'_> {
             if !error.reason.is_transient() {
                 return Err(error);
             }
-            match if was_sent { self.settled_state().await? } else { State::Aborted } {
+            match if was_sent { self.settled_state(two_phases).await? } else { State::Aborted } {
                 State::Committed | State::Visible if !two_phases => return Ok(()),
                 State::Unknown if !self.is_keyed => {
                     bail!(
@@ -181,21 +181,25 @@ impl Load<'_> {
         state_of(self.shared, &self.table.schema, &self.label).await
     }
 
-    async fn settled_state(&self) -> Result<State> {
-        self.await_other_than(State::Running).await
+    /// StarRocks keeps a transaction whose connection broke until it times out, so a lost abort must be sent again.
+    async fn settled_state(&self, aborts: bool) -> Result<State> {
+        self.await_other_than(State::Running, aborts).await
     }
 
     /// Look-ups and counts must see the rows.
     async fn await_visible(&self) -> Result<()> {
-        self.await_other_than(State::Committed).await.map(drop)
+        self.await_other_than(State::Committed, false).await.map(drop)
     }
 
-    async fn await_other_than(&self, passing: State) -> Result<State> {
+    async fn await_other_than(&self, passing: State, aborts: bool) -> Result<State> {
         let (began, mut failures) = (Instant::now(), 0);
         while began.elapsed().as_secs() < LOAD_SECONDS {
             match self.state().await {
                 Ok(state) if state != passing => return Ok(state),
                 Ok(_) => {
+                    if aborts {
+                        _ = finish(self.shared, self.table, &self.label, false).await;
+                    }
                     tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_secs(2)))
                         .await
                 }

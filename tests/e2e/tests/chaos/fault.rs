@@ -1,5 +1,6 @@
 //! The faults, and the process that they strike.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use rand::RngExt;
@@ -68,17 +69,22 @@ impl Fault {
 /// How long a successor works beside a paused writer, and then beside that writer awake.
 const OVERLAP: Duration = Duration::from_secs(2);
 
+/// A stream may trail the writers by so many faults.
+const SLACK: usize = 5;
+
 /// A stream, or runs that follow each other as on a schedule.
 pub struct Victim<'a> {
     stage: &'a Stage,
     job: Job,
     running: Running,
     random: StdRng,
+    /// The source's SCN at each of the last faults.
+    struck_at: VecDeque<u64>,
 }
 
 impl<'a> Victim<'a> {
     pub fn start(stage: &'a Stage, job: Job, random: StdRng) -> Self {
-        Victim { stage, running: job.spawn(&["run"]), job, random }
+        Victim { stage, running: job.spawn(&["run"]), job, random, struck_at: VecDeque::new() }
     }
 
     pub fn stop(self) -> Job {
@@ -93,6 +99,9 @@ impl<'a> Victim<'a> {
     pub fn suffer(&mut self, fault: Fault) {
         self.pause();
         self.keep_running();
+        if self.stage.resource == Resource::Stream {
+            self.bound_the_backlog();
+        }
         // A run has several commits. Doris has no other commit than a load's.
         let (write, commit, nth) = match &self.stage.target {
             Target::Sql(_) => ("SAVEPOINT", "COMMIT", self.random.random_range(1..6)),
@@ -154,6 +163,19 @@ impl<'a> Victim<'a> {
         let may_end = status.success() || ["ConnectionFailed", "StateUnavailable"].iter().any(|it| output.contains(it));
         assert!(may_end && self.stage.resource == Resource::Sync, "it ended by itself: {output}");
         self.restart();
+    }
+
+    /// On a busy machine the writers outrun a stream that is struck so often, and it would not reach a fault in the redo.
+    fn bound_the_backlog(&mut self) {
+        let _holds_the_writers = self.stage.workload();
+        self.struck_at.push_back(self.stage.source.value("SELECT CURRENT_SCN FROM V$DATABASE").parse().unwrap());
+        if self.struck_at.len() > SLACK {
+            let scn = self.struck_at.pop_front();
+            eventually("the stream has caught up", || {
+                self.keep_running();
+                Some(self.position()) >= scn
+            });
+        }
     }
 
     fn restart(&mut self) {

@@ -1,6 +1,6 @@
 //! Loads that go wrong half-way.
 
-use redoflow_e2e::{Doris, Flavor, Options, eventually};
+use redoflow_e2e::{Doris, Flavor, Options, Proxy, eventually};
 
 use crate::{COLUMNS, Pair, T};
 
@@ -31,6 +31,27 @@ fn a_forgotten_label_stops_a_table_that_would_take_rows_twice() {
     db.fill(1, 10);
     db.target.fault("t", "evict-label");
     db.job("tables: [{source: t, writeMode: Insert}]").run().exits(1).says("forgotten");
+    assert_eq!(db.target.count("t"), 10);
+}
+
+#[test]
+fn a_transaction_that_an_outage_left_open_is_rolled_back_without_waiting_for_its_timeout() {
+    let db = Pair::new(Flavor::StarRocks);
+    db.target.create("t", COLUMNS, "id");
+    db.fill(1, 10);
+    let link = Proxy::to(&db.target.backend.to_string());
+    let mut job = db.job(T);
+    job.target = db.target.endpoint_with(serde_json::json!({"backends": [link.address()]}));
+    link.stall_at("transaction/load", 1);
+    let running = job.spawn(&["run"]);
+    link.wait_until_sprung();
+
+    let before = link.connections();
+    link.refuse();
+    link.cut();
+    eventually("the rollback is refused", || link.connections() > before);
+    link.resume();
+    running.finish().succeeds();
     assert_eq!(db.target.count("t"), 10);
 }
 
