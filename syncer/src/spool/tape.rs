@@ -1,6 +1,7 @@
 //! Records that are appended, and then read in the same order, as often as needed.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{BLOCK_BYTES, Spool};
 use crate::Result;
@@ -73,40 +74,60 @@ impl Tape {
 
     /// Moves to the next record, if there is one.
     pub fn advance(&mut self) -> Result<bool> {
-        if !self.head.in_tail {
-            if self.fill(LENGTH_BYTES)? {
-                let length = length_at(&self.head.buffer, self.head.record.end);
-                self.fill(LENGTH_BYTES + length)?;
-                let start = self.head.record.end + LENGTH_BYTES;
-                self.head.record = start..start + length;
-                return Ok(true);
-            }
-            self.head = Head { in_tail: true, ..Head::default() };
-        }
-        let at = self.head.record.end;
-        if at == self.tail.len() {
-            return Ok(false);
-        }
-        self.head.record = at + LENGTH_BYTES..at + LENGTH_BYTES + length_at(&self.tail, at);
-        Ok(true)
+        let mut head = std::mem::take(&mut self.head);
+        let outcome = head.advance(self);
+        self.head = head;
+        outcome
     }
 
     /// The record that [`Tape::advance`] moved to.
     pub fn record(&self) -> &[u8] {
-        &(if self.head.in_tail { &self.tail } else { &self.head.buffer })[self.head.record.clone()]
+        self.head.record(self)
+    }
+
+    /// Copies of all records. Several such readings may overlap.
+    pub fn replay(self: Arc<Self>) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let mut head = Head::default();
+        std::iter::from_fn(move || {
+            head.advance(&self).map(|more| more.then(|| head.record(&self).to_vec())).transpose()
+        })
+    }
+}
+
+impl Head {
+    fn advance(&mut self, tape: &Tape) -> Result<bool> {
+        if !self.in_tail {
+            if self.fill(tape, LENGTH_BYTES)? {
+                let length = length_at(&self.buffer, self.record.end);
+                self.fill(tape, LENGTH_BYTES + length)?;
+                let start = self.record.end + LENGTH_BYTES;
+                self.record = start..start + length;
+                return Ok(true);
+            }
+            *self = Head { in_tail: true, ..Head::default() };
+        }
+        let at = self.record.end;
+        if at == tape.tail.len() {
+            return Ok(false);
+        }
+        self.record = at + LENGTH_BYTES..at + LENGTH_BYTES + length_at(&tape.tail, at);
+        Ok(true)
+    }
+
+    fn record<'a>(&'a self, tape: &'a Tape) -> &'a [u8] {
+        &(if self.in_tail { &tape.tail } else { &self.buffer })[self.record.clone()]
     }
 
     /// Reads blocks until the buffer holds `wanted` bytes after the current record. False at the end of the blocks.
-    fn fill(&mut self, wanted: usize) -> Result<bool> {
-        let head = &mut self.head;
-        while head.buffer.len() - head.record.end < wanted {
-            let Some(&block) = self.blocks.get(head.blocks_read) else { return Ok(false) };
-            head.buffer.drain(..head.record.end);
-            head.record = 0..0;
-            let kept = head.buffer.len();
-            head.buffer.resize(kept + BLOCK_BYTES.min(self.spilled_bytes - head.blocks_read * BLOCK_BYTES), 0);
-            self.spool.blocks().read(block, &mut head.buffer[kept..])?;
-            head.blocks_read += 1;
+    fn fill(&mut self, tape: &Tape, wanted: usize) -> Result<bool> {
+        while self.buffer.len() - self.record.end < wanted {
+            let Some(&block) = tape.blocks.get(self.blocks_read) else { return Ok(false) };
+            self.buffer.drain(..self.record.end);
+            self.record = 0..0;
+            let kept = self.buffer.len();
+            self.buffer.resize(kept + BLOCK_BYTES.min(tape.spilled_bytes - self.blocks_read * BLOCK_BYTES), 0);
+            tape.spool.blocks().read(block, &mut self.buffer[kept..])?;
+            self.blocks_read += 1;
         }
         Ok(true)
     }

@@ -1,8 +1,7 @@
-//! Turns each write into loads. Each load commits by itself, except that rows which must go in once wait in a file,
+//! Turns each write into loads. Each load commits by itself, except that rows which must go in once wait in the spool,
 //! and go as one load under a label that their retry would have too.
 
 use std::collections::HashSet;
-use std::io::Write as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use async_trait::async_trait;
 
 use super::catalog::{self, Kind, Model, Sequence, table_sql};
 use super::dialect::AWAIT_ALTERATION;
-use super::load::{Body, Load, abort_if_open};
+use super::load::{Load, abort_if_open};
 use super::rows::Encoder;
 use super::{Flavor, Shared};
 use crate::data::{Batch, Column, Row, Value};
@@ -38,7 +37,6 @@ pub struct DorisConnection {
 struct Held {
     table: TableName,
     encoder: Encoder,
-    file: tempfile::NamedTempFile,
 }
 
 impl DorisConnection {
@@ -120,7 +118,8 @@ impl DorisConnection {
         updates: bool,
         rows: &Batch,
     ) -> Result<Load<'a>> {
-        let (flavor, epoch, number) = (shared.dialect.flavor, self.writer()?.epoch, LOADS.fetch_add(1, Relaxed));
+        let Writer { epoch, spool, .. } = self.writer()?;
+        let (flavor, number) = (shared.dialect.flavor, LOADS.fetch_add(1, Relaxed));
         let (mut constants, mut options) = (Vec::new(), Vec::new());
         let sent: Vec<usize> = if updates {
             write.key.iter().chain(&write.update_columns).copied().collect()
@@ -139,44 +138,26 @@ impl DorisConnection {
         }
         let version = write.version.filter(|_| flavor == Flavor::StarRocks);
         options.extend(version.map(|index| ("merge_condition", write.columns[index].name.clone())));
-        let (mut encoder, mut body) =
-            (Encoder::new(flavor, &write.columns, &sent, &constants), Vec::with_capacity(rows.byte_size() * 2));
-        encoder.push(rows.rows(), &mut body);
-        body.extend_from_slice(encoder.end());
-        options.push(("columns", encoder.columns_header()));
+        let mut encoder = Encoder::new(flavor, &write.columns, &sent, &constants, &spool);
+        encoder.push(rows)?;
         let label = format!("redoflow_{}", uuid::Uuid::from_u128(rand::random()).simple());
         Ok(Load {
             shared,
             table: &write.table,
             label,
             options,
-            body: Body::Memory(body.into()),
-            rows: rows.len(),
+            body: encoder.finish()?,
             is_keyed: model.kind == Kind::Keyed,
         })
     }
 
     fn hold(&mut self, write: &Write, batch: &Batch) -> Result<()> {
-        let folder = self.writer()?.spool;
-        let full = |cause| {
-            error!(SpoolFull, "cannot keep a load in {}: {cause}; give that folder more space", folder.display())
+        let (flavor, spool, all) = (self.shared.dialect.flavor, self.writer()?.spool, 0..write.columns.len());
+        let new = || Held {
+            table: write.table.clone(),
+            encoder: Encoder::new(flavor, &write.columns, &Vec::from_iter(all), &[], &spool),
         };
-        let mut held = match self.held.take() {
-            Some(held) => held,
-            None => {
-                let encoder = Encoder::new(
-                    self.shared.dialect.flavor,
-                    &write.columns,
-                    &Vec::from_iter(0..write.columns.len()),
-                    &[],
-                );
-                let file = std::fs::create_dir_all(&folder).and_then(|()| tempfile::NamedTempFile::new_in(&folder));
-                Held { table: write.table.clone(), encoder, file: file.map_err(full)? }
-            }
-        };
-        let mut json = Vec::new();
-        held.encoder.push(batch.rows(), &mut json);
-        self.held.insert(held).file.write_all(&json).map_err(full)
+        self.held.get_or_insert_with(new).encoder.push(batch)
     }
 
     /// A loaded delete would need a value for the table's own sequence column.
@@ -306,24 +287,15 @@ impl Connection for DorisConnection {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let (Some(Held { table, encoder, mut file }), writer) = (self.held.take(), self.writer()?) else {
+        let (Some(Held { table, encoder }), writer) = (self.held.take(), self.writer()?) else {
             return Ok(());
         };
-        file.write_all(encoder.end()).map_err(|cause| error!(SpoolFull, "cannot finish a load's file: {cause}"))?;
         let label =
             format!("redoflow_{}", names::digest([&writer.name, &table.name, &writer.work.unwrap_or_default()]));
-        let options = vec![("columns", encoder.columns_header())];
-        Load {
-            shared: &self.shared,
-            table: &table,
-            label,
-            options,
-            body: Body::File(file),
-            rows: encoder.rows,
-            is_keyed: false,
-        }
-        .run()
-        .await
-        .map_err(|error| error.at(&table))
+        let (shared, body) = (&self.shared, encoder.finish()?);
+        Load { shared, table: &table, label, options: Vec::new(), body, is_keyed: false }
+            .run()
+            .await
+            .map_err(|error| error.at(&table))
     }
 }

@@ -9,17 +9,13 @@ use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder, Url};
 
 use super::http::{LOAD_SECONDS, Reply};
+use super::rows::Body;
 use super::{Flavor, Shared};
 use crate::db::TableName;
 use crate::{Reason, Result, bail, error};
 
 const TRIES: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-
-pub enum Body {
-    Memory(bytes::Bytes),
-    File(tempfile::NamedTempFile),
-}
 
 pub struct Load<'a> {
     pub shared: &'a Shared,
@@ -28,7 +24,6 @@ pub struct Load<'a> {
     /// Headers beyond the usual ones.
     pub options: Vec<(&'static str, String)>,
     pub body: Body,
-    pub rows: usize,
     /// Loading the rows twice does no harm.
     pub is_keyed: bool,
 }
@@ -87,7 +82,7 @@ impl Load<'_> {
             if !error.reason.is_transient() {
                 return Err(error);
             }
-            match if was_sent { self.settled_state(two_phases).await? } else { State::Aborted } {
+            match if was_sent { self.await_other_than(State::Running, two_phases).await? } else { State::Aborted } {
                 State::Committed | State::Visible if !two_phases => return Ok(()),
                 State::Unknown if !self.is_keyed => {
                     bail!(
@@ -109,14 +104,14 @@ impl Load<'_> {
         let (http, table, flavor) = (&self.shared.http, self.table, self.shared.dialect.flavor);
         if !two_phases || flavor == Flavor::Doris {
             let request = http.request(Method::PUT, backend, &[&table.schema, &table.name, "_stream_load"])?;
-            return http.send(self.with_rows(request.header("two_phase_commit", two_phases.to_string())).await?).await;
+            return http.send(self.with_rows(request.header("two_phase_commit", two_phases.to_string()))?).await;
         }
         let call = |method, step| {
             Result::<_>::Ok(http.request(method, backend, &["transaction", step])?.headers(naming(table, &self.label)?))
         };
         let begun = http.send(call(Method::POST, "begin")?.header("timeout", LOAD_SECONDS)).await?;
         let loaded = if begun.is_success() {
-            http.send(self.with_rows(call(Method::PUT, "load")?).await?).await?
+            http.send(self.with_rows(call(Method::PUT, "load")?)?).await?
         } else {
             return Ok(begun);
         };
@@ -132,7 +127,7 @@ impl Load<'_> {
         })
     }
 
-    async fn with_rows(&self, request: RequestBuilder) -> Result<RequestBuilder> {
+    fn with_rows(&self, request: RequestBuilder) -> Result<RequestBuilder> {
         let of_flavor: &[_] = match self.shared.dialect.flavor {
             Flavor::Doris => &[("read_json_by_line", "true"), ("group_commit", "off_mode")],
             Flavor::StarRocks => &[("strip_outer_array", "true"), ("ignore_json_size", "true")],
@@ -145,34 +140,29 @@ impl Load<'_> {
             ("timeout", &timeout),
             ("timezone", zone),
             ("label", &self.label),
+            ("columns", &self.body.columns),
         ];
         let options = self.options.iter().map(|(name, value)| (*name, value.as_str()));
         let request = request.headers(headers(usual.into_iter().chain(of_flavor.iter().copied()).chain(options))?);
-        let unreadable = |cause| error!(SpoolFull, "cannot read the rows back from the spool: {cause}");
-        Ok(match &self.body {
-            Body::Memory(bytes) => request.body(bytes.clone()),
-            Body::File(file) => {
-                let file = tokio::fs::File::open(file.path()).await.map_err(unreadable)?;
-                request.header(CONTENT_LENGTH, file.metadata().await.map_err(unreadable)?.len()).body(file)
-            }
-        })
+        let pieces = futures::stream::iter(self.body.pieces.clone().replay());
+        Ok(request.header(CONTENT_LENGTH, self.body.bytes).body(reqwest::Body::wrap_stream(pieces)))
     }
 
     /// A proxy can allow rows to be filtered out, and the reply is then a success all the same.
     async fn check_counts(&self, reply: &Reply, two_phases: bool) -> Result<()> {
-        let loaded = reply.0["NumberLoadedRows"].as_u64().unwrap_or(self.rows as u64);
-        if loaded == self.rows as u64 && reply.0["NumberFilteredRows"].as_u64().unwrap_or(0) == 0 {
+        let loaded = reply.0["NumberLoadedRows"].as_u64().unwrap_or(self.body.rows as u64);
+        if loaded == self.body.rows as u64 && reply.0["NumberFilteredRows"].as_u64().unwrap_or(0) == 0 {
             return Ok(());
         } else if two_phases {
             finish(self.shared, self.table, &self.label, false).await?;
         }
         let place = reply.0["ErrorURL"].as_str().map_or(String::new(), |url| format!("; its reason is at {url}"));
-        match self.is_keyed || self.rows == 1 {
+        match self.is_keyed || self.body.rows == 1 {
             true => bail!(RowRejected, "the server filtered it out{place}"),
             false => bail!(
                 SqlFailed,
                 "the server kept only {loaded} of {} rows, though max_filter_ratio was 0{place}",
-                self.rows
+                self.body.rows
             ),
         }
     }
@@ -181,16 +171,12 @@ impl Load<'_> {
         state_of(self.shared, &self.table.schema, &self.label).await
     }
 
-    /// StarRocks keeps a transaction whose connection broke until it times out, so a lost abort must be sent again.
-    async fn settled_state(&self, aborts: bool) -> Result<State> {
-        self.await_other_than(State::Running, aborts).await
-    }
-
     /// Look-ups and counts must see the rows.
     async fn await_visible(&self) -> Result<()> {
         self.await_other_than(State::Committed, false).await.map(drop)
     }
 
+    /// `aborts` repeats the abort, which may have been lost: StarRocks keeps such a transaction until it times out.
     async fn await_other_than(&self, passing: State, aborts: bool) -> Result<State> {
         let (began, mut failures) = (Instant::now(), 0);
         while began.elapsed().as_secs() < LOAD_SECONDS {

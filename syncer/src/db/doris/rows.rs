@@ -1,10 +1,27 @@
 //! Rows as JSON, which unlike Doris's CSV can carry any text.
 
 use std::io::Write as _;
+use std::path::Path;
+use std::sync::Arc;
 
 use super::Flavor;
-use crate::data::{Column, Row, Type, Value};
+use crate::Result;
+use crate::data::{Batch, Column, Type, Value};
 use crate::db::mysql::quote;
+use crate::spool::{Spool, Tape};
+
+const PIECE_BYTES: usize = 64 << 10;
+/// A load must be large to be cheap for the server, and must be kept to be sent again. So a larger one is spooled.
+const MEMORY_BYTES: usize = 256 << 10;
+
+/// The rows of one load.
+pub struct Body {
+    pub pieces: Arc<Tape>,
+    pub bytes: usize,
+    pub rows: usize,
+    /// The value of the header `columns`.
+    pub columns: String,
+}
 
 pub struct Encoder {
     flavor: Flavor,
@@ -13,12 +30,14 @@ pub struct Encoder {
     /// What every row ends with.
     ending: String,
     names: Vec<String>,
-    pub rows: usize,
+    pieces: Tape,
+    bytes: usize,
+    rows: usize,
 }
 
 impl Encoder {
     /// `constants` are further fields, with the JSON that they have in every row.
-    pub fn new(flavor: Flavor, columns: &[Column], sent: &[usize], constants: &[(&str, String)]) -> Self {
+    pub fn new(flavor: Flavor, columns: &[Column], sent: &[usize], constants: &[(&str, String)], spool: &Path) -> Self {
         let field = |name: &str| format!("{}:", serde_json::Value::from(name));
         let is_raw = |column: &Column| flavor == Flavor::StarRocks && column.ty == Type::Json;
         let names =
@@ -32,35 +51,47 @@ impl Encoder {
                 .chain(["}\n".into()])
                 .collect(),
             names: names.map(quote).collect(),
+            pieces: Tape::new(&Spool::new(spool)),
+            bytes: 0,
             rows: 0,
         }
     }
 
-    pub fn columns_header(&self) -> String {
-        self.names.join(",")
-    }
-
     /// Doris takes an object on each line, and StarRocks an array.
-    pub fn push<'a>(&mut self, rows: impl Iterator<Item = Row<'a>>, out: &mut Vec<u8>) {
-        let mut values = Vec::new();
-        for row in rows {
+    pub fn push(&mut self, batch: &Batch) -> Result<()> {
+        let (mut values, mut piece) = (Vec::new(), Vec::new());
+        for row in batch.rows() {
             values.clear();
             values.extend(row.values());
             if self.flavor == Flavor::StarRocks {
-                out.push(if self.rows == 0 { b'[' } else { b',' });
+                piece.push(if self.rows == 0 { b'[' } else { b',' });
             }
             for (position, (index, name, is_raw)) in self.fields.iter().enumerate() {
-                out.push(if position == 0 { b'{' } else { b',' });
-                out.extend_from_slice(name.as_bytes());
-                push_value(values[*index], *is_raw, out);
+                piece.push(if position == 0 { b'{' } else { b',' });
+                piece.extend_from_slice(name.as_bytes());
+                push_value(values[*index], *is_raw, &mut piece);
             }
-            out.extend_from_slice(self.ending.as_bytes());
+            piece.extend_from_slice(self.ending.as_bytes());
             self.rows += 1;
+            if piece.len() >= PIECE_BYTES {
+                self.keep(&piece)?;
+                piece.clear();
+            }
         }
+        self.keep(&piece)
     }
 
-    pub fn end(&self) -> &'static [u8] {
-        if self.flavor == Flavor::StarRocks { b"]" } else { b"" }
+    pub fn finish(mut self) -> Result<Body> {
+        if self.flavor == Flavor::StarRocks {
+            self.keep(b"]")?;
+        }
+        Ok(Body { pieces: Arc::new(self.pieces), bytes: self.bytes, rows: self.rows, columns: self.names.join(",") })
+    }
+
+    fn keep(&mut self, piece: &[u8]) -> Result<()> {
+        self.bytes += piece.len();
+        self.pieces.push(&[piece]);
+        self.pieces.spill_above(MEMORY_BYTES)
     }
 }
 
