@@ -7,6 +7,8 @@
 FROM scratch AS thin
 COPY root/ /
 USER 65532:65532
+# By default glibc raises these limits as it goes, and then keeps the large batches for Doris after they are freed.
+ENV GLIBC_TUNABLES=glibc.malloc.mmap_threshold=3000000:glibc.malloc.trim_threshold=3000000
 ENTRYPOINT ["/usr/local/bin/redoflow"]
 
 FROM thin AS oci

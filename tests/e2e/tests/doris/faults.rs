@@ -6,6 +6,7 @@ use crate::{COLUMNS, Pair, T};
 
 on_both!(
     no_fault_loses_or_repeats_a_row,
+    a_large_load_is_sent_again_from_the_spool,
     a_filtered_row_is_never_reported_as_written,
     a_lasting_refusal_is_named,
     a_stale_writer_cannot_undo_its_successor
@@ -22,6 +23,16 @@ fn no_fault_loses_or_repeats_a_row(db: Pair) {
         job.run().succeeds().never_says(Doris::PASSWORD);
         assert_eq!([db.target.count("keyed"), db.target.count("log")], [round * 100 + 100; 2], "{fault}");
     }
+}
+
+fn a_large_load_is_sent_again_from_the_spool(db: Pair) {
+    db.target.create("t", COLUMNS, "");
+    db.fill(1, 60_000);
+    let job = db.job("parallelism: 1\ntables: [{source: t, writeMode: Insert}]");
+    job.spawn(&["run", "--spool", "/dev/null"]).finish().exits(1).says("SpoolFull");
+    db.target.fault("t", "reset-backend");
+    job.run().succeeds();
+    assert!(db.rows() == db.source.rows("SELECT * FROM t ORDER BY 1"));
 }
 
 #[test]
