@@ -272,7 +272,10 @@ impl<'a> Victim<'a> {
         self.running.signal("STOP");
         let twin = self.job.twin();
         let (old_epoch, mut successor) = (epoch(&twin), twin.spawn(&["run"]));
-        eventually("the successor has begun", || epoch(&twin) > old_epoch);
+        // One that must first alter a table waits for the paused writer's locks.
+        eventually("the successor has begun", || {
+            epoch(&twin) > old_epoch || successor.stderr().contains("ALTER TABLE")
+        });
         let has_finished = within(OVERLAP, || successor.status().is_some());
         // In SQLite a paused writer's lock keeps the successor from fencing it.
         if has_finished || self.stage.target_link.is_some() || self.stage.resource == Resource::Stream {
