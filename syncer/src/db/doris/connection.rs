@@ -160,6 +160,29 @@ impl DorisConnection {
         self.held.get_or_insert_with(new).encoder.push(batch)
     }
 
+    /// Only the table's size tells a load that never arrived, which may be tried again, from one that was forgotten.
+    async fn load_once(&mut self, table: &TableName, encoder: Encoder) -> Result<()> {
+        let (shared, writer) = (self.shared.clone(), self.writer()?);
+        let label =
+            format!("redoflow_{}", names::digest([&writer.name, &table.name, &writer.work.unwrap_or_default()]));
+        let load =
+            Load { shared: &shared, table, label, options: Vec::new(), body: encoder.finish()?, is_keyed: false };
+        let counting = Scan::new(&shared.dialect, Relation::Table(table.clone()), []).counting().query(&shared.dialect);
+        let with_the_load = self.fetch(&counting).await?.count() + load.body.rows as u64;
+        let outcome = load.run().await;
+        if outcome.as_ref().is_err_and(|error| error.reason.is_transient())
+            && load.is_unknown().await?
+            && self.fetch(&counting).await?.count() >= with_the_load
+        {
+            bail!(
+                SqlFailed,
+                "the reply to the load {} was lost, and the server has forgotten it; check the table for its rows before the next run",
+                load.label
+            );
+        }
+        outcome
+    }
+
     /// A loaded delete would need a value for the table's own sequence column.
     async fn delete_by_sql(&mut self, write: &Write, keys: &Batch) -> Result<()> {
         for start in (0..keys.len()).step_by(KEYS_PER_QUERY) {
@@ -287,15 +310,7 @@ impl Connection for DorisConnection {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let (Some(Held { table, encoder }), writer) = (self.held.take(), self.writer()?) else {
-            return Ok(());
-        };
-        let label =
-            format!("redoflow_{}", names::digest([&writer.name, &table.name, &writer.work.unwrap_or_default()]));
-        let (shared, body) = (&self.shared, encoder.finish()?);
-        Load { shared, table: &table, label, options: Vec::new(), body, is_keyed: false }
-            .run()
-            .await
-            .map_err(|error| error.at(&table))
+        let Some(Held { table, encoder }) = self.held.take() else { return Ok(()) };
+        self.load_once(&table, encoder).await.map_err(|error| error.at(&table))
     }
 }

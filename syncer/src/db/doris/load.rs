@@ -84,14 +84,7 @@ impl Load<'_> {
             }
             match if was_sent { self.await_other_than(State::Running, two_phases).await? } else { State::Aborted } {
                 State::Committed | State::Visible if !two_phases => return Ok(()),
-                State::Unknown if !self.is_keyed => {
-                    bail!(
-                        SqlFailed,
-                        "the reply to the load {} was lost, and the server has forgotten it; check {} for its rows before the next run",
-                        self.label,
-                        self.table
-                    )
-                }
+                State::Unknown if !self.is_keyed => return Err(error),
                 _ if attempt == TRIES => return Err(error),
                 _ => tracing::warn!(reason = %error.reason, "{}: {error}; loading again", self.table),
             }
@@ -165,6 +158,11 @@ impl Load<'_> {
                 self.body.rows
             ),
         }
+    }
+
+    /// The load never arrived, or the server has forgotten it since.
+    pub async fn is_unknown(&self) -> Result<bool> {
+        Ok(self.state().await? == State::Unknown)
     }
 
     async fn state(&self) -> Result<State> {

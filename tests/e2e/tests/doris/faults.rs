@@ -7,6 +7,7 @@ use crate::{COLUMNS, Pair, T};
 on_both!(
     no_fault_loses_or_repeats_a_row,
     a_large_load_is_sent_again_from_the_spool,
+    a_load_that_never_arrived_is_not_taken_for_a_forgotten_one,
     a_filtered_row_is_never_reported_as_written,
     a_lasting_refusal_is_named,
     a_stale_writer_cannot_undo_its_successor
@@ -43,6 +44,20 @@ fn a_forgotten_label_stops_a_table_that_would_take_rows_twice() {
     db.target.fault("t", "evict-label");
     db.job("tables: [{source: t, writeMode: Insert}]").run().exits(1).says("forgotten");
     assert_eq!(db.target.count("t"), 10);
+}
+
+fn a_load_that_never_arrived_is_not_taken_for_a_forgotten_one(db: Pair) {
+    db.fill(1, 10);
+    let link = Proxy::to(&db.target.backend.to_string());
+    for mode in ["Insert", "Overwrite"] {
+        let table = mode.to_lowercase() + "_copy";
+        db.target.create(&table, COLUMNS, "");
+        let mut job = db.job(&format!("tables: [{{source: t, target: {table}, writeMode: {mode}}}]"));
+        job.target = db.target.endpoint_with(serde_json::json!({"backends": [link.address()]}));
+        link.cut_after(1);
+        job.run().succeeds();
+        assert_eq!((link.sprung(), db.target.count(&table)), (true, 10));
+    }
 }
 
 #[test]
