@@ -25,7 +25,7 @@ pub use positions::noted_position;
 use redoflow_crds::CdcStreamSpec;
 
 use crate::retry::Backoff;
-use crate::{Context, Reason, Result};
+use crate::{Context, Error, Reason, Result};
 use attempt::Ending;
 
 /// How long a stream that is told to stop may take to commit what it has.
@@ -47,12 +47,19 @@ pub async fn run(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
 
 async fn retrying(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
     let mut backoff = Backoff::new(context.options.until_caught_up.then_some(RETRIES));
-    let mut redo_is_lost = false;
+    let (mut redo_is_lost, mut missed) = (false, None);
     loop {
+        let missed_before = missed.take();
         match attempt::run(spec, context, std::mem::take(&mut redo_is_lost)).await {
             Ok(Ending::Done) => return Ok(()),
             Ok(Ending::PlanAgain) => {}
             Ok(Ending::StartOver) => redo_is_lost = true,
+            // A drop can come between the plan and a read. What a new plan misses too is really wanted.
+            Err(Error { reason: Reason::ColumnNotFound | Reason::TableNotFound, message, .. })
+                if missed_before.as_ref() != Some(&message) =>
+            {
+                missed = Some(message)
+            }
             Err(error) => match backoff.after(error, context).await {
                 Err(error) if error.reason == Reason::Interrupted && context.stop.is_cancelled() => return Ok(()),
                 outcome => outcome?,

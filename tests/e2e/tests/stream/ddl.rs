@@ -66,6 +66,23 @@ fn drops_and_renames_never_shift_values() {
 }
 
 #[test]
+fn a_column_that_is_dropped_just_before_a_read_is_planned_away() {
+    let db = Pair::into("postgres");
+    db.create("t", "id NUMBER(10) PRIMARY KEY, name VARCHAR2(20), note VARCHAR2(9)");
+    db.source.execute("INSERT INTO t VALUES (1, 'a', 'n')");
+    let mut job = db.job(T);
+    let link;
+    (link, job.source) = db.source.proxied();
+    link.stall_at("\"NOTE\" FROM", 1);
+    let running = job.spawn(&["run", "--until-caught-up"]);
+    link.wait_until_sprung();
+    db.source.execute("ALTER TABLE t DROP COLUMN note");
+    link.resume();
+    running.finish().succeeds();
+    db.assert_equal(ALL);
+}
+
+#[test]
 fn stop_keeps_the_position_and_ignore_leaves_the_column_out() {
     let db = Pair::into("postgres");
     db.create("t", USERS);
