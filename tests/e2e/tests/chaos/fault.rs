@@ -7,6 +7,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use redoflow_e2e::{Doris, Flavor, Job, Kind, Proxy, Running, eventually, within};
+use serde_json::Value;
 
 use crate::stage::{Resource, Stage, Target};
 
@@ -285,8 +286,8 @@ impl<'a> Victim<'a> {
         successor.kill();
         self.running.signal("KILL");
         self.running.wait();
-        // After DDL or a failure the old writer begins anew, and a shared state would then be its own.
-        if epoch(&twin) > epoch(&self.job) {
+        // A shared state would be that of the last to write, and after DDL or a failure the old writer begins anew.
+        if (newest_pass(&twin), epoch(&twin)) > (newest_pass(&self.job), epoch(&self.job)) {
             self.job = twin;
         }
         self.restart();
@@ -326,10 +327,19 @@ fn epoch(job: &Job) -> u64 {
     job.state()["checkpoint"]["epoch"].as_u64().unwrap()
 }
 
+/// A SyncJob's checkpoint for the table whose rows must go in once.
+fn events(state: &Value) -> Option<&Value> {
+    let mut tables = state["checkpoint"]["job"]["tables"].as_object()?.iter();
+    tables.find(|(name, _)| name.to_lowercase().contains("events")).map(|(_, table)| table)
+}
+
+fn newest_pass(job: &Job) -> Option<u64> {
+    events(&job.state()).and_then(|table| table["pass"]["id"].as_u64().max(table["lastPass"]["id"].as_u64()))
+}
+
 fn position(job: &Job) -> u64 {
-    let checkpoint = &job.state()["checkpoint"];
-    let mut tables = checkpoint["job"]["tables"].as_object().into_iter().flatten();
-    let marks = tables.find(|(name, _)| name.to_lowercase().contains("events")).map(|(_, table)| &table["watermarks"]);
-    let mark = marks.and_then(|marks| marks.as_object()?.values().next()).map(|mark| &mark["settled"]["value"]);
-    mark.unwrap_or(&checkpoint["stream"]["position"]["scn"]).as_str().map_or(0, |text| text.parse().unwrap())
+    let state = job.state();
+    let mark = events(&state).and_then(|table| table["watermarks"].as_object()?.values().next());
+    let value = mark.map_or(&state["checkpoint"]["stream"]["position"]["scn"], |mark| &mark["settled"]["value"]);
+    value.as_str().map_or(0, |text| text.parse().unwrap())
 }
