@@ -36,7 +36,7 @@ pub fn other_tables() {
         ));
         copy_twice(&mut table, &format!("{name}, {rows} rows"), &source, "TABLE t");
     }
-    for count in [1, rows() / 1000] {
+    for count in [1, 1000] {
         let source = database(Kind::Postgres);
         let create = |n| {
             format!(
