@@ -89,8 +89,7 @@ impl Copier {
     pub async fn copy(&self, transfer: Transfer) -> Result<Counts> {
         // The target's connection comes first. Were it the source's, two transfers could each hold what the other needs.
         let mut session = self.target.session().await?;
-        let note = transfer.notes.first().filter(|_| transfer.atomic);
-        session.work = note.map(|note| format!("{}/{}", note.part, note.text));
+        session.work = transfer.notes.first().filter(|_| transfer.atomic).map(Note::work);
         let transfer = Arc::new(transfer);
         let mut tasks = JoinSet::new();
         let (sender, mut parcels) = mpsc::channel(1);

@@ -101,6 +101,11 @@ pub trait Connection: Send {
     /// When it returns, all that was written is durable.
     async fn commit(&mut self) -> Result<()>;
 
+    /// Whether the rows of [`Writer::work`] have become visible. A database that cannot tell says that they may have.
+    async fn has_landed(&mut self, _writer: &Writer, _table: &TableName) -> Result<bool> {
+        Ok(true)
+    }
+
     /// `None` for a database without redo to mine.
     fn into_miner(self: Box<Self>) -> Option<super::oracle::mining::Miner> {
         None

@@ -7,11 +7,12 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use jiff::Timestamp;
+use redoflow_crds::state::job::TableCheckpoint;
 use redoflow_crds::{JobTable, SyncJobSpec, WriteMode};
 
 use super::field::{Field, contains};
-use super::positions::{Positions, feed_of};
-use super::resume::{Evidence, Resumption};
+use super::positions::{Positions, feed_of, worker_of};
+use super::resume::{Evidence, Resumption, note};
 use super::shares::{self, Task};
 use crate::copy::{Copier, hold_snapshot};
 use crate::db::{Connection, Snapshot, TableName};
@@ -123,6 +124,24 @@ impl Attempt {
         found.map(|has_rows| !has_rows).map_err(|error| error.at(&task.load.table.name))
     }
 
+    /// Whether any range of an unfinished pass has reached a target that cannot be fenced. If none has, its emptiness
+    /// proves nothing: a killed run's rows may yet arrive, and only the same pass would not add them again.
+    async fn has_landed(&self, task: &Task) -> Result<bool> {
+        let saved = self.positions.save_without(|_, _| false).await?;
+        let is_its_own = |name: &str| task.load.feeds.iter().any(|feed| feed.name == feed_of(name));
+        for (name, table) in saved.iter().filter(|(name, _)| is_its_own(name)) {
+            let Some(pass) = &table.pass else { continue };
+            let worker = worker_of(name).unwrap_or(self.context.options.share.index);
+            for range in 0..=pass.cuts.len() {
+                if self.copier.target.has_landed(&task.load.table.name, worker, &note(name, table, pass, range)).await?
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Takes up the saved positions that still hold.
     async fn resume(
         &self,
@@ -137,8 +156,16 @@ impl Attempt {
         let emptied = empty.iter().filter(|task| task.load.exists && !self.drains_its_target(task));
         let emptied: BTreeSet<&str> =
             emptied.flat_map(|task| &task.load.feeds).map(|feed| feed.name.as_str()).collect();
+        let mut under_way = BTreeSet::new();
+        for task in empty.iter().filter(|task| evidence.notes.is_none() && !task.load.is_idempotent()) {
+            // In this order, since a load may land between the two questions.
+            if !self.has_landed(task).await? || !self.target_is_empty(task).await? {
+                under_way.extend(task.load.feeds.iter().map(|feed| feed.name.as_str()));
+            }
+        }
         // This is saved before any row is written, or another worker would find the table filling and trust its position.
-        let is_void = |feed: &str, had_rows: bool| {
+        let is_void = |feed: &str, table: &TableCheckpoint| {
+            let had_rows = if under_way.contains(feed) { table.has_rows } else { table.may_have_rows() };
             had_rows && emptied.contains(feed) || plan.problems.is_empty() && !planned.contains(feed)
         };
         let mut saved = self.positions.save_without(is_void).await?;

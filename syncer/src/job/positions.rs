@@ -68,14 +68,11 @@ impl Positions {
     }
 
     /// Saves, drops the positions of the feeds that `is_void`, whichever worker has them, and gives those that are left.
-    /// `is_void` gets the feed, and whether its position counts on rows in the target.
     pub async fn save_without(
         &self,
-        is_void: impl Fn(&str, bool) -> bool + Send + Sync,
+        is_void: impl Fn(&str, &TableCheckpoint) -> bool + Send + Sync,
     ) -> Result<BTreeMap<String, TableCheckpoint>> {
-        let state = self
-            .save_and(&|tables| tables.retain(|name, table| !is_void(feed_of(name), table.may_have_rows())))
-            .await?;
+        let state = self.save_and(&|tables| tables.retain(|name, table| !is_void(feed_of(name), table))).await?;
         Ok(state.checkpoint.job.unwrap_or_default().tables)
     }
 
@@ -122,6 +119,11 @@ fn split_name(name: &str) -> Option<(&str, &str)> {
 
 pub(super) fn feed_of(name: &str) -> &str {
     split_name(name).map_or(name, |(feed, _)| feed)
+}
+
+/// For a feed that all workers share.
+pub(super) fn worker_of(name: &str) -> Option<usize> {
+    name.strip_suffix(']')?.rsplit_once(" [")?.1.split_once('/')?.0.parse().ok()
 }
 
 fn workers_of(name: &str) -> &str {

@@ -28,6 +28,13 @@ pub struct Note {
     pub text: String,
 }
 
+impl Note {
+    /// Names the rows that commit with it; see [`Writer::work`].
+    pub fn work(&self) -> String {
+        format!("{}/{}", self.part, self.text)
+    }
+}
+
 /// A note as a later writer finds it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Noted {

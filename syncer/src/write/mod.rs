@@ -126,6 +126,22 @@ impl Target {
         Ok(Session::new(self.clone(), self.0.pool.get().await?))
     }
 
+    /// For a target without notes: whether the rows that `worker` sent with `note` have become visible.
+    pub async fn has_landed(&self, table: &TableName, worker: usize, note: &Note) -> Result<bool> {
+        let mut connection = self.0.pool.get().await?;
+        let has_landed = connection.has_landed(&self.writer(worker, 0, Some(note.work())), table).await?;
+        connection.release();
+        Ok(has_landed)
+    }
+
+    fn writer(&self, worker: usize, slot: usize, work: Option<String>) -> Writer {
+        let mut writer = Writer { slot, work, ..self.0.writer.clone() };
+        if worker > 0 {
+            writer.name += &format!("#{worker}");
+        }
+        writer
+    }
+
     /// Counts rows that an earlier process rejected against this one's `errorLimit.rows`.
     pub fn count_earlier_rejects(&self, rows: u64) {
         self.0.rejects.count_earlier(rows);

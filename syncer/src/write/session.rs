@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::search::Search;
 use super::{Note, Target, watch_for_locks};
 use crate::data::Batch;
-use crate::db::{Connection, Counts, Pooled, TableName, Write, Writer};
+use crate::db::{Connection, Counts, Pooled, TableName, Write};
 use crate::plan::Load;
 use crate::transform::Reject;
 use crate::{Reason, Result};
@@ -19,7 +19,7 @@ pub struct Session {
     target: Target,
     connection: Pooled,
     in_transaction: bool,
-    /// [`Writer::work`] for the next transaction.
+    /// [`crate::db::Writer::work`] for the next transaction.
     pub work: Option<String>,
     /// They reach the progress figures when they commit.
     uncommitted: BTreeMap<String, Counts>,
@@ -127,11 +127,7 @@ impl Session {
     /// The connection, inside the open transaction.
     pub async fn transaction(&mut self) -> Result<&mut dyn Connection> {
         if !self.in_transaction {
-            let mut writer =
-                Writer { slot: self.connection.slot(), work: self.work.take(), ..self.target.0.writer.clone() };
-            if let worker @ 1.. = self.target.0.worker {
-                writer.name += &format!("#{worker}");
-            }
+            let writer = self.target.writer(self.target.0.worker, self.connection.slot(), self.work.take());
             self.connection.begin(&writer).await?;
             self.in_transaction = true;
         }

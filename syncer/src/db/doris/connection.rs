@@ -10,7 +10,7 @@ use async_trait::async_trait;
 
 use super::catalog::{self, Kind, Model, Sequence, table_sql};
 use super::dialect::AWAIT_ALTERATION;
-use super::load::{Load, abort_if_open};
+use super::load::{Load, abort_if_open, is_visible};
 use super::rows::Encoder;
 use super::{Flavor, Shared};
 use crate::data::{Batch, Column, Row, Value};
@@ -162,9 +162,7 @@ impl DorisConnection {
 
     /// Only the table's size tells a load that never arrived, which may be tried again, from one that was forgotten.
     async fn load_once(&mut self, table: &TableName, encoder: Encoder) -> Result<()> {
-        let (shared, writer) = (self.shared.clone(), self.writer()?);
-        let label =
-            format!("redoflow_{}", names::digest([&writer.name, &table.name, &writer.work.unwrap_or_default()]));
+        let (shared, label) = (self.shared.clone(), work_label(&self.writer()?, table));
         let load =
             Load { shared: &shared, table, label, options: Vec::new(), body: encoder.finish()?, is_keyed: false };
         let counting = Scan::new(&shared.dialect, Relation::Table(table.clone()), []).counting().query(&shared.dialect);
@@ -195,6 +193,10 @@ impl DorisConnection {
         }
         Ok(())
     }
+}
+
+fn work_label(writer: &Writer, table: &TableName) -> String {
+    format!("redoflow_{}", names::digest([&writer.name, &table.name, &writer.work.clone().unwrap_or_default()]))
 }
 
 fn only_a_target<T>() -> Result<T> {
@@ -307,6 +309,10 @@ impl Connection for DorisConnection {
         } else {
             Counts::written(batch.len(), batch.len() as u64)
         })
+    }
+
+    async fn has_landed(&mut self, writer: &Writer, table: &TableName) -> Result<bool> {
+        is_visible(&self.shared, table, &work_label(writer, table)).await
     }
 
     async fn commit(&mut self) -> Result<()> {

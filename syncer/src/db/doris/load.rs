@@ -212,6 +212,10 @@ pub async fn abort_if_open(shared: &Shared, table: &TableName, label: &str) -> R
     Ok(())
 }
 
+pub async fn is_visible(shared: &Shared, table: &TableName, label: &str) -> Result<bool> {
+    Ok(state_of(shared, &table.schema, label).await? == State::Visible)
+}
+
 async fn state_of(shared: &Shared, database: &str, label: &str) -> Result<State> {
     Ok(match shared.http.label_state(database, label).await?.as_str() {
         "PREPARE" => State::Running,

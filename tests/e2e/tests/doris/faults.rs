@@ -8,6 +8,7 @@ on_both!(
     no_fault_loses_or_repeats_a_row,
     a_large_load_is_sent_again_from_the_spool,
     a_load_that_never_arrived_is_not_taken_for_a_forgotten_one,
+    a_killed_first_load_goes_in_once,
     a_filtered_row_is_never_reported_as_written,
     a_lasting_refusal_is_named,
     a_stale_writer_cannot_undo_its_successor
@@ -58,6 +59,38 @@ fn a_load_that_never_arrived_is_not_taken_for_a_forgotten_one(db: Pair) {
         job.run().succeeds();
         assert_eq!((link.sprung(), db.target.count(&table)), (true, 10));
     }
+}
+
+fn a_killed_first_load_goes_in_once(db: Pair) {
+    db.fill(1, 10);
+    let link = Proxy::to(&db.target.backend.to_string());
+    let started = |table: &str| {
+        let mut job = db.job(&format!("tables: [{{source: t, target: {table}, writeMode: Insert}}]"));
+        job.target = db.target.endpoint_with(serde_json::json!({"backends": [link.address()]}));
+        (job.spawn(&["run"]), job)
+    };
+
+    db.target.create("late", COLUMNS, "");
+    db.target.fault("late", "hold-commit");
+    let (mut old, job) = started("late");
+    eventually("the commit waits", || db.target.count("sim.loads WHERE held") == 1);
+    old.signal("STOP");
+    let (twin, before) = (job.twin(), link.connections());
+    let successor = twin.spawn(&["run"]);
+    eventually("the successor loads", || link.connections() > before);
+    db.target.execute("SIM RELEASE");
+    successor.finish().succeeds();
+    assert_eq!(db.target.count("late"), 10);
+
+    db.target.create("emptied", COLUMNS, "");
+    link.stall_reply_to("emptied/_stream_load", 1);
+    let (mut old, job) = started("emptied");
+    eventually("the load has landed", || db.target.count("emptied") == 10);
+    old.kill();
+    link.resume();
+    db.target.execute("TRUNCATE TABLE emptied");
+    job.run().succeeds();
+    assert_eq!(db.target.count("emptied"), 10);
 }
 
 #[test]
