@@ -84,7 +84,7 @@ fn a_killed_first_load_goes_in_once(db: Pair) {
 
     db.target.create("emptied", COLUMNS, "");
     link.stall_reply_to("emptied/_stream_load", 1);
-    let (mut old, job) = started("emptied");
+    let (old, job) = started("emptied");
     eventually("the load has landed", || db.target.count("emptied") == 10);
     old.kill();
     link.resume();
