@@ -124,10 +124,26 @@ impl Attempt {
         found.map(|has_rows| !has_rows).map_err(|error| error.at(&task.load.table.name))
     }
 
-    /// Whether any range of an unfinished pass has reached a target that cannot be fenced. If none has, its emptiness
-    /// proves nothing: a killed run's rows may yet arrive, and only the same pass would not add them again.
-    async fn has_landed(&self, task: &Task) -> Result<bool> {
+    /// The feeds whose empty target proves nothing, where that cannot be fenced: a killed run's rows may yet arrive,
+    /// and only the same pass would not add them again.
+    async fn under_way<'a>(&self, empty: &'a [Arc<Task>]) -> Result<BTreeSet<&'a str>> {
+        let mut feeds = BTreeSet::new();
+        let keyless: Vec<_> = empty.iter().filter(|task| !task.load.is_idempotent()).collect();
+        if keyless.is_empty() {
+            return Ok(feeds);
+        }
         let saved = self.positions.save_without(|_, _| false).await?;
+        for task in keyless {
+            // In this order, since a load may land between the two questions.
+            if !self.has_landed(task, &saved).await? || !self.target_is_empty(task).await? {
+                feeds.extend(task.load.feeds.iter().map(|feed| feed.name.as_str()));
+            }
+        }
+        Ok(feeds)
+    }
+
+    /// Whether any range of an unfinished pass has become visible.
+    async fn has_landed(&self, task: &Task, saved: &BTreeMap<String, TableCheckpoint>) -> Result<bool> {
         let is_its_own = |name: &str| task.load.feeds.iter().any(|feed| feed.name == feed_of(name));
         for (name, table) in saved.iter().filter(|(name, _)| is_its_own(name)) {
             let Some(pass) = &table.pass else { continue };
@@ -156,13 +172,7 @@ impl Attempt {
         let emptied = empty.iter().filter(|task| task.load.exists && !self.drains_its_target(task));
         let emptied: BTreeSet<&str> =
             emptied.flat_map(|task| &task.load.feeds).map(|feed| feed.name.as_str()).collect();
-        let mut under_way = BTreeSet::new();
-        for task in empty.iter().filter(|task| evidence.notes.is_none() && !task.load.is_idempotent()) {
-            // In this order, since a load may land between the two questions.
-            if !self.has_landed(task).await? || !self.target_is_empty(task).await? {
-                under_way.extend(task.load.feeds.iter().map(|feed| feed.name.as_str()));
-            }
-        }
+        let under_way = if evidence.notes.is_none() { self.under_way(empty).await? } else { BTreeSet::new() };
         // This is saved before any row is written, or another worker would find the table filling and trust its position.
         let is_void = |feed: &str, table: &TableCheckpoint| {
             let had_rows = if under_way.contains(feed) { table.has_rows } else { table.may_have_rows() };

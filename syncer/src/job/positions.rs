@@ -112,20 +112,20 @@ pub(super) fn shared_name(feed: &str, index: usize, workers: usize) -> String {
     format!("{feed} [{index}/{workers}]")
 }
 
-fn split_name(name: &str) -> Option<(&str, &str)> {
+fn split_name(name: &str) -> Option<(&str, &str, &str)> {
     let (feed, share) = name.strip_suffix(']')?.rsplit_once(" [")?;
-    share.split_once('/').map(|(_, workers)| (feed, workers))
+    share.split_once('/').map(|(worker, workers)| (feed, worker, workers))
 }
 
 pub(super) fn feed_of(name: &str) -> &str {
-    split_name(name).map_or(name, |(feed, _)| feed)
+    split_name(name).map_or(name, |(feed, ..)| feed)
 }
 
 /// For a feed that all workers share.
 pub(super) fn worker_of(name: &str) -> Option<usize> {
-    name.strip_suffix(']')?.rsplit_once(" [")?.1.split_once('/')?.0.parse().ok()
+    split_name(name)?.1.parse().ok()
 }
 
 fn workers_of(name: &str) -> &str {
-    split_name(name).map_or("", |(_, workers)| workers)
+    split_name(name).map_or("", |(.., workers)| workers)
 }

@@ -53,8 +53,7 @@ fn a_load_that_never_arrived_is_not_taken_for_a_forgotten_one(db: Pair) {
     for mode in ["Insert", "Overwrite"] {
         let table = mode.to_lowercase() + "_copy";
         db.target.create(&table, COLUMNS, "");
-        let mut job = db.job(&format!("tables: [{{source: t, target: {table}, writeMode: {mode}}}]"));
-        job.target = db.target.endpoint_with(serde_json::json!({"backends": [link.address()]}));
+        let job = db.job_through(&link, &format!("tables: [{{source: t, target: {table}, writeMode: {mode}}}]"));
         link.cut_after(1);
         job.run().succeeds();
         assert_eq!((link.sprung(), db.target.count(&table)), (true, 10));
@@ -65,8 +64,7 @@ fn a_killed_first_load_goes_in_once(db: Pair) {
     db.fill(1, 10);
     let link = Proxy::to(&db.target.backend.to_string());
     let started = |table: &str| {
-        let mut job = db.job(&format!("tables: [{{source: t, target: {table}, writeMode: Insert}}]"));
-        job.target = db.target.endpoint_with(serde_json::json!({"backends": [link.address()]}));
+        let job = db.job_through(&link, &format!("tables: [{{source: t, target: {table}, writeMode: Insert}}]"));
         (job.spawn(&["run"]), job)
     };
 
@@ -99,8 +97,7 @@ fn a_transaction_that_an_outage_left_open_is_rolled_back_without_waiting_for_its
     db.target.create("t", COLUMNS, "id");
     db.fill(1, 10);
     let link = Proxy::to(&db.target.backend.to_string());
-    let mut job = db.job(T);
-    job.target = db.target.endpoint_with(serde_json::json!({"backends": [link.address()]}));
+    let job = db.job_through(&link, T);
     link.stall_at("transaction/load", 1);
     let running = job.spawn(&["run"]);
     link.wait_until_sprung();

@@ -1,6 +1,6 @@
 //! Doris and StarRocks as the targets of a SyncJob. Every result here rests on `doris-sim`.
 
-use redoflow_e2e::{Db, Doris, Flavor, Job, Kind};
+use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, Proxy};
 
 /// Runs each function once for each flavor, as `FUNCTION::FLAVOR`.
 macro_rules! on_both {
@@ -39,6 +39,11 @@ impl Pair {
 
     fn job(&self, spec: &str) -> Job {
         Job::sync(&self.source, &self.target, spec)
+    }
+
+    /// `link` leads to the back end.
+    fn job_through(&self, link: &Proxy, spec: &str) -> Job {
+        Job::sync(&self.source, self.target.endpoint_with(serde_json::json!({"backends": [link.address()]})), spec)
     }
 
     fn fill(&self, first: u64, last: u64) {
