@@ -6,9 +6,11 @@
 //! ```
 
 mod duplicates;
+mod lookup;
 mod prune;
 mod ranges;
 mod read;
+mod spelling;
 mod throttle;
 mod writers;
 
@@ -19,6 +21,7 @@ use std::task::Poll;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
 pub use read::{read_batches, read_with};
 use redoflow_crds::Common;
+pub use spelling::{respell_keys, respell_rows};
 pub use throttle::Throttle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;

@@ -1,16 +1,17 @@
 //! Key comparison: finds, and removes, the target rows whose keys the source no longer has.
 //!
-//! Both sides' keys are sorted here, as bytes, so neither database's collation or ORDER BY matters.
+//! Both sides' keys are sorted here, as bytes, so neither database's ORDER BY matters. The source's keys are
+//! given the target's spelling first.
 
-use std::collections::HashSet;
+use tokio::sync::mpsc::Receiver;
 
-use super::{Copier, SORT_BYTES, read_batches};
+use super::lookup::{follows_key_spelling, key_scan};
+use super::{Copier, SORT_BYTES, read_batches, read_with};
 use crate::Result;
 use crate::data::{self, Batch, Row};
-use crate::db::{Action, Counts, KEYS_PER_LOOKUP, Scan, Write, key_predicate};
+use crate::db::{Action, Counts, KEYS_PER_LOOKUP, Write};
 use crate::plan::{Feed, Load};
 use crate::spool::{Sorted, Sorter};
-use crate::transform::Transformed;
 use crate::write::key_of;
 
 /// The keys of the target rows that the source lacks.
@@ -61,88 +62,79 @@ impl Copier {
         })
         .await?;
         for feed in load.feeds.iter().filter(|_| owned > 0) {
-            self.read_keys(feed, &by_key, Vec::new(), |key| all.push(key, &[])).await?;
+            self.read_keys(feed, &by_key, &mut all).await?;
         }
 
-        // The sort is stable, so a source key directly follows the target rows that it matches.
-        let (mut sorted, mut strays, mut count) = (all.finish()?, Sorter::new(&self.spool, SORT_BYTES / 4), 0);
-        let mut unmatched = Batch::new();
-        loop {
-            let next = sorted.next()?;
-            if next.is_none_or(|(next_key, _)| next_key != key) {
-                count += unmatched.len() as u64;
-                unmatched.rows().try_for_each(|row| strays.push(&key, row.as_bytes()))?;
-                unmatched.clear();
-            }
-            match next {
-                None => return Ok(Strays { count, owned, keys: strays.finish()? }),
-                Some((_, [])) => unmatched.clear(),
-                Some((next_key, row)) => {
-                    next_key.clone_into(&mut key);
-                    unmatched.push_row(Row::from_bytes(row));
-                }
-            }
+        let mut strays = Sorter::new(&self.spool, SORT_BYTES / 4);
+        let mut absent = follows_key_spelling(load).then(|| Sorter::new(&self.spool, SORT_BYTES / 4));
+        let mut count = match_keys(all.finish()?, &mut strays, absent.as_mut())?;
+        if let Some(absent) = absent.filter(|_| count > 0) {
+            self.find_by_collation(load, &by_key, absent.finish()?, &mut strays).await?;
+            let candidates = std::mem::replace(&mut strays, Sorter::new(&self.spool, SORT_BYTES / 4));
+            count = match_keys(candidates.finish()?, &mut strays, None)?;
         }
+        Ok(Strays { count, owned, keys: strays.finish()? })
     }
 
-    /// Gives `take` the key of each source row that belongs in the target.
-    async fn read_keys(
-        &self,
-        feed: &Feed,
-        by_key: &Write,
-        predicates: Vec<String>,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let reader = feed.keys.as_ref().expect("a load that deletes has a key");
-        let scan: Scan = reader.scan.clone().and(predicates);
-        let mut key = Vec::new();
-        read_batches(&self.source, &scan, |batch| {
-            self.progress.advance();
-            let mut keys = Transformed::default();
-            reader.transform.batch(&batch, &mut keys);
-            // A row whose filter fails to evaluate is still there, so it keeps its target row.
-            if !keys.rejects.is_empty() {
-                batch.rows().for_each(|row| {
-                    let values: Vec<_> = row.values().collect();
-                    if reader.transform.is_undecided(&values) {
-                        _ = reader.transform.key(&values, &mut keys.rows);
-                    }
-                });
-            }
-            keys.rows.rows().try_for_each(|row| {
-                key_of(by_key, row, &mut key);
-                take(&key)
-            })
-        })
-        .await
-    }
-
-    /// Looks the keys up in the source once more, since a row may have come back after the scan passed it.
-    async fn still_missing(&self, load: &Load, by_key: &Write, candidates: &Batch) -> Result<Batch> {
-        let mut found = HashSet::new();
-        for feed in &load.feeds {
-            let Some(columns) = &feed.key_sources else { continue };
-            let (dialect, mut wanted) = (self.source.dialect(), Batch::new());
-            for row in candidates.rows() {
-                let mut parts = row.values().zip(&by_key.columns).zip(columns);
-                // A key that the source's column cannot hold is not there.
-                match parts.try_for_each(|((value, from), to)| {
-                    data::fit(value, from.ty, to, &dialect.capabilities().limits, &mut wanted)
-                }) {
-                    Ok(()) => wanted.end_row(),
-                    Err(_) => wanted.abandon_row(),
+    /// Adds the key of each source row that belongs in the target, with no payload.
+    async fn read_keys(&self, feed: &Feed, by_key: &Write, sorter: &mut Sorter) -> Result<()> {
+        let consume = |mut batches: Receiver<Batch>| async move {
+            let mut key = Vec::new();
+            while let Some(batch) = batches.recv().await {
+                self.progress.advance();
+                for row in self.target_keys(feed, by_key, &batch).await?.rows() {
+                    key_of(by_key, row, &mut key);
+                    sorter.push(&key, &[])?;
                 }
             }
-            if !wanted.is_empty() {
-                let keep = |key: &[u8]| Ok(_ = found.insert(key.to_vec()));
-                self.read_keys(feed, by_key, vec![key_predicate(dialect, columns, &wanted)], keep).await?;
-            }
-        }
-        let mut key = Vec::new();
-        let is_missing = |row: &Row<'_>| {
-            key_of(by_key, *row, &mut key);
-            !found.contains(&key)
+            Ok(())
         };
-        Ok(candidates.rows().filter(is_missing).collect())
+        read_with(&self.source, key_scan(feed), consume).await
+    }
+
+    /// Adds, with no payload, the stored keys that the target's collation takes for one of the `absent` keys.
+    async fn find_by_collation(&self, load: &Load, by_key: &Write, mut absent: Sorted, out: &mut Sorter) -> Result<()> {
+        let (mut wanted, mut key) = (Batch::new(), Vec::new());
+        loop {
+            let next = absent.next()?;
+            if let Some((absent_key, _)) = next {
+                wanted.push_row(Row::from_bytes(absent_key));
+            }
+            if next.is_none() || wanted.len() == KEYS_PER_LOOKUP {
+                for row in self.stored_keys(load, by_key, &std::mem::take(&mut wanted)).await?.rows() {
+                    key_of(by_key, row, &mut key);
+                    out.push(&key, &[])?;
+                }
+            }
+            if next.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Takes target rows, which have a payload, and then source keys, which have none. It counts the rows that no key
+/// matches and adds them to `strays`, and adds the keys that match no row to `absent`.
+fn match_keys(mut sorted: Sorted, strays: &mut Sorter, mut absent: Option<&mut Sorter>) -> Result<u64> {
+    let (mut key, mut unmatched, mut count) = (Vec::new(), Batch::new(), 0);
+    // The sort is stable, so a source key directly follows the target rows that it matches.
+    loop {
+        let next = sorted.next()?;
+        let is_new_key = next.is_none_or(|(next_key, _)| next_key != key);
+        if is_new_key {
+            count += unmatched.len() as u64;
+            unmatched.rows().try_for_each(|row| strays.push(&key, row.as_bytes()))?;
+            unmatched.clear();
+        }
+        let Some((next_key, row)) = next else { return Ok(count) };
+        next_key.clone_into(&mut key);
+        if !row.is_empty() {
+            unmatched.push_row(Row::from_bytes(row));
+            continue;
+        }
+        unmatched.clear();
+        if is_new_key && let Some(absent) = &mut absent {
+            absent.push(&key, &[])?;
+        }
     }
 }

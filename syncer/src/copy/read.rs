@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::{Copier, Parcel, Transfer};
+use super::{Copier, Parcel, Transfer, respell_keys};
 use crate::data::Batch;
-use crate::db::{Counts, Outlet, Pool, Scan};
+use crate::db::{Action, Counts, Outlet, Pool, Scan};
+use crate::plan::{Feed, Load};
 use crate::transform::Transformed;
 use crate::{Result, error};
 
@@ -46,7 +47,7 @@ impl Copier {
     pub(super) async fn read(self, transfer: Arc<Transfer>, index: usize, parcels: mpsc::Sender<Parcel>) -> Result<()> {
         let (feed_index, scan) = &transfer.scans[index];
         let feed = &transfer.load.feeds[*feed_index];
-        let source = self.source.clone();
+        let (source, load) = (self.source.clone(), &transfer.load);
         let consume = |mut batches: mpsc::Receiver<Batch>| async move {
             let (mut content, mut since) = (Transformed::default(), Instant::now());
             while let Some(batch) = batches.recv().await {
@@ -58,15 +59,30 @@ impl Copier {
                         rows: Batch::with_capacity(content.rows.byte_size() * 9 / 8),
                         ..Transformed::default()
                     };
+                    self.respell(load, feed, &mut content).await?;
                     send(&parcels, *feed_index, std::mem::replace(&mut content, next)).await?;
                     // A batch that is built before the last has been taken would only wait, in memory.
                     drop(parcels.reserve().await);
                     since = Instant::now();
                 }
             }
+            self.respell(load, feed, &mut content).await?;
             send(&parcels, *feed_index, content).await
         };
         read_with(&source, scan, consume).await.map_err(|error| error.at(&feed.table.name))
+    }
+
+    /// Keys are matched as bytes from here on, so they need the target's spelling.
+    async fn respell(&self, load: &Load, feed: &Feed, content: &mut Transformed) -> Result<()> {
+        let has_the_same_type = |&index: &usize| {
+            let declared = &load.write.columns[index].declared;
+            feed.mapped[index].source_column().is_some_and(|source| source.declared == *declared)
+        };
+        if feed.rows.transform.same_database && load.write.key.iter().all(has_the_same_type) {
+            return Ok(());
+        }
+        respell_keys(self.target.pool(), &load.write, &mut content.rows).await?;
+        respell_keys(self.target.pool(), &load.write.by_key(Action::Delete), &mut content.deleted).await
     }
 }
 

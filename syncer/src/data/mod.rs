@@ -9,7 +9,7 @@ mod value;
 
 pub use batch::{Batch, Row};
 pub use fit::{Limits, Misfit, converts, fit};
-pub use types::{Column, Length, Type};
+pub use types::{Column, Encoding, Length, Type};
 pub use value::{Interval, Value};
 
 /// A row is held in memory whole, a few times over.

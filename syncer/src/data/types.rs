@@ -95,6 +95,30 @@ pub struct Column {
     pub generated: bool,
     /// Its collation takes different texts for equal, as `a` and `A`.
     pub loose_collation: bool,
+    /// In its own database's SQL. `None` where the type implies it.
+    pub collation: Option<String>,
+    /// Set where stored text may have no Unicode form. Such a value is read as [`super::Value::Bytes`].
+    pub encoding: Option<Encoding>,
+    /// Its type is not built in, so another database of the same kind may lack it.
+    pub custom_type: bool,
+    /// Its type without the length or scale, where a cast to `declared` would cut or round in silence.
+    pub uncut_type: Option<String>,
+    /// It gives `1.50` back as `1.50`, and `1.5` as `1.5`.
+    pub keeps_scale: bool,
+}
+
+/// A character set other than Unicode.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Encoding {
+    pub name: String,
+    /// Text is read as bytes also where it has a Unicode form that converts back to other bytes.
+    pub keeps_codes: bool,
+}
+
+impl Encoding {
+    pub fn new(name: impl Into<String>) -> Self {
+        Encoding { name: name.into(), keeps_codes: true }
+    }
 }
 
 impl Column {
@@ -108,6 +132,11 @@ impl Column {
             has_default: false,
             generated: false,
             loose_collation: false,
+            collation: None,
+            encoding: None,
+            custom_type: false,
+            uncut_type: None,
+            keeps_scale: false,
         }
     }
 }

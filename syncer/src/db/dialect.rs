@@ -1,8 +1,8 @@
 //! A database's SQL and types. Nothing here does I/O; the provided methods are standard SQL.
 
-use super::{Snapshot, Table, TableName, Write};
+use super::{Query, Snapshot, Table, TableName, Write};
 use crate::Result;
-use crate::data::{Column, Limits, Type, Value};
+use crate::data::{Batch, Column, Limits, Type, Value};
 
 #[derive(Clone, Debug)]
 pub struct Capabilities {
@@ -38,6 +38,24 @@ pub enum Privilege {
     /// Read the table as of an earlier moment.
     Flashback(TableName),
     MineRedo,
+}
+
+/// What a column would give back for some values.
+pub enum Spellings {
+    /// One row for each value.
+    Known(Batch),
+    /// Yields a value's place, from 0, and its spelling. A value that the column cannot take yields NULL, or fails it.
+    Ask(Query),
+}
+
+/// The types to choose from where the usual one does not hold every value of a source's type.
+#[derive(Clone, Copy, Debug)]
+pub struct Narrowing {
+    pub usual: Type,
+    /// The values that a column created for `usual` holds.
+    pub holds: Type,
+    /// For a source that has other values.
+    pub roomy: Type,
 }
 
 pub trait Dialect: Send + Sync {
@@ -85,6 +103,38 @@ pub trait Dialect: Send + Sync {
     /// Wraps `sql`, of `column`'s type, in the conversion that [`super::Connection::read`] relies on, if any.
     fn select_item(&self, sql: &str, _column: &Column) -> String {
         sql.to_owned()
+    }
+
+    /// Whether `column` may give a value back in a spelling of its own, as `aa:0b` for `AA-0B`.
+    fn respells(&self, _column: &Column) -> bool {
+        false
+    }
+
+    /// For a column that [`Dialect::respells`]. Each row of `values` has one value, fitted to it and not NULL.
+    fn spellings(&self, values: &Batch, _column: &Column) -> Spellings {
+        Spellings::Known(values.clone())
+    }
+
+    /// The type in which values move unconverted between two columns that are declared as `column` is.
+    /// `None` where its own type does that.
+    fn stored_type(&self, _column: &Column) -> Option<Type> {
+        None
+    }
+
+    /// `key_columns` counts the columns of the key that it is part of, and is 0 outside the key.
+    fn narrowing(&self, _ty: Type, _key_columns: usize) -> Option<Narrowing> {
+        None
+    }
+
+    /// Whether `wider` holds all of `current`'s values and more, in a way that their [`Type`]s do not show.
+    fn holds_more(&self, _wider: &Column, _current: &Column) -> bool {
+        false
+    }
+
+    /// Changes the types of the columns from `first_new` on, losing no value, until the database can create the
+    /// table or add them. It fails where none would do.
+    fn fit_table(&self, _table: &mut Table, _first_new: usize) -> Result<()> {
+        Ok(())
     }
 
     /// Wraps `sql`, a column or a literal of `column`'s type, so that `<` and `MAX` follow the values' own order.

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use catalog::{Index, Table, TableKind, TableName};
 pub use connection::{Clock, Connection, Database, OpenTransaction, Server};
-pub use dialect::{Capabilities, Dialect, Privilege};
+pub use dialect::{Capabilities, Dialect, Narrowing, Privilege, Spellings};
 pub use pool::{Pool, Pooled};
 pub use scan::{KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, check_value_size, key_predicate};
 pub use settings::{Login, Role, Secret, Settings};

@@ -25,6 +25,8 @@ struct Shared {
     refused_login: OnceLock<Error>,
     /// The slots that nobody holds. Those with an open connection are at the end, and are taken first.
     free: Mutex<Vec<Slot>>,
+    /// See [`Pool::fetch_aside`].
+    aside: tokio::sync::Mutex<Option<Box<dyn Connection>>>,
 }
 
 impl Pool {
@@ -48,6 +50,7 @@ impl Pool {
             permits,
             refused_login: OnceLock::new(),
             free: Mutex::new(free),
+            aside: tokio::sync::Mutex::default(),
         })))
     }
 
@@ -98,6 +101,21 @@ impl Pool {
         let rows = connection.fetch(query).await?;
         connection.release();
         Ok(rows)
+    }
+
+    /// [`Pool::fetch`] on one further connection, for a caller that the pool's own connections may be waiting for.
+    pub async fn fetch_aside(&self, query: &Query) -> Result<Batch> {
+        let mut aside = self.0.aside.lock().await;
+        let mut connection = match aside.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
+        };
+        let rows = connection.fetch(query).await;
+        let is_usable = rows.as_ref().err().is_none_or(|error| error.reason == Reason::SqlFailed);
+        if is_usable {
+            *aside = Some(connection);
+        }
+        rows
     }
 
     /// Runs statements in order, each committing by itself.

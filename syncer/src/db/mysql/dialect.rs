@@ -7,8 +7,8 @@ use jiff::tz::{Offset, TimeZone};
 use super::encode::{Encoder, Syntax};
 use super::{portable_text, qualified, quote, statements, types};
 use crate::Result;
-use crate::data::{Column, Length, Limits, Type, Value};
-use crate::db::{Capabilities, Dialect, Privilege, Table, TableName, Write};
+use crate::data::{Batch, Column, Length, Limits, Type, Value};
+use crate::db::{Capabilities, Dialect, Privilege, Query, Spellings, Table, TableName, Write};
 
 /// The server's limit for a row, and InnoDB's for the part of it that stays in the page, less their overheads.
 const ROW_BYTES: u32 = 64_000;
@@ -124,6 +124,18 @@ impl Dialect for MysqlDialect {
 
     fn quote(&self, name: &str) -> String {
         quote(name)
+    }
+
+    fn respells(&self, column: &Column) -> bool {
+        matches!(column.declared.as_str(), "inet4" | "inet6")
+    }
+
+    fn spellings(&self, values: &Batch, column: &Column) -> Spellings {
+        let select = |(place, row): (usize, crate::data::Row<'_>)| {
+            format!("SELECT {place}, CAST({} AS {})", self.literal(row.get(0), column), column.declared)
+        };
+        let sql = values.rows().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
+        Spellings::Ask(Query::new(sql, vec![Column::new("place", Type::BIGINT), Column::new("stored", column.ty)]))
     }
 
     fn create_table(&self, table: &Table) -> Vec<String> {

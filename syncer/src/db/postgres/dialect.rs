@@ -7,8 +7,8 @@ use jiff::civil::Date;
 use super::statement::{self, Input};
 use super::types;
 use crate::Result;
-use crate::data::{Column, Limits, Type, Value};
-use crate::db::{Action, Capabilities, Dialect, Privilege, Table, TableName, Write};
+use crate::data::{Batch, Column, Limits, Type, Value};
+use crate::db::{Action, Capabilities, Dialect, Privilege, Query, Spellings, Table, TableName, Write};
 
 /// No table may have a column of these names.
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
@@ -107,6 +107,24 @@ impl Dialect for PostgresDialect {
 
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {
         vec![format!("ALTER TABLE {} ALTER {} TYPE {}", self.table(table), self.quote(&column.name), column.declared)]
+    }
+
+    fn respells(&self, column: &Column) -> bool {
+        matches!(column.ty, Type::Other | Type::Json)
+    }
+
+    fn spellings(&self, values: &Batch, column: &Column) -> Spellings {
+        let texts: Vec<_> = values.rows().map(|row| self.literal(row.get(0), column)).collect();
+        let whole = format!("given::{}", column.declared);
+        let stored = match &column.uncut_type {
+            Some(uncut) => format!("CASE WHEN {whole} = given::{uncut} THEN {whole} END"),
+            None => whole,
+        };
+        let sql = format!(
+            "SELECT place - 1, {stored} FROM unnest(ARRAY[{}]::text[]) WITH ORDINALITY texts (given, place)",
+            texts.join(", ")
+        );
+        Spellings::Ask(Query::new(sql, vec![Column::new("place", Type::BIGINT), Column::new("stored", column.ty)]))
     }
 
     fn postpone_key(&self, table: &Table) -> Option<String> {

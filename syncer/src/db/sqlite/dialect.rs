@@ -6,8 +6,8 @@ use super::types::{self, Affinity};
 use super::values::{self, Scratch};
 use super::write::Statements;
 use crate::Result;
-use crate::data::{Column, Limits, Type, Value};
-use crate::db::{Capabilities, Dialect, Privilege, Table, TableName, Write};
+use crate::data::{Batch, Column, Limits, Type, Value};
+use crate::db::{Capabilities, Dialect, Privilege, Spellings, Table, TableName, Write};
 
 pub struct SqliteDialect(Capabilities);
 
@@ -46,6 +46,24 @@ impl Dialect for SqliteDialect {
                 format!("'{}'", String::from_utf8_lossy(text).replace('\'', "''").replace('\0', "' || char(0) || '"))
             }
         }
+    }
+
+    /// A column of no known type gives back a storage class: text for a date, and perhaps a number for a text.
+    fn respells(&self, column: &Column) -> bool {
+        column.ty == Type::Other
+    }
+
+    fn spellings(&self, given: &Batch, column: &Column) -> Spellings {
+        let affinity = Affinity::of(&column.declared);
+        let (mut spellings, mut scratch, mut text) = (Batch::new(), Scratch::default(), String::new());
+        for row in given.rows() {
+            match values::encode(row.get(0), affinity, &mut scratch) {
+                Ok(stored) => values::decode(stored, column.ty, &mut text, &mut spellings),
+                Err(_) => spellings.push(row.get(0)),
+            }
+            spellings.end_row();
+        }
+        Spellings::Known(spellings)
     }
 
     fn ordered(&self, sql: &str, column: &Column) -> String {

@@ -1,0 +1,109 @@
+//! Finds a few keys on either side, on connections that no scan or write is holding.
+
+use std::collections::HashSet;
+
+use super::{Copier, respell_keys};
+use crate::data::{self, Batch, Column};
+use crate::db::{Pool, Relation, Scan, Write, key_predicate};
+use crate::plan::{Feed, Load};
+use crate::transform::Transformed;
+use crate::write::key_of;
+use crate::{Error, Reason, Result};
+
+impl Copier {
+    /// The keys that the target has for the rows of a [`key_scan`].
+    pub(super) async fn target_keys(&self, feed: &Feed, by_key: &Write, batch: &Batch) -> Result<Batch> {
+        let transform = &feed.keys.as_ref().expect("the scan came from it").transform;
+        let mut keys = Transformed::default();
+        transform.batch(batch, &mut keys);
+        // A row whose filter fails to evaluate is still there, so it keeps its target row.
+        if !keys.rejects.is_empty() {
+            for row in batch.rows() {
+                let values: Vec<_> = row.values().collect();
+                if transform.is_undecided(&values) {
+                    _ = transform.key(&values, &mut keys.rows);
+                }
+            }
+        }
+        respell_keys(self.target.pool(), by_key, &mut keys.rows).await?;
+        Ok(keys.rows)
+    }
+
+    /// The keys of the load's target rows that the target takes for one of `keys`.
+    pub(super) async fn stored_keys(&self, load: &Load, by_key: &Write, keys: &Batch) -> Result<Batch> {
+        let target = self.target.pool();
+        let scan = Scan::new(target.dialect(), Relation::Table(by_key.table.clone()), &by_key.columns);
+        look_up(target, &scan.and(load.write.scope.clone()), &by_key.columns, keys).await
+    }
+
+    /// Looks the keys up in the source once more, since a row may have come back after the scan passed it.
+    pub(super) async fn still_missing(&self, load: &Load, by_key: &Write, candidates: &Batch) -> Result<Batch> {
+        let (mut found, mut key) = (HashSet::new(), Vec::new());
+        let limits = &self.source.dialect().capabilities().limits;
+        for feed in &load.feeds {
+            let Some(columns) = &feed.key_sources else { continue };
+            let mut wanted = Batch::new();
+            for row in candidates.rows() {
+                let mut parts = row.values().zip(&by_key.columns).zip(columns);
+                // A key that the source's column cannot hold is not there.
+                match parts.try_for_each(|((value, from), to)| data::fit(value, from.ty, to, limits, &mut wanted)) {
+                    Ok(()) => wanted.end_row(),
+                    Err(_) => wanted.abandon_row(),
+                }
+            }
+            let rows = look_up(&self.source, key_scan(feed), columns, &wanted).await?;
+            for row in self.target_keys(feed, by_key, &rows).await?.rows() {
+                key_of(by_key, row, &mut key);
+                found.insert(key.clone());
+            }
+        }
+        let mut missing = Batch::new();
+        for row in candidates.rows() {
+            key_of(by_key, row, &mut key);
+            if !found.contains(&key) {
+                missing.push_row(row);
+            }
+        }
+        Ok(missing)
+    }
+}
+
+pub(super) fn key_scan(feed: &Feed) -> &Scan {
+    &feed.keys.as_ref().expect("a load that deletes has a key").scan
+}
+
+/// A target row whose key only the collation takes for a source row's is that row, and gets its spelling.
+/// That needs proof that the source no longer has the old spelling, so the key must be a plain copy.
+pub(super) fn follows_key_spelling(load: &Load) -> bool {
+    load.write.key_columns().any(|column| column.loose_collation)
+        && load.feeds.iter().all(|feed| feed.key_sources.is_some())
+        && (!load.shared || load.write.scope.is_some())
+}
+
+/// The rows of `scan` that have one of `keys`. A key that the database cannot even read as its column's is not there.
+async fn look_up(pool: &Pool, scan: &Scan, columns: &[Column], keys: &Batch) -> Result<Batch> {
+    let query = |predicate: String| scan.clone().and([predicate]).query(pool.dialect());
+    let is_about_a_key = |error: &Error| matches!(error.reason, Reason::SqlFailed | Reason::RowRejected);
+    let mut found = Batch::new();
+    let mut pending = Vec::from_iter((!keys.is_empty()).then(|| keys.clone()));
+    while let Some(part) = pending.pop() {
+        let has_key = key_predicate(pool.dialect(), columns, &part);
+        match pool.fetch_aside(&query(has_key.clone())).await {
+            Ok(rows) => found.append(&rows),
+            Err(error) if !is_about_a_key(&error) => return Err(error),
+            Err(_) if part.len() > 1 => {
+                let middle = part.len() / 2;
+                pending.extend([part.slice(0..middle), part.slice(middle..part.len())]);
+            }
+            // The key is to blame only if the statement fails with it, and not without it, before it meets any row.
+            Err(error) => {
+                pool.fetch_aside(&query("1 = 0".into())).await?;
+                match pool.fetch_aside(&query(format!("1 = 0 AND ({has_key})"))).await {
+                    Err(again) if is_about_a_key(&again) => {}
+                    _ => return Err(error),
+                }
+            }
+        }
+    }
+    Ok(found)
+}
