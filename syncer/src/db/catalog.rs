@@ -1,5 +1,6 @@
 //! What a database says about its tables.
 
+use super::ForeignKey;
 use crate::data::Column;
 
 /// A name as the catalog spells it. `schema` is empty where the database has none.
@@ -44,10 +45,11 @@ pub struct Table {
     pub has_other_unique_index: bool,
     /// The key that a first load has yet to add. See [`super::Dialect::postpone_key`].
     pub postponed_key: Vec<String>,
-    /// The tables that its foreign keys refer to, which may include itself.
-    pub parents: Vec<TableName>,
-    /// Some foreign key refers to it.
-    pub has_children: bool,
+    pub foreign_keys: Vec<ForeignKey>,
+    /// The foreign keys that refer to it, its own included.
+    pub referrers: Vec<ForeignKey>,
+    /// The constraints that are checked at the commit. See [`super::Dialect::check_at_once`].
+    pub deferred_constraints: Vec<String>,
     /// From the server's statistics, without a scan.
     pub estimated_rows: Option<u64>,
 }
@@ -70,6 +72,25 @@ impl Index {
 impl Table {
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Picks its own foreign keys, and those that refer to it, out of `keys`.
+    pub fn set_foreign_keys(&mut self, keys: &[ForeignKey]) {
+        self.foreign_keys = keys.iter().filter(|key| key.child == self.name).cloned().collect();
+        self.referrers = keys.iter().filter(|key| key.parent == self.name).cloned().collect();
+    }
+
+    /// Its foreign keys to `parent`. Names would not do, since a key may be declared on a partition of either table.
+    pub fn keys_to<'a>(&'a self, parent: &'a Table) -> impl Iterator<Item = &'a ForeignKey> {
+        self.foreign_keys.iter().filter(|key| parent.referrers.contains(key))
+    }
+
+    pub fn refers_to(&self, parent: &Table) -> bool {
+        self.keys_to(parent).next().is_some()
+    }
+
+    pub fn has_children(&self) -> bool {
+        !self.referrers.is_empty()
     }
 
     pub fn primary_key(&self) -> Option<&Index> {

@@ -1,6 +1,6 @@
 //! A database's SQL and types. Nothing here does I/O; the provided methods are standard SQL.
 
-use super::{Query, Snapshot, Table, TableName, Write};
+use super::{ForeignKey, Postponement, Query, Snapshot, Table, TableName, Write};
 use crate::Result;
 use crate::data::{Batch, Column, Limits, Type, Value};
 
@@ -176,6 +176,17 @@ pub trait Dialect: Send + Sync {
 
     fn restore_key(&self, _table: &TableName, _key: &[String]) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Has the open transaction check the table's deferred constraints with each statement, so that a refusal can be
+    /// traced to its row.
+    fn check_at_once(&self, _table: &Table) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// None of the keys has [`super::Timing::Immediate`]. Other keys may go unchecked too.
+    fn postpone_checks(&self, _keys: &[ForeignKey]) -> Postponement {
+        Postponement::default()
     }
 
     /// Advice for a person.

@@ -92,7 +92,7 @@ impl Attempt {
         self.resume(&mut field, plan, evidence, &prepared, &empty).await?;
 
         // A stray row may hold a unique value that a new row needs, and a parent must wait for its children to move.
-        let prunes_first = |task: &Task| !task.load.table.has_children && task.load.rows_can_collide();
+        let prunes_first = |task: &Task| !task.load.table.has_children() && task.load.rows_can_collide();
         self.prune(&mut field, &prunes_first).await;
         let unfinished = field.tasks.iter().filter(|task| !self.is_finished(task)).cloned().collect();
         let again = self.round(&mut field, unfinished, &empty).await?;
@@ -230,7 +230,7 @@ impl Attempt {
             let is_parent = |name: &TableName| task.load.parents().any(|parent| parent == name);
             let lost_parent = field.failed_tables.iter().find(|name| is_parent(name)).cloned();
             let parents: Vec<_> =
-                outcomes.iter().filter(|(other, _)| is_parent(&other.load.table.name)).cloned().collect();
+                outcomes.iter().filter(|(other, _)| task.load.depends_on(&other.load)).cloned().collect();
             let (own, snapshot, is_empty) = (task.clone(), snapshot.as_ref(), contains(empty, &task));
             let copy = async move {
                 let orphaned = |parent: &TableName, reason| {

@@ -123,11 +123,10 @@ fn divisible<'a>(spec: &SyncJobSpec, group: &[&'a Load]) -> Option<(String, &'a 
 
 /// Loads that must be in one pod: by foreign key, by target, or by an entry's statements.
 fn groups<'a>(spec: &SyncJobSpec, loads: &'a [Arc<Load>]) -> Vec<Vec<&'a Load>> {
-    let depends = |one: &Load, other: &Load| one.parents().any(|parent| *parent == other.table.name);
     let related = |one: &Load, other: &Load| {
         one.table.name == other.table.name
-            || depends(one, other)
-            || depends(other, one)
+            || one.depends_on(other)
+            || other.depends_on(one)
             || one.entry.index == other.entry.index && has_statements(spec, one)
     };
     let mut groups: Vec<Vec<&Load>> = Vec::new();

@@ -158,7 +158,7 @@ impl<'a> Wave<'a> {
         } else if load.entry.deletes {
             target.require_ownership(load)?;
             // A row that is gone may hold a unique value that another now has.
-            if load.rows_can_collide() && !load.table.has_children {
+            if load.rows_can_collide() && !load.table.has_children() {
                 self.copier.prune(load).await?;
             }
         }

@@ -37,7 +37,7 @@ fn is_table(table: &TableName) -> String {
     format!("table_schema = {} AND table_name = {}", portable_text(&table.schema), portable_text(&table.name))
 }
 
-/// All but `has_children`.
+/// All but the foreign keys.
 pub async fn describe(session: &mut Session, name: &TableName) -> Result<Option<Table>> {
     let sql = format!(
         "SELECT table_type, engine, table_rows, \
@@ -61,7 +61,6 @@ pub async fn describe(session: &mut Session, name: &TableName) -> Result<Option<
     table.columns = columns(session, name).await?;
     if table.kind == TableKind::Table {
         read_indexes(&mut session.client, &mut table).await?;
-        table.parents = parents(&mut session.client, name).await?;
     }
     Ok(Some(table))
 }
@@ -122,27 +121,6 @@ pub async fn read_indexes(client: &mut Client, table: &mut Table) -> Result<()> 
         }
     }
     Ok(())
-}
-
-async fn parents(client: &mut Client, table: &TableName) -> Result<Vec<TableName>> {
-    referenced(client, &is_table(table)).await
-}
-
-/// The tables that any foreign key in `schema` refers to. MariaDB opens each table to find out.
-pub async fn parents_in(client: &mut Client, schema: &str) -> Result<Vec<TableName>> {
-    referenced(client, &format!("table_schema = {}", portable_text(schema))).await
-}
-
-async fn referenced(client: &mut Client, filter: &str) -> Result<Vec<TableName>> {
-    let sql = format!(
-        "SELECT referenced_table_schema, referenced_table_name FROM information_schema.key_column_usage \
-         WHERE {filter} AND referenced_table_name IS NOT NULL"
-    );
-    let mut tables: Vec<_> =
-        client.texts(&sql).await?.into_iter().map(|[schema, name]| TableName::new(schema, name)).collect();
-    tables.sort();
-    tables.dedup();
-    Ok(tables)
 }
 
 /// What follows a column's type in its definition: collation, NOT NULL, default, comment and the like.

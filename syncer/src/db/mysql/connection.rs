@@ -1,6 +1,5 @@
 //! [`Connection`] for MySQL.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,35 +8,37 @@ use async_trait::async_trait;
 use super::session::Session;
 use super::transactions::{self, Monitor};
 use super::write::Writing;
-use super::{catalog, cuts, statements, types};
+use super::{catalog, cuts, foreign_keys, statements, types};
 use crate::data::{Batch, Column, Value};
 use crate::db::{
-    Clock, Connection, Counts, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind, TableName, Write,
-    Writer,
+    Clock, Connection, Counts, ForeignKey, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
+    TableName, Write, Writer,
 };
 use crate::{Result, bail};
 
-/// Planning describes a schema's tables one after another, and need not list its foreign keys for each.
+/// Planning describes tables one after another, and need not list the server's foreign keys for each.
 const FOREIGN_KEYS_KEPT: Duration = Duration::from_secs(30);
 
 pub struct MysqlConnection {
     session: Session,
     monitor: Arc<Monitor>,
     writing: Writing,
-    parents_by_schema: HashMap<String, (Instant, Vec<TableName>)>,
+    foreign_keys: Option<(Instant, Vec<ForeignKey>)>,
 }
 
 impl MysqlConnection {
     pub fn new(session: Session, monitor: Arc<Monitor>) -> Self {
-        MysqlConnection { session, monitor, writing: Writing::default(), parents_by_schema: HashMap::new() }
+        MysqlConnection { session, monitor, writing: Writing::default(), foreign_keys: None }
     }
 
-    async fn has_children(&mut self, table: &TableName) -> Result<bool> {
-        if self.parents_by_schema.get(&table.schema).is_none_or(|(read, _)| read.elapsed() > FOREIGN_KEYS_KEPT) {
-            let parents = catalog::parents_in(&mut self.session.client, &table.schema).await?;
-            self.parents_by_schema.insert(table.schema.clone(), (Instant::now(), parents));
-        }
-        Ok(self.parents_by_schema[&table.schema].1.contains(table))
+    async fn add_foreign_keys(&mut self, table: &mut Table) -> Result<()> {
+        let (read_at, keys) = match self.foreign_keys.take() {
+            Some((read_at, keys)) if read_at.elapsed() < FOREIGN_KEYS_KEPT => (read_at, keys),
+            _ => (Instant::now(), foreign_keys::read(&mut self.session).await?),
+        };
+        table.set_foreign_keys(&keys);
+        self.foreign_keys = Some((read_at, keys));
+        Ok(())
     }
 
     async fn widen(&mut self, table: &str, column: &str, declared: &str) -> Result<u64> {
@@ -67,8 +68,9 @@ impl Connection for MysqlConnection {
 
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
         self.session.settle().await?;
-        let Some(table) = catalog::describe(&mut self.session, name).await? else { return Ok(None) };
-        Ok(Some(Table { has_children: self.has_children(name).await?, ..table }))
+        let Some(mut table) = catalog::describe(&mut self.session, name).await? else { return Ok(None) };
+        self.add_foreign_keys(&mut table).await?;
+        Ok(Some(table))
     }
 
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {

@@ -8,7 +8,9 @@ use super::encode::{Encoder, Syntax};
 use super::{portable_text, qualified, quote, statements, types};
 use crate::Result;
 use crate::data::{Batch, Column, Length, Limits, Type, Value};
-use crate::db::{Capabilities, Dialect, Privilege, Query, Spellings, Table, TableName, Write};
+use crate::db::{
+    Capabilities, Dialect, ForeignKey, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
+};
 
 /// The server's limit for a row, and InnoDB's for the part of it that stays in the page, less their overheads.
 const ROW_BYTES: u32 = 64_000;
@@ -79,6 +81,10 @@ impl Dialect for MysqlDialect {
 
     fn explain(&self, write: &Write, table: &Table) -> Result<String> {
         statements::explain(write, table)
+    }
+
+    fn postpone_checks(&self, _keys: &[ForeignKey]) -> Postponement {
+        Postponement::by_switch("SET foreign_key_checks = 0", "SET foreign_key_checks = 1")
     }
 
     fn grants(&self, user: &str, privileges: &[Privilege]) -> Vec<String> {

@@ -9,6 +9,7 @@ mod decode;
 mod dialect;
 mod encode;
 mod errors;
+mod foreign_keys;
 mod session;
 mod statements;
 mod transactions;

@@ -80,7 +80,7 @@ impl Session {
         table.columns = self.columns(&table.name)?;
         if table.kind == TableKind::Table {
             self.add_indexes(&mut table)?;
-            self.add_relatives(&mut table)?;
+            self.add_foreign_keys(&mut table)?;
             let sql = "SELECT NUM_ROWS FROM ALL_TABLES WHERE OWNER = :1 AND TABLE_NAME = :2";
             let statistics = self.rows(sql, &[&table.name.schema, &table.name.name])?;
             table.estimated_rows = statistics.first().and_then(|[rows]| rows.parse().ok());
@@ -165,21 +165,6 @@ impl Session {
                 table.indexes.push(Index { name: name.clone(), columns, unique, primary: kind == "P" });
             }
         }
-        Ok(())
-    }
-
-    fn add_relatives(&mut self, table: &mut Table) -> Result<()> {
-        let foreign_keys = "FROM ALL_CONSTRAINTS child JOIN ALL_CONSTRAINTS parent ON parent.OWNER = child.R_OWNER \
-                            AND parent.CONSTRAINT_NAME = child.R_CONSTRAINT_NAME \
-                            WHERE child.CONSTRAINT_TYPE = 'R' AND child.STATUS = 'ENABLED'";
-        let (schema, name) = (table.name.schema.as_str(), table.name.name.as_str());
-        let sql = format!(
-            "SELECT DISTINCT parent.OWNER, parent.TABLE_NAME {foreign_keys} AND child.OWNER = :1 AND child.TABLE_NAME = :2"
-        );
-        let parents = self.rows(&sql, &[schema, name])?;
-        let sql = format!("SELECT 1 {foreign_keys} AND parent.OWNER = :1 AND parent.TABLE_NAME = :2 AND ROWNUM = 1");
-        table.has_children = !self.rows::<1>(&sql, &[schema, name])?.is_empty();
-        table.parents = parents.into_iter().map(|[schema, name]| TableName::new(schema, name)).collect();
         Ok(())
     }
 }

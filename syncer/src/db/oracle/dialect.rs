@@ -8,7 +8,9 @@ use super::write::{self, value};
 use super::{grants, read};
 use crate::Result;
 use crate::data::{Column, Length, Limits, Type, Value};
-use crate::db::{Capabilities, Dialect, Privilege, Snapshot, Table, TableName, Write};
+use crate::db::{Capabilities, Dialect, ForeignKey, Postponement, Privilege, Snapshot, Table, TableName, Write};
+
+const CHECK_NOW: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 
 static BEFORE_12_2: LazyLock<Capabilities> = LazyLock::new(|| Capabilities { max_name_bytes: 30, ..RECENT.clone() });
 
@@ -98,6 +100,14 @@ impl Dialect for OracleDialect {
 
     fn first_row(&self, query: &str) -> String {
         format!("{query} AND ROWNUM = 1")
+    }
+
+    fn check_at_once(&self, table: &Table) -> Vec<String> {
+        if table.deferred_constraints.is_empty() { Vec::new() } else { vec![CHECK_NOW.into()] }
+    }
+
+    fn postpone_checks(&self, _keys: &[ForeignKey]) -> Postponement {
+        Postponement::by_switch("SET CONSTRAINTS ALL DEFERRED", CHECK_NOW)
     }
 
     fn drop_table(&self, table: &TableName) -> String {

@@ -1,5 +1,7 @@
 //! Queries of the system catalogs. None of them takes a lock on a user's table.
 
+pub mod foreign_keys;
+
 use tokio_postgres::Row;
 
 use super::link::Link;
@@ -63,18 +65,10 @@ pub const POSTPONED_KEY: &str = "redoflow is loading this table, and will add th
 const TABLE: &str = concat!(
     with_family!(),
     "SELECT c.oid::text, relkind IN ('r', 'p') AND NOT relispartition,
-            EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid),
             (SELECT nullif(sum(greatest(reltuples, pg_stat_get_live_tuples(oid), 0)), 0)::int8
              FROM pg_class WHERE oid = ANY (ARRAY (SELECT oid FROM family)) AND relkind <> 'p'),
             obj_description(c.oid, 'pg_class')
      FROM pg_class c WHERE c.oid = ",
-    table_id!()
-);
-
-const PARENTS: &str = concat!(
-    "SELECT DISTINCT nspname::text, relname::text
-     FROM pg_constraint JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace s ON s.oid = p.relnamespace
-     WHERE (conparentid = 0 OR NOT p.relispartition) AND conrelid = ",
     table_id!()
 );
 
@@ -128,24 +122,25 @@ pub async fn columns(link: &Link, table: &TableName) -> Result<Vec<(Column, Base
 
 pub async fn describe(link: &Link, name: &TableName) -> Result<Option<Table>> {
     let about = async |sql| link.rows(sql, &[&name.schema, &name.name]).await;
-    let (table, parents, indexes, columns) =
-        tokio::try_join!(about(TABLE), about(PARENTS), about(INDEXES), columns(link, name))?;
+    let (table, constraints, indexes, columns) =
+        tokio::try_join!(about(TABLE), foreign_keys::read(link, name), about(INDEXES), columns(link, name))?;
     let Some(table) = table.first() else { return Ok(None) };
     let (plain, others): (Vec<_>, Vec<_>) = indexes.iter().partition(|index| index.get(3));
     let index = |row: &Row| Index { name: row.get(0), unique: row.get(1), primary: row.get(2), columns: row.get(5) };
     let postponed = |comment: &str| serde_json::from_str(comment.strip_prefix(POSTPONED_KEY)?).ok();
-    Ok(Some(Table {
-        postponed_key: table.get::<_, Option<&str>>(4).and_then(postponed).unwrap_or_default(),
+    let mut table = Table {
+        postponed_key: table.get::<_, Option<&str>>(3).and_then(postponed).unwrap_or_default(),
         name: name.clone(),
         id: table.get(0),
         kind: kind(table.get(1)),
-        has_children: table.get(2),
-        estimated_rows: table.get::<_, Option<i64>>(3).map(i64::unsigned_abs),
+        estimated_rows: table.get::<_, Option<i64>>(2).map(i64::unsigned_abs),
         columns: columns.into_iter().map(|(column, _)| column).collect(),
         indexes: plain.into_iter().map(index).collect(),
         has_other_unique_index: others.iter().any(|index| index.get(1)) || indexes.iter().any(|index| index.get(4)),
-        parents: parents.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) }).collect(),
-    }))
+        ..Table::default()
+    };
+    constraints.add_to(&mut table);
+    Ok(Some(table))
 }
 
 pub async fn describe_query(link: &Link, sql: &str) -> Result<Vec<Column>> {

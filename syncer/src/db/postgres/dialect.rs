@@ -8,7 +8,9 @@ use super::statement::{self, Input};
 use super::types;
 use crate::Result;
 use crate::data::{Batch, Column, Limits, Type, Value};
-use crate::db::{Action, Capabilities, Dialect, Privilege, Query, Spellings, Table, TableName, Write};
+use crate::db::{
+    Action, Capabilities, Dialect, ForeignKey, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
+};
 
 /// No table may have a column of these names.
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
@@ -83,6 +85,14 @@ impl Dialect for PostgresDialect {
             return Ok(statement::copy(self, write));
         }
         Ok(statement::from_arrays(self, write, &write.columns.iter().map(Input::as_planned).collect::<Vec<_>>()))
+    }
+
+    fn check_at_once(&self, table: &Table) -> Vec<String> {
+        super::catalog::foreign_keys::check_at_once(table)
+    }
+
+    fn postpone_checks(&self, keys: &[ForeignKey]) -> Postponement {
+        super::catalog::foreign_keys::postpone(self, keys)
     }
 
     fn grants(&self, user: &str, privileges: &[Privilege]) -> Vec<String> {

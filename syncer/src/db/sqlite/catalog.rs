@@ -3,7 +3,7 @@
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
-use super::{quote, types};
+use super::{foreign_keys, quote, types};
 use crate::Result;
 use crate::data::{Batch, Column, Type, Value};
 use crate::db::{Index, Table, TableKind, TableName};
@@ -46,7 +46,7 @@ pub fn describe(file: &Connection, name: &str) -> Result<Option<Table>> {
     read_columns(file, &mut table, strict)?;
     if is_table {
         read_indexes(file, &mut table)?;
-        read_foreign_keys(file, &mut table)?;
+        foreign_keys::read(file, &mut table)?;
         table.estimated_rows = Some(estimate_rows(file, &table.name.name, without_rowid)?);
     }
     Ok(Some(table))
@@ -109,16 +109,6 @@ fn read_rowid_key(file: &Connection, table: &mut Table) -> Result<()> {
         let columns = vec![column.name.clone()];
         table.indexes.insert(0, Index { name: "rowid".into(), columns, unique: true, primary: true });
     }
-    Ok(())
-}
-
-fn read_foreign_keys(file: &Connection, table: &mut Table) -> Result<()> {
-    let sql = "SELECT DISTINCT parent.name FROM pragma_foreign_key_list(?1) AS link \
-               JOIN sqlite_schema AS parent ON parent.type = 'table' AND parent.name = link.\"table\" COLLATE NOCASE";
-    table.parents = all(file, sql, [&table.name.name], |row| Ok(TableName::new("", row.get::<_, String>(0)?)))?;
-    let sql = "SELECT EXISTS (SELECT 1 FROM sqlite_schema AS child, pragma_foreign_key_list(child.name) AS link \
-               WHERE child.type = 'table' AND child.sql LIKE '%REFERENCES%' AND link.\"table\" = ?1 COLLATE NOCASE)";
-    table.has_children = file.query_row(sql, [&table.name.name], |row| row.get(0))?;
     Ok(())
 }
 

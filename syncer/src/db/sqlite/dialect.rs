@@ -7,7 +7,7 @@ use super::values::{self, Scratch};
 use super::write::Statements;
 use crate::Result;
 use crate::data::{Batch, Column, Limits, Type, Value};
-use crate::db::{Capabilities, Dialect, Privilege, Spellings, Table, TableName, Write};
+use crate::db::{Capabilities, Dialect, ForeignKey, Postponement, Privilege, Spellings, Table, TableName, Write};
 
 pub struct SqliteDialect(Capabilities);
 
@@ -81,6 +81,14 @@ impl Dialect for SqliteDialect {
     fn explain(&self, write: &Write, _table: &Table) -> Result<String> {
         let Statements { insert, change, .. } = Statements::new(write);
         Ok(insert.into_iter().chain(change).collect::<Vec<_>>().join(";\n"))
+    }
+
+    fn check_at_once(&self, table: &Table) -> Vec<String> {
+        super::foreign_keys::check_at_once(table)
+    }
+
+    fn postpone_checks(&self, _keys: &[ForeignKey]) -> Postponement {
+        Postponement::by_switch("PRAGMA defer_foreign_keys = ON", "PRAGMA defer_foreign_keys = OFF")
     }
 
     fn grants(&self, _user: &str, _privileges: &[Privilege]) -> Vec<String> {

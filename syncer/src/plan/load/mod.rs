@@ -42,13 +42,18 @@ impl Load {
         self.write.action != Action::Append
     }
 
-    /// The other tables that must have their rows first.
+    /// The other tables that its foreign keys name.
     pub fn parents(&self) -> impl Iterator<Item = &TableName> {
-        self.table.parents.iter().filter(|parent| **parent != self.table.name)
+        self.table.foreign_keys.iter().filter(|key| !self.table.referrers.contains(key)).map(|key| &key.parent)
+    }
+
+    /// Whether `other` writes another table, which must have its rows first.
+    pub fn depends_on(&self, other: &Load) -> bool {
+        self.table.name != other.table.name && self.table.refers_to(&other.table)
     }
 
     pub fn refers_to_itself(&self) -> bool {
-        self.table.parents.contains(&self.table.name)
+        self.table.refers_to(&self.table)
     }
 
     pub fn has_second_unique_index(&self) -> bool {

@@ -207,7 +207,7 @@ impl Request<'_> {
                 table.name
             );
         }
-        if self.entry.mode == WriteMode::Overwrite && table.has_children {
+        if self.entry.mode == WriteMode::Overwrite && table.has_children() {
             bail!(
                 Unsupported,
                 "Overwrite would delete rows of {} that foreign keys refer to; use Upsert with `deletes: {{compareKeysEvery: 0s}}`",

@@ -69,7 +69,7 @@ impl Pending {
             let updates_all = write.update_columns.len() + write.key.len() == write.columns.len();
             let plain = updates_all && write.update_when.is_none() && write.version.is_none() && load.marker.is_none();
             let nets = plain && !load.refers_to_itself() && !load.rows_can_collide();
-            let moves = can_rekey && (!plain || load.table.has_children || load.has_unmapped_columns());
+            let moves = can_rekey && (!plain || load.table.has_children() || load.has_unmapped_columns());
             Rules { load: load.clone(), load_index: *load_index, by_key: write.by_key(Action::Delete), nets, moves }
         });
         let (steps, last, rejects, bytes, key, refused, scratch) = Default::default();
@@ -153,13 +153,12 @@ impl Pending {
         let last = *self.last.get(load_index).filter(|last| self.steps[**last].kind == kind)?;
         let must_come_first = |step: &Step| {
             let other = &self.rules[step.route].load.table;
-            let (is_parent, is_child) =
-                (load.table.parents.contains(&other.name), other.parents.contains(&load.table.name));
+            let (is_parent, is_child) = (load.table.refers_to(other), other.refers_to(&load.table));
             other.name == load.table.name
                 || is_parent && (!removes || kind == Kind::Moves)
                 || is_child && (removes || load.has_second_unique_index())
         };
-        let is_related = load.shared || load.table.has_children || !load.table.parents.is_empty();
+        let is_related = load.shared || load.table.has_children() || !load.table.foreign_keys.is_empty();
         (!is_related || !self.steps[last + 1..].iter().any(must_come_first)).then_some(last)
     }
 

@@ -31,7 +31,7 @@ struct Waiting {
 }
 
 fn is_constrained(load: &Load) -> bool {
-    load.table.has_children || !load.table.parents.is_empty() || load.rows_can_collide()
+    load.table.has_children() || !load.table.foreign_keys.is_empty() || load.rows_can_collide()
 }
 
 async fn write_finally(session: &mut Session, route: &Route, rows: &Batch, removes: bool) -> Result<()> {
@@ -107,7 +107,7 @@ async fn make_room(session: &mut Session, routes: &[Route], stuck: &[Waiting]) -
         let (load, write) = (&route.load, &route.load.write);
         let is_whole =
             !load.has_unmapped_columns() && write.update_columns.len() + write.key.len() == write.columns.len();
-        if is_whole && load.rows_can_collide() && !load.table.has_children {
+        if is_whole && load.rows_can_collide() && !load.table.has_children() {
             key.push_values(write.key.iter().map(|column| row.get(*column)));
             session.write(route.name(), &write.by_key(Action::Delete), &key).await?;
         }

@@ -4,7 +4,7 @@ use super::{Rows, View, yes_no};
 use crate::db::{Column, Constraint, ConstraintKind, Generation, Key, Kind, Object, Table};
 use crate::exec::Env;
 use crate::plan::{Planner, Variables};
-use crate::sql::ast::{Deferral, Logging};
+use crate::sql::ast::{Deferral, Logging, OnDelete};
 use crate::value::{Charset, Moment, Type, Value};
 
 pub const VIEWS: &[View] = &[
@@ -38,7 +38,8 @@ pub const VIEWS: &[View] = &[
     View { name: "ALL_TAB_IDENTITY_COLS", columns: "OWNER TABLE_NAME COLUMN_NAME GENERATION_TYPE", rows: identities },
     View {
         name: "ALL_CONSTRAINTS",
-        columns: "OWNER TABLE_NAME CONSTRAINT_NAME CONSTRAINT_TYPE R_OWNER R_CONSTRAINT_NAME STATUS VALIDATED DEFERRABLE",
+        columns: "OWNER TABLE_NAME CONSTRAINT_NAME CONSTRAINT_TYPE R_OWNER R_CONSTRAINT_NAME STATUS VALIDATED DEFERRABLE \
+                  DEFERRED DELETE_RULE",
         rows: |env, name| {
             per_table(env, name, |table| table.constraints.iter().map(|known| constraint(env, known)).collect())
         },
@@ -173,7 +174,14 @@ fn constraint(env: &Env, constraint: &Constraint) -> Vec<Value> {
     let status = if constraint.enabled { "ENABLED" } else { "DISABLED" };
     let validated = if constraint.validated { "VALIDATED" } else { "NOT VALIDATED" };
     let deferrable = if constraint.deferral == Deferral::Never { "NOT DEFERRABLE" } else { "DEFERRABLE" };
-    row![&constraint.name, kind, owner, key, status, validated, deferrable]
+    let deferred = if constraint.deferral == Deferral::Deferred { "DEFERRED" } else { "IMMEDIATE" };
+    let delete_rule = match &constraint.kind {
+        ConstraintKind::Foreign { on_delete: OnDelete::Refuse, .. } => Some("NO ACTION"),
+        ConstraintKind::Foreign { on_delete: OnDelete::Cascade, .. } => Some("CASCADE"),
+        ConstraintKind::Foreign { on_delete: OnDelete::SetNull, .. } => Some("SET NULL"),
+        _ => None,
+    };
+    row![&constraint.name, kind, owner, key, status, validated, deferrable, deferred, delete_rule]
 }
 
 fn parts(table: &Table, name: &str, columns: &[usize]) -> Rows {

@@ -38,7 +38,12 @@ impl Session<'_> {
             Statement::SetTransaction(level) => {
                 self.modes.isolation = level.map(|level| (level, self.db().redo.clock.current()))
             }
-            Statement::DeferConstraints(defer) => self.modes.deferred = Some(*defer),
+            Statement::DeferConstraints(defer) => {
+                if !defer {
+                    self.check_deferred()?;
+                }
+                self.modes.deferred = Some(*defer);
+            }
             Statement::LockTable(name, patience) => self.lock_table(name, *patience)?,
             Statement::AlterSession(settings) => settings.iter().try_for_each(|(name, value)| self.set(name, value))?,
             Statement::SwitchLog => {
@@ -138,18 +143,25 @@ impl Session<'_> {
         })
     }
 
-    fn commit(&mut self) -> Result<()> {
+    /// Checks all of the transaction's changes against the constraints that may have been deferred.
+    fn check_deferred(&mut self) -> Result<()> {
         let (sid, db) = (self.context.sid, self.db());
         let tables = db.connections[&sid].transaction.iter().flat_map(|open| &open.tables);
         let related = tables.flat_map(|table| db.tables[*table].children.iter().chain([table]));
         if related.flat_map(|table| &db.tables[*table].constraints).any(|rule| rule.deferral != Deferral::Never) {
-            let checked = self.atomically(None, |session, snapshot| {
+            self.atomically(None, |session, snapshot| {
                 session.db_mut().enforce(snapshot, 0, |due| due != Deferral::Never)
-            });
-            checked
-                .inspect_err(|_| self.rollback())
-                .map_err(|cause| ora!(2091, "transaction rolled back\n{}", cause.message()))?;
+            })?;
         }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if let Err(cause) = self.check_deferred() {
+            self.rollback();
+            bail!(2091, "transaction rolled back\n{}", cause.message());
+        }
+        let sid = self.context.sid;
         self.db_mut().commit(sid);
         self.end_transaction();
         Ok(())

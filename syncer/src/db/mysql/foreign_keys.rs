@@ -1,0 +1,61 @@
+//! The foreign keys of a whole server, since a table of any database may refer to ours.
+
+use super::session::Session;
+use crate::db::{ForeignKey, OnDelete, TableName, Timing};
+use crate::{Reason, Result};
+
+/// It shows only the tables on which the user has some right, and MariaDB opens each of them to answer.
+const VISIBLE_KEYS: &str = "
+    SELECT part.table_schema, part.table_name, part.constraint_name, part.referenced_table_schema,
+           part.referenced_table_name, COALESCE(rule.delete_rule, 'CASCADE'), part.column_name, part.referenced_column_name
+    FROM information_schema.key_column_usage part
+    LEFT JOIN information_schema.referential_constraints rule ON rule.constraint_schema = part.constraint_schema
+         AND rule.table_name = part.table_name AND rule.constraint_name = part.constraint_name
+    WHERE part.referenced_table_name IS NOT NULL
+    ORDER BY BINARY part.table_schema, BINARY part.table_name, BINARY part.constraint_name, part.ordinal_position";
+
+/// InnoDB's own dictionary shows every key to a user who has PROCESS. Its names are `database/name`, and MariaDB
+/// spells them as it does file names. In `type`, bit 1 is ON DELETE CASCADE and bit 2 is ON DELETE SET NULL.
+fn all_keys(is_mariadb: bool) -> String {
+    let view = if is_mariadb { "innodb_sys_foreign" } else { "innodb_foreign" };
+    let decoded = |sql: String| match is_mariadb {
+        true => format!("CONVERT(CONVERT(BINARY {sql} USING filename) USING utf8mb4)"),
+        false => sql,
+    };
+    let schema = |column: &str| decoded(format!("SUBSTRING_INDEX({column}, '/', 1)"));
+    let name = |column: &str| decoded(format!("SUBSTRING({column}, LOCATE('/', {column}) + 1)"));
+    format!(
+        "SELECT {}, {}, SUBSTRING(rule.id, LOCATE('/', rule.id) + 1), {}, {}, \
+                CASE WHEN rule.type & 1 THEN 'CASCADE' WHEN rule.type & 2 THEN 'SET NULL' END, \
+                part.for_col_name, part.ref_col_name \
+         FROM information_schema.{view} rule JOIN information_schema.{view}_cols part ON part.id = rule.id \
+         ORDER BY BINARY rule.id, part.pos",
+        schema("rule.for_name"),
+        name("rule.for_name"),
+        schema("rule.ref_name"),
+        name("rule.ref_name"),
+    )
+}
+
+pub async fn read(session: &mut Session) -> Result<Vec<ForeignKey>> {
+    let parts: Vec<[String; 8]> = match session.client.texts(&all_keys(session.is_mariadb)).await {
+        Err(error) if error.reason == Reason::PermissionDenied => session.client.texts(VISIBLE_KEYS).await?,
+        found => found?,
+    };
+    Ok(parts.chunk_by(|one, next| one[..3] == next[..3]).map(foreign_key).collect())
+}
+
+fn foreign_key(parts: &[[String; 8]]) -> ForeignKey {
+    let [schema, table, name, parent_schema, parent_table, delete_rule, ..] = &parts[0];
+    ForeignKey {
+        name: name.clone(),
+        child: TableName::new(schema, table),
+        columns: parts.iter().map(|[.., column, _]| column.clone()).collect(),
+        parent: TableName::new(parent_schema, parent_table),
+        parent_columns: parts.iter().map(|[.., column]| column.clone()).collect(),
+        on_delete: OnDelete::from_rule(delete_rule),
+        // Any session may turn `foreign_key_checks` off.
+        timing: Timing::Deferrable,
+        is_watched: true,
+    }
+}
