@@ -9,6 +9,7 @@ need() { compgen -G "$1" >/dev/null || command -v "$1" >/dev/null || missing+=("
 
 need '/usr/lib/postgresql/*/bin/initdb' postgresql
 need /usr/sbin/mariadbd mariadb-server
+need /usr/sbin/pgbouncer pgbouncer
 need sqlite3 sqlite3
 need openssl openssl
 need script bsdutils

@@ -92,6 +92,9 @@ impl Cuts {
 
 /// One moment at which all of `feeds` can be read. It lasts while the connection does.
 pub async fn hold_snapshot(source: &Pool, feeds: Vec<&Feed>) -> Result<Option<(Snapshot, Box<dyn Connection>)>> {
+    if !source.has_spare_connection() {
+        return Ok(None);
+    }
     let tables = feeds.into_iter().filter(|feed| feed.rows.scan.from.table().is_some());
     let tables: Vec<_> = tables.map(|feed| feed.table.name.clone()).collect();
     let mut connection = source.connect().await?;

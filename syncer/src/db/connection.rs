@@ -12,6 +12,11 @@ pub trait Database: Send + Sync {
 
     /// Reads the credentials afresh, logs in once within a deadline, and runs `sessionSql`. The caller retries.
     async fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// Behind a pooler: how many transactions, up to `most`, can be open at once. Asked after the first login.
+    async fn connection_limit(&self, _most: usize) -> Option<usize> {
+        None
+    }
 }
 
 /// What a connection learns about its server.
@@ -60,6 +65,14 @@ pub trait Connection: Send {
     /// Runs a statement, ours or the user's, and counts the rows that it matched.
     /// Parameters are integers or text, in the order of their placeholders.
     async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64>;
+
+    /// Runs statements in order and in one session of the server, each committing by itself.
+    async fn execute_all(&mut self, statements: &[String]) -> Result<()> {
+        for statement in statements {
+            self.execute(statement, &[]).await?;
+        }
+        Ok(())
+    }
 
     /// Streams the rows, each value in the variant of its column's type. Without a snapshot, and outside
     /// a transaction, it sees all that was committed before it began.

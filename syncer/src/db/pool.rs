@@ -20,6 +20,7 @@ struct Shared {
     database: Arc<dyn Database>,
     server: Server,
     size: usize,
+    has_spare_connection: bool,
     permits: Arc<Semaphore>,
     /// Every waiting table would otherwise try the same password, and lock the account.
     refused_login: OnceLock<Error>,
@@ -29,29 +30,72 @@ struct Shared {
     aside: tokio::sync::Mutex<Option<Box<dyn Connection>>>,
 }
 
-impl Pool {
-    /// Logs in once before any parallel work does, so that a wrong password is tried only once.
-    pub async fn open(settings: &Settings, size: usize) -> Result<Pool> {
-        let role = settings.role;
+/// A pooler is not probed for more connections than this.
+const MOST_THROUGH_A_POOLER: usize = 33;
+
+/// A database after its first login.
+struct Opened {
+    role: Role,
+    database: Arc<dyn Database>,
+    server: Server,
+    connection: Box<dyn Connection>,
+}
+
+impl Opened {
+    async fn log_in(settings: &Settings) -> Result<Opened> {
         let open = async {
             let database = super::open(settings.clone()).await?;
             let mut connection = database.connect().await?;
-            Ok((connection.server().await?, connection, database))
+            Ok(Opened { role: settings.role, server: connection.server().await?, database, connection })
         };
-        let (server, connection, database) = open.await.map_err(|error: Error| error.at(role))?;
-        let size = if role == Role::Target { size.min(database.dialect().capabilities().max_writers) } else { size };
+        open.await.map_err(|error: Error| error.at(settings.role))
+    }
+
+    /// Readers and writers wait for each other, so together they must never need more connections than a pooler has.
+    /// Each side takes less than half, which also leaves room for the applications.
+    async fn into_pool(self, wanted: usize, shares_pooler: bool) -> Pool {
+        let Opened { role, database, server, connection } = self;
+        let mut size = wanted;
+        if role == Role::Target {
+            size = size.min(database.dialect().capabilities().max_writers);
+        }
+        let limit = database.connection_limit((2 * size + 1).min(MOST_THROUGH_A_POOLER)).await;
+        if let Some(limit) = limit {
+            size = size.min(limit.saturating_sub(1) / 2).max(1);
+        }
+        let has_spare_connection = limit.is_none_or(|limit| limit > if shares_pooler { 2 * size } else { size });
         let free = (1..size).rev().map(|slot| (slot, None)).chain([(0, Some(connection))]).collect();
-        let permits = Arc::new(Semaphore::new(size));
-        Ok(Pool(Arc::new(Shared {
+        Pool(Arc::new(Shared {
             role,
             database,
             server,
             size,
-            permits,
+            has_spare_connection,
+            permits: Arc::new(Semaphore::new(size)),
             refused_login: OnceLock::new(),
             free: Mutex::new(free),
             aside: tokio::sync::Mutex::default(),
-        })))
+        }))
+    }
+}
+
+impl Pool {
+    /// Logs in to each side once before any parallel work does, so that a wrong password is tried only once.
+    pub async fn open_both(source: &Settings, target: &Settings, size: usize) -> Result<(Pool, Pool)> {
+        let (source, target) = match tokio::join!(Opened::log_in(source), Opened::log_in(target)) {
+            (Ok(source), Ok(target)) => (source, target),
+            (source, target) => {
+                return Err(Error::all(source.err().into_iter().chain(target.err())).expect_err("one of them failed"));
+            }
+        };
+        // A pooler keeps one pool for each database and user.
+        let shares_pooler = source.server.identity == target.server.identity;
+        Ok((source.into_pool(size, shares_pooler).await, target.into_pool(size, shares_pooler).await))
+    }
+
+    /// Whether a connection can be held, as for a snapshot, while all of the pool's are at work.
+    pub fn has_spare_connection(&self) -> bool {
+        self.0.has_spare_connection
     }
 
     pub fn dialect(&self) -> &dyn Dialect {
@@ -121,9 +165,7 @@ impl Pool {
     /// Runs statements in order, each committing by itself.
     pub async fn execute(&self, statements: &[String]) -> Result<()> {
         let mut connection = self.get().await?;
-        for statement in statements {
-            connection.execute(statement, &[]).await?;
-        }
+        connection.execute_all(statements).await?;
         connection.release();
         Ok(())
     }

@@ -62,12 +62,8 @@ impl<'a> Planner<'a> {
         // The spec's endpoints have their variables filled in.
         let source = Settings { endpoint: spec.source.clone(), ..context.source.clone() };
         let target = Settings { endpoint: spec.target.clone(), ..context.target.clone() };
-        match tokio::join!(Pool::open(&source, size), Pool::open(&target, size)) {
-            (Ok(source), Ok(target)) => Ok(Planner { source, target, spec, entries, layouts: BTreeMap::new() }),
-            (source, target) => {
-                Err(Error::all(source.err().into_iter().chain(target.err())).expect_err("one of them failed"))
-            }
-        }
+        let (source, target) = Pool::open_both(&source, &target, size).await?;
+        Ok(Planner { source, target, spec, entries, layouts: BTreeMap::new() })
     }
 
     /// Writes nothing. It fails only if a database does; faults of the spec are in [`Plan::problems`].

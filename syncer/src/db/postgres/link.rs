@@ -1,7 +1,7 @@
 //! One logged-in socket.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use bytes::BytesMut;
 use tokio::sync::oneshot;
@@ -9,14 +9,20 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type as Pg, to_sql_checked};
 use tokio_postgres::{Client, Config, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::pooler::Pooler;
 use crate::Result;
 
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
 /// Requests go out in the order in which they are first polled, so `join!(biased; ...)` makes a pipeline.
+///
+/// Because of poolers, every request must be made [`Link::within`] a transaction or after [`Link::begin`].
 pub struct Link {
     pub client: Client,
+    pub pooler: Option<Pooler>,
     statements: Mutex<HashMap<&'static str, Statement>>,
     /// Dropped after `client`, so that an idle session says goodbye and a busy one is cut off.
-    open: Option<oneshot::Sender<()>>,
+    open: Mutex<Option<oneshot::Sender<()>>>,
 }
 
 impl Link {
@@ -30,22 +36,65 @@ impl Link {
                 _ = closed => {}
             }
         });
-        Ok(Link { client, statements: Mutex::default(), open: Some(open) })
+        Ok(Link { client, pooler: None, statements: Mutex::default(), open: Mutex::new(Some(open)) })
     }
 
     /// Every later call fails with `ConnectionFailed`.
-    pub fn close(&mut self) {
-        self.open = None;
+    pub fn close(&self) {
+        *lock(&self.open) = None;
     }
 
-    /// Prepared once for each session.
+    pub async fn begin(&self) -> Result<()> {
+        self.begin_with(BEGIN).await
+    }
+
+    /// `opening` starts with BEGIN.
+    pub async fn begin_with(&self, opening: &str) -> Result<()> {
+        match &self.pooler {
+            Some(pooler) => pooler.begin(&self.client, opening).await.inspect_err(|_| self.close()),
+            None => Ok(self.client.batch_execute(opening).await?),
+        }
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        // A bare COMMIT of a transaction that has failed rolls back, and reports no error.
+        let Some(pooler) = &self.pooler else { return Ok(self.client.batch_execute("SELECT; COMMIT").await?) };
+        lock(&self.statements).clear();
+        pooler.commit(&self.client).await.inspect_err(|_| self.close())
+    }
+
+    pub async fn roll_back(&self) -> Result<()> {
+        let Some(pooler) = &self.pooler else { return Ok(self.client.batch_execute("ROLLBACK").await?) };
+        if !pooler.is_in_transaction() {
+            return Ok(());
+        }
+        lock(&self.statements).clear();
+        pooler.roll_back(&self.client).await.inspect_err(|_| self.close())
+    }
+
+    /// Gives `call` a transaction of its own, if there is a pooler and none is open.
+    pub async fn within<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        if self.pooler.as_ref().is_none_or(Pooler::is_in_transaction) {
+            return call.await;
+        }
+        self.begin().await?;
+        match call.await {
+            Ok(result) => self.commit().await.map(|()| result),
+            Err(failure) => {
+                _ = self.roll_back().await;
+                Err(failure)
+            }
+        }
+    }
+
+    /// Prepared once for each session, or through a pooler for each transaction.
     pub async fn statement(&self, sql: &'static str) -> Result<Statement> {
-        let statements = || self.statements.lock().expect("nothing panics under this lock");
-        if let Some(statement) = statements().get(sql) {
+        debug_assert!(self.pooler.as_ref().is_none_or(Pooler::is_in_transaction), "not within a transaction: {sql}");
+        if let Some(statement) = lock(&self.statements).get(sql) {
             return Ok(statement.clone());
         }
         let statement = self.client.prepare(sql).await?;
-        statements().insert(sql, statement.clone());
+        lock(&self.statements).insert(sql, statement.clone());
         Ok(statement)
     }
 
@@ -57,6 +106,10 @@ impl Link {
     pub async fn row(&self, sql: &str) -> Result<Row> {
         Ok(self.client.query_typed_one(sql, &[]).await?)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
 }
 
 /// A parameter that is already in the server's format.

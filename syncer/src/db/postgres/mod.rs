@@ -6,58 +6,45 @@ mod catalog;
 mod dialect;
 mod errors;
 mod link;
+mod pooler;
 mod read;
+mod script;
 mod session;
+mod setup;
 mod statement;
 mod types;
 mod url;
 mod write;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use rand::seq::SliceRandom;
+use tokio::time::timeout;
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::dialect::PostgresDialect;
 use self::link::Link;
+use self::pooler::Pooler;
 use self::session::Session;
+use self::setup::Setup;
 use self::url::{Encryption, Url, Wanted};
 use super::tls::{Pem, Verify};
 use super::{Connection, Database, Dialect, Role, Settings};
 use crate::{Error, Reason, Result, bail, error};
 
 const OLDEST_VERSION: i32 = 12_00_00;
+/// In session mode a full pooler makes even a login wait.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Ends the `application_name` of a source's sessions, which write nothing and so hold back no watermark.
 const READER: &str = "redoflow source";
 const WRITER: &str = "redoflow target";
-
-/// Where the server has them, and the URL's `options` do not say otherwise. `sessionSql` may change them too.
-///
-/// With `row_security` off a policy makes a query fail, where it would hide rows. The timeouts that are meant for
-/// applications would end a long scan or the session that holds its snapshot. The keep-alives and the check end the
-/// transaction of a pod that has vanished, and with it its locks.
-const DEFAULTS: &str = "
-    SELECT set_config(name, wanted, false)
-    FROM (VALUES ('row_security', 'off'), ('jit', 'off'), ('work_mem', '16MB'), ('lock_timeout', '60s'),
-                 ('statement_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
-                 ('idle_in_transaction_session_timeout', '0'), ('tcp_keepalives_idle', '30'),
-                 ('tcp_keepalives_interval', '10'),
-                 ('client_connection_check_interval', CASE WHEN version() ~ 'linux' THEN '2s' ELSE '0' END)
-         ) ours (name, wanted)
-    JOIN pg_settings USING (name)
-    WHERE source <> 'client'";
-
-/// What exactness and durability rest on, whatever `sessionSql` did.
-const FIXED: &str = "
-    SET client_encoding = UTF8; SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3;
-    SET bytea_output = hex; SET array_nulls = on; SET xmloption = content; SET client_min_messages = error;
-    SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub fn open(settings: Settings) -> Result<Arc<dyn Database>> {
     let invalid = |problem: &str| error!(InvalidSpec, "spec.{}.url: {problem}", settings.role);
@@ -75,7 +62,8 @@ pub fn open(settings: Settings) -> Result<Arc<dyn Database>> {
         url.hosts.shuffle(&mut rand::rng());
     }
     let route = Mutex::new(Route { hosts: url.hosts.clone(), wanted: url.wanted });
-    Ok(Arc::new(Postgres { dialect: Arc::new(PostgresDialect::new(url.database.clone())), settings, url, route }))
+    let dialect = Arc::new(PostgresDialect::new(url.database.clone()));
+    Ok(Arc::new(Postgres { dialect, settings, url, route, is_pooled: AtomicBool::new(false) }))
 }
 
 struct Postgres {
@@ -83,6 +71,15 @@ struct Postgres {
     url: Url,
     dialect: Arc<PostgresDialect>,
     route: Mutex<Route>,
+    /// As the last login found it.
+    is_pooled: AtomicBool,
+}
+
+/// What a login learns.
+struct Facts {
+    version: i32,
+    is_standby: bool,
+    is_pooled: bool,
 }
 
 /// Where to connect next. Sessions share snapshots, so they keep to the host that last answered. Once one has seen
@@ -100,20 +97,32 @@ impl Database for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let (link, version) = self.find_server().await?;
-        let search_path = self.url.search_path.as_deref().map(dialect::string);
-        let search_path =
-            search_path.map_or(String::new(), |path| format!("SELECT set_config('search_path', {path}, false)"));
-        let defaults = format!("{DEFAULTS}; {search_path}");
-        let own_statements = async {
-            for (index, sql) in self.settings.endpoint.session_sql.iter().enumerate() {
-                let place = format!("spec.{}.sessionSql[{index}]", self.settings.role);
-                link.client.batch_execute(sql).await.map_err(|cause| Error::from(cause).at(place))?;
-            }
-            Ok(link.client.batch_execute(FIXED).await?)
-        };
-        tokio::try_join!(biased; async { Ok::<_, Error>(link.client.batch_execute(&defaults).await?) }, own_statements)?;
-        Ok(Box::new(Session::new(link, self.dialect.clone(), version)))
+        let (mut link, facts) = self.find_server().await?;
+        let setup = Setup::new(&self.settings, self.url.search_path.as_deref());
+        if facts.is_pooled {
+            link.pooler = Some(Pooler::new(&link.client, setup).await?);
+        } else {
+            setup.apply(&link.client).await?;
+        }
+        self.is_pooled.store(facts.is_pooled, Ordering::Relaxed);
+        Ok(Box::new(Session::new(link, self.dialect.clone(), facts.version)))
+    }
+
+    /// A pooler does not tell its size, so transactions are opened until one has to wait.
+    async fn connection_limit(&self, most: usize) -> Option<usize> {
+        if !self.is_pooled.load(Ordering::Relaxed) {
+            return None;
+        }
+        let logins = join_all((0..most).map(|_| timeout(LOGIN_PATIENCE, self.find_server()))).await;
+        let mut held = Vec::new();
+        for (link, _) in logins.into_iter().flatten().flatten() {
+            // The first few decide whether there is a snapshot, and the others only about speed.
+            let patience = Duration::from_millis(if held.len() < 3 { 1500 } else { 200 });
+            let Ok(Ok(())) = timeout(patience, link.client.batch_execute("BEGIN")).await else { break };
+            held.push(link);
+        }
+        join_all(held.iter().map(|link| link.client.batch_execute("ROLLBACK"))).await;
+        Some(held.len())
     }
 }
 
@@ -123,51 +132,47 @@ impl Postgres {
     }
 
     /// A lasting refusal ends the search: a wrong password is wrong on every host.
-    async fn find_server(&self) -> Result<(Link, i32)> {
+    async fn find_server(&self) -> Result<(Link, Facts)> {
         let Route { hosts, wanted } = self.route().clone();
         let (mut found, mut failures) = (None, Vec::new());
         for host in hosts {
             let place = format!("PostgreSQL at {}:{}", host.0, host.1);
             let deadline = self.url.connect_timeout;
-            let attempt = tokio::time::timeout(deadline, self.log_in(&host)).await;
-            let (link, version, standby) =
-                match attempt.unwrap_or(Err(error!(ConnectionFailed, "no answer in {deadline:?}"))) {
-                    Ok(server) => server,
-                    Err(failure) if failure.reason.is_transient() => {
-                        failures.push(failure.at(place));
-                        continue;
-                    }
-                    Err(failure) => return Err(failure.at(place)),
-                };
-            match (wanted, standby) {
+            let attempt = timeout(deadline, self.log_in(&host)).await;
+            let (link, facts) = match attempt.unwrap_or(Err(error!(ConnectionFailed, "no answer in {deadline:?}"))) {
+                Ok(server) => server,
+                Err(failure) if failure.reason.is_transient() => {
+                    failures.push(failure.at(place));
+                    continue;
+                }
+                Err(failure) => return Err(failure.at(place)),
+            };
+            match (wanted, facts.is_standby) {
                 (Wanted::Primary, true) => {
                     failures.push(error!(ConnectionFailed, "{place}: it is a standby, not the primary"))
                 }
                 (Wanted::Standby, false) => {
                     failures.push(error!(ConnectionFailed, "{place}: it is the primary, not a standby"))
                 }
-                (Wanted::PreferPrimary, true) | (Wanted::PreferStandby, false) => {
-                    found = Some((host, link, version, standby))
-                }
+                (Wanted::PreferPrimary, true) | (Wanted::PreferStandby, false) => found = Some((host, link, facts)),
                 _ => {
-                    found = Some((host, link, version, standby));
+                    found = Some((host, link, facts));
                     break;
                 }
             }
         }
-        let Some((host, link, version, standby)) = found else {
+        let Some((host, link, facts)) = found else {
             return Err(Error::all(failures).expect_err("a URL has a host"));
         };
         let mut route = self.route();
         route.hosts.sort_by_key(|other| *other != host);
-        if !standby {
+        if !facts.is_standby {
             route.wanted = Wanted::Primary;
         }
-        Ok((link, version))
+        Ok((link, facts))
     }
 
-    /// Also gives the server's version, and whether it is a standby.
-    async fn log_in(&self, host: &(String, u16)) -> Result<(Link, i32, bool)> {
+    async fn log_in(&self, host: &(String, u16)) -> Result<(Link, Facts)> {
         let (mut config, pem) = (self.config(host)?, Pem::read(&self.settings)?);
         let (mode, verify) = match self.url.encryption {
             Encryption::Off => (SslMode::Disable, Verify::Nothing),
@@ -184,7 +189,11 @@ impl Postgres {
             }
             opened => opened?,
         };
-        let facts = link.row("SELECT current_setting('server_version_num')::int, pg_is_in_recovery()").await?;
+        // Only a server process that is ours alone has its application_name from our own login.
+        let facts = "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(),
+                            source <> 'client' OR setting NOT LIKE '%redoflow %'
+                     FROM pg_settings WHERE name = 'application_name'";
+        let facts = link.row(facts).await?;
         let version = facts.get(0);
         if version < OLDEST_VERSION {
             bail!(
@@ -194,7 +203,7 @@ impl Postgres {
                 OLDEST_VERSION / 10_000
             );
         }
-        Ok((link, version, facts.get(1)))
+        Ok((link, Facts { version, is_standby: facts.get(1), is_pooled: facts.get(2) }))
     }
 
     fn config(&self, (host, port): &(String, u16)) -> Result<Config> {

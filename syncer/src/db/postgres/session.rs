@@ -11,7 +11,7 @@ use tokio_postgres::types::{Format, ToSql, Type as Pg};
 use super::dialect::{PostgresDialect, string};
 use super::link::{Encoded, Link};
 use super::write::{NewRows, Prepared};
-use super::{activity, catalog, read};
+use super::{activity, catalog, read, script};
 use crate::data::{Batch, Column, Value};
 use crate::db::{
     Action, Clock, Connection, Counts, Dialect, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
@@ -58,44 +58,7 @@ impl Session {
         outcome
     }
 
-    /// A TRUNCATE that waits for the snapshot's holder keeps this read, and every application's, waiting behind it.
-    /// The server cannot see that deadlock, so the read gives up soon, which ends the snapshot.
-    async fn read_at(&self, snapshot: &Snapshot, query: &Query, outlet: Outlet) -> Result<()> {
-        let import = format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = '2s'",
-            string(&snapshot.0)
-        );
-        self.run(&import).await.map_err(|failure| match failure.reason {
-            Reason::SqlFailed => error!(SnapshotTooOld, "the session that held the snapshot has ended"),
-            _ => failure,
-        })?;
-        read::stream(&self.link, query, outlet).await
-    }
-}
-
-#[async_trait]
-impl Connection for Session {
-    async fn server(&mut self) -> Result<Server> {
-        catalog::server(&self.link).await
-    }
-
-    async fn schemas(&mut self) -> Result<Vec<String>> {
-        catalog::schemas(&self.link).await
-    }
-
-    async fn tables(&mut self, schema: &str) -> Result<Vec<(String, TableKind)>> {
-        catalog::tables(&self.link, schema).await
-    }
-
-    async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
-        catalog::describe(&self.link, table).await
-    }
-
-    async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {
-        catalog::describe_query(&self.link, sql).await
-    }
-
-    async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {
+    async fn count_rows(&self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {
         // Only the simple protocol takes several statements, as users write them.
         if parameters.is_empty() {
             let last_count = async |count, message| match message {
@@ -110,20 +73,69 @@ impl Connection for Session {
         Ok(self.link.client.execute_typed(sql, &untyped).await?)
     }
 
-    async fn read(&mut self, query: &Query, outlet: Outlet) -> Result<()> {
-        let outcome = match &query.snapshot {
-            Some(snapshot) => self.read_at(snapshot, query, outlet).await,
-            None => read::stream(&self.link, query, outlet).await,
-        };
-        match &outcome {
-            // The server would go on sending the rest.
-            Err(Error { reason: Reason::Interrupted | Reason::Unsupported | Reason::LimitExceeded, .. }) => {
-                self.link.close()
-            }
-            _ if query.snapshot.is_some() => return outcome.and(self.run("ROLLBACK").await),
-            _ => {}
+    async fn stream(&self, query: &Query, outlet: Outlet) -> Result<()> {
+        let outcome = read::stream(&self.link, query, outlet).await;
+        // The server would go on sending the rest.
+        if let Err(Error { reason: Reason::Interrupted | Reason::Unsupported | Reason::LimitExceeded, .. }) = outcome {
+            self.link.close();
         }
         outcome
+    }
+
+    /// A TRUNCATE that waits for the snapshot's holder keeps this read, and every application's, waiting behind it.
+    /// The server cannot see that deadlock, so the read gives up soon, which ends the snapshot.
+    async fn read_at(&self, snapshot: &Snapshot, query: &Query, outlet: Outlet) -> Result<()> {
+        let import = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {}", string(&snapshot.0));
+        self.link.begin_with(&import).await.map_err(|failure| match failure.reason {
+            Reason::SqlFailed => error!(SnapshotTooOld, "the session that held the snapshot has ended"),
+            _ => failure,
+        })?;
+        tokio::try_join!(biased; self.run("SET LOCAL lock_timeout = '2s'"), self.stream(query, outlet))?;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Connection for Session {
+    async fn server(&mut self) -> Result<Server> {
+        self.link.within(catalog::server(&self.link)).await
+    }
+
+    async fn schemas(&mut self) -> Result<Vec<String>> {
+        self.link.within(catalog::schemas(&self.link)).await
+    }
+
+    async fn tables(&mut self, schema: &str) -> Result<Vec<(String, TableKind)>> {
+        self.link.within(catalog::tables(&self.link, schema)).await
+    }
+
+    async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
+        self.link.within(catalog::describe(&self.link, table)).await
+    }
+
+    async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {
+        self.link.within(catalog::describe_query(&self.link, sql)).await
+    }
+
+    async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {
+        self.link.within(self.count_rows(sql, parameters)).await
+    }
+
+    async fn execute_all(&mut self, statements: &[String]) -> Result<()> {
+        let Some(pooler) = &self.link.pooler else {
+            for sql in statements {
+                self.run(sql).await?;
+            }
+            return Ok(());
+        };
+        pooler.watch_settings_in(&self.link.client, statements).await?;
+        self.link.within(script::run(&self.link.client, statements)).await
+    }
+
+    async fn read(&mut self, query: &Query, outlet: Outlet) -> Result<()> {
+        let Some(snapshot) = &query.snapshot else { return self.link.within(self.stream(query, outlet)).await };
+        let outcome = self.read_at(snapshot, query, outlet).await;
+        outcome.and(self.link.roll_back().await)
     }
 
     /// TRUNCATE and some ALTERs make a table look empty to older snapshots, so the tables are locked against them
@@ -131,40 +143,45 @@ impl Connection for Session {
     async fn snapshot(&mut self, tables: &[TableName]) -> Result<Option<Snapshot>> {
         let locks: String =
             tables.iter().map(|table| format!("SELECT FROM {} LIMIT 0;", self.dialect.table(table))).collect();
-        if let Err(failure) = self.run(&format!("ROLLBACK; BEGIN; {locks}")).await {
-            _ = self.run("ROLLBACK").await;
+        self.link.roll_back().await?;
+        self.link.begin().await?;
+        if let Err(failure) = self.run(&locks).await {
+            _ = self.link.roll_back().await;
             return Err(failure);
         }
         Ok(Some(Snapshot(self.link.row("SELECT pg_export_snapshot()").await?.get(0))))
     }
 
     async fn cut_points(&mut self, table: &Table, column: &Column, ranges: usize) -> Result<Batch> {
-        let Some(pages) = read::pages(&self.link, &table.name).await?.filter(|_| ranges > 1) else {
+        let Some(pages) = self.link.within(read::pages(&self.link, &table.name)).await?.filter(|_| ranges > 1) else {
             return Ok(Batch::new());
         };
         self.fetch(&read::cut_points(&*self.dialect, &table.name, column, ranges, &pages)).await
     }
 
     async fn physical_ranges(&mut self, table: &Table, ranges: usize) -> Result<Vec<String>> {
-        let pages =
-            read::pages(&self.link, &table.name).await?.filter(|_| self.version >= FIRST_VERSION_WITH_PAGE_RANGES);
+        let pages = self
+            .link
+            .within(read::pages(&self.link, &table.name))
+            .await?
+            .filter(|_| self.version >= FIRST_VERSION_WITH_PAGE_RANGES);
         Ok(pages.map_or(Vec::new(), |pages| read::page_ranges(&pages, ranges)))
     }
 
     async fn clock(&mut self) -> Result<Clock> {
-        activity::clock(&self.link).await
+        self.link.within(activity::clock(&self.link)).await
     }
 
     async fn open_transactions(&mut self, table: Option<&Table>, by_id: bool) -> Result<Vec<OpenTransaction>> {
-        activity::open_transactions(&self.link, table, by_id).await
+        self.link.within(activity::open_transactions(&self.link, table, by_id)).await
     }
 
     async fn blocker(&mut self, table: &TableName) -> Result<Option<String>> {
-        activity::blocker(&self.link, table).await
+        self.link.within(activity::blocker(&self.link, table)).await
     }
 
     async fn begin(&mut self, _: &Writer) -> Result<()> {
-        self.run("BEGIN").await
+        self.link.begin().await
     }
 
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
@@ -191,8 +208,10 @@ impl Connection for Session {
         }
     }
 
-    /// A bare COMMIT of a transaction that has failed rolls back, and reports no error.
     async fn commit(&mut self) -> Result<()> {
-        self.run("SELECT; COMMIT").await
+        if self.link.pooler.is_some() {
+            self.writes.clear();
+        }
+        self.link.commit().await
     }
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod logins;
+mod pooler;
 mod tls;
 mod urls;
 
