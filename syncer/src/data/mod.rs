@@ -1,6 +1,7 @@
 //! Values, their types, and the batch that carries them. Nothing here knows a database.
 
 mod batch;
+mod comparable;
 pub mod decimal;
 mod fit;
 pub mod text;
@@ -8,6 +9,7 @@ mod types;
 mod value;
 
 pub use batch::{Batch, Row};
+pub use comparable::comparable;
 pub use fit::{Limits, Misfit, converts, fit};
 pub use types::{Column, Encoding, Length, Type};
 pub use value::{Interval, Value};
