@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::options::Options;
 use super::{Imported, variables};
+use crate::db::Product;
 use crate::{Result, bail};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +62,46 @@ pub(super) fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
 }
 
+/// Only the scheme is named, since the rest of an unknown URL may hold a password anywhere.
+fn require_supported(url: &str) -> Result<()> {
+    static SCHEME: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i)^(jdbc:)?[\w.+-]+:"));
+    match SCHEME.find(url) {
+        Some(_) if Product::at(url).is_some() => Ok(()),
+        None if !variables::names(url).is_empty() => Ok(()),
+        Some(scheme) if scheme.as_str().eq_ignore_ascii_case("jdbc:") && !variables::names(url).is_empty() => Ok(()),
+        scheme => bail!(
+            InvalidSpec,
+            "a jdbcUrl {} is not supported; redoflow connects to jdbc:oracle:, jdbc:postgresql:, jdbc:mysql: \
+             and jdbc:mariadb:",
+            scheme.map_or("without a scheme".into(), |scheme| format!("that begins with {}", scheme.as_str()))
+        ),
+    }
+}
+
+/// The HTTP addresses of a Doris or StarRocks cluster's front ends. A back end would take loads, but no statements.
+pub(super) fn load_urls(options: &mut Options, notes: &mut Vec<String>) -> Result<Vec<String>> {
+    const BACK_END_PORT: &str = ":8040";
+    let mut addresses = |keys: &[&str]| -> Result<Vec<String>> {
+        let listed = keys.iter().map(|key| options.texts(key)).collect::<Result<Vec<_>>>()?.concat().join(",");
+        Ok(listed.split([',', ';']).map(str::trim).filter(|url| !url.is_empty()).map(str::to_owned).collect())
+    };
+    let mut front_ends = addresses(&["feLoadUrl", "feNodes", "fenodes", "fe-nodes"])?;
+    let mut back_ends = addresses(&["beLoadUrl", "beNodes", "benodes"])?;
+    let names_front_ends = !front_ends.is_empty();
+    for url in addresses(&["loadUrl", "load-url"])? {
+        let is_back_end = names_front_ends || url.trim_end_matches('/').ends_with(BACK_END_PORT);
+        if is_back_end { back_ends.push(url) } else { front_ends.push(url) }
+    }
+    back_ends.retain(|url| !front_ends.contains(url));
+    if !back_ends.is_empty() {
+        notes.push(format!(
+            "not carried over: the load address {}; a front end passes each load on to a back end",
+            back_ends.join(", ")
+        ));
+    }
+    Ok(front_ends)
+}
+
 impl Place {
     /// Takes the user, the password and the session's statements.
     pub fn login(options: &mut Options) -> Result<Place> {
@@ -72,6 +113,7 @@ impl Place {
     /// `urls` are alternatives for one database, in the order to try them.
     pub fn at(&self, urls: &[String], notes: &mut Vec<String>) -> Result<Place> {
         let mut place = self.clone();
+        urls.iter().try_for_each(|url| require_supported(url.trim()))?;
         let urls: Vec<String> = urls.iter().map(|url| place.without_login(url.trim())).collect();
         let Some((url, others)) = urls.split_first() else { bail!(InvalidSpec, "a jdbcUrl is missing") };
         let mut merged = url.clone();
@@ -114,11 +156,11 @@ impl Place {
         let jdbc = HOSTS.captures(&jdbc);
         let query_hosts: Vec<&str> = jdbc.iter().flat_map(|parts| parts[2].split(',')).collect();
         let name = |host: &str| host.rsplit_once(':').map_or(host, |(name, _)| name).to_owned();
-        let load_hosts = load_urls.iter().flat_map(|url| url.split([',', ';']));
-        let mut hosts: Vec<String> = load_hosts.map(|host| host.trim().trim_start_matches("http://").into()).collect();
+        let mut hosts: Vec<String> =
+            load_urls.iter().map(|host| host.trim_start_matches("http://").trim_end_matches('/').into()).collect();
         if hosts.is_empty() {
             hosts = query_hosts.iter().map(|host| format!("{}:8030", name(host))).collect();
-            notes.push("the job names no HTTP port for the target, so its url has the usual 8030".into());
+            notes.push("the job names no HTTP port of a front end, so the target's url has the usual 8030".into());
         } else if !query_hosts.iter().all(|host| hosts.iter().any(|load| name(load) == name(host))) {
             notes.push(
                 "not carried over: the target's jdbcUrl host; statements go to the hosts that loads go to".into(),
@@ -126,7 +168,7 @@ impl Place {
         }
         let in_url = jdbc.as_ref().map(|parts| parts[3].to_owned()).filter(|name| !name.is_empty());
         let (Some(database), false) = (database.or(in_url), hosts.is_empty()) else {
-            bail!(InvalidSpec, "the target names no host or no database");
+            bail!(InvalidSpec, "the target names no front end or no database; give it a jdbcUrl with both");
         };
         let port = query_hosts.first().and_then(|host| host.rsplit_once(':')?.1.parse().ok());
         self.endpoint.doris = port.map(|port| Doris { query_port: Some(port), ..Doris::default() });

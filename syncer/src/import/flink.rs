@@ -4,7 +4,7 @@ use redoflow_crds::{ColumnMapping, Common, JobTable, JobWriteMode, StreamTable, 
 use serde_json::{Map, Value};
 use sqlparser::tokenizer::Token;
 
-use super::endpoint::{Place, Plugin};
+use super::endpoint::{Place, Plugin, load_urls};
 use super::options::Options;
 use super::reading::{Origin, loosely};
 use super::sql::{self, Item, Piece, Select};
@@ -170,8 +170,8 @@ impl Declared {
         let table = table.ok_or_else(|| error!(InvalidSpec, "{} is missing", options.path("table-name")))?;
         Ok(match (plugin, schema) {
             (Plugin::StreamLoad(scheme), database) => {
-                let load_url = options.any_text(&["feNodes", "fe-nodes", "load-url"])?;
-                (plugin, place.for_stream_load(scheme, load_url.as_slice(), database, notes)?, table)
+                let load_urls = load_urls(options, notes)?;
+                (plugin, place.for_stream_load(scheme, &load_urls, database, notes)?, table)
             }
             (_, Some(schema)) => (plugin, place, format!("{schema}.{table}")),
             (_, None) => (plugin, place, table),

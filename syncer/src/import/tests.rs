@@ -152,3 +152,38 @@ fn flink_pairs_by_position_and_keeps_its_filter() {
     assert_eq!(spec_of(&script("SELECT * FROM src"))["tables"][0]["columns"][2]["source"], "AMT");
     assert!(refusal(&script("SELECT a.ID, 1, 2 FROM src a JOIN src b ON a.ID = b.ID")).contains("joins"));
 }
+
+#[test]
+fn a_string_may_run_over_several_lines() {
+    let one_line = job(query("select id, -- the key's\n\tat from t where url = 'http://x/*'"), json!({})).to_string();
+    let expected = spec_of(&one_line);
+    for line_end in ["\n", "\r\n"] {
+        let as_typed = one_line.replace("\\n", line_end).replace("\\t", "\t");
+        assert_eq!(spec_of(&format!("// the team's \"job{line_end}{as_typed}")), expected);
+    }
+    assert!(refusal("{\"a\": \"one\ntwo\",\n\"b\": ?}").contains("line 3"));
+}
+
+#[test]
+fn doris_is_reached_through_its_front_end() {
+    for (addresses, url) in [
+        (json!({"feLoadUrl": ["fe:8130"], "loadUrl": ["be:8140"]}), "doris://fe:8130/mart"),
+        (json!({"feLoadUrl": ["http://a:1/", "b:2"], "beLoadUrl": ["be:8040"]}), "doris://a:1,b:2/mart"),
+        (json!({"loadUrl": ["fe:8130"]}), "doris://fe:8130/mart"),
+        (json!({"loadUrl": ["be:8040"]}), "doris://fe:8030/mart"),
+        (json!({"beLoadUrl": ["be:8140"]}), "doris://fe:8030/mart"),
+    ] {
+        let text = job(json!({}), addresses).to_string().replace("postgresqlwriter", "doriswriter");
+        let text = text.replace("jdbc:postgresql://db/x", "jdbc:mysql://fe:9030/mart");
+        assert_eq!(spec_of(&text)["target"]["url"], url);
+    }
+}
+
+#[test]
+fn an_unsupported_jdbc_url_is_refused_by_its_name() {
+    let at = |url: &str| json!({"connection": [{"jdbcUrl": [url], "table": ["t"]}]});
+    let as_source = refusal(&job(at("jdbc:hive2://db/x;secret=hunter2"), json!({})).to_string());
+    assert!(as_source.contains("jdbc:hive2:") && !as_source.contains("hunter2"), "{as_source}");
+    assert!(refusal(&job(json!({}), at("jdbc:sqlserver://${host}")).to_string()).contains("jdbc:sqlserver:"));
+    assert_eq!(spec(at("${url}"))["source"]["secretRef"]["urlKey"], "url");
+}

@@ -4,12 +4,16 @@ mod limits;
 mod stream;
 mod writer;
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use jsonc_parser::ParseOptions;
 use redoflow_crds::{JobTable, Watermark};
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use self::writer::Writer;
-use super::endpoint::{Place, Plugin};
+use super::endpoint::{Place, Plugin, regex};
 use super::options::Options;
 use super::reading::{self, Reading};
 use super::{Draft, Work, sql, transformers};
@@ -43,7 +47,7 @@ fn parse(text: &str) -> Result<Value> {
         fields.chain(value.as_array().into_iter().flatten()).map(|inner| depth(inner) + 1).max().unwrap_or(0)
     }
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let value = jsonc_parser::parse_to_serde_value(text, &options).map_err(|cause| {
+    let value = jsonc_parser::parse_to_serde_value(&escape_line_breaks(text), &options).map_err(|cause| {
         let line = text.lines().nth(cause.line_display() - 1).unwrap_or_default();
         let hint = if line.contains('$') { "; a variable must stand in quotes" } else { "" };
         error!(InvalidSpec, "it is not JSON: {cause}{hint}")
@@ -52,6 +56,19 @@ fn parse(text: &str) -> Result<Value> {
         bail!(InvalidSpec, "it nests deeper than the limit of {MAX_DEPTH} levels");
     }
     Ok(value)
+}
+
+/// DataX lets a string run over several lines. The breaks are added again after it, so that errors name the right line.
+fn escape_line_breaks(text: &str) -> Cow<'_, str> {
+    static COMMENT_OR_STRING: LazyLock<Regex> =
+        LazyLock::new(|| regex(r#"(?s)//[^\r\n]*|/\*.*?\*/|("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"#));
+    COMMENT_OR_STRING.replace_all(text, |found: &Captures<'_>| match found.get(1) {
+        Some(string) => {
+            let string = string.as_str().replace("\r\n", "\n").replace('\r', "\n");
+            string.replace('\n', "\\n").replace('\t', "\\t") + &"\n".repeat(string.matches('\n').count())
+        }
+        None => found[0].to_owned(),
+    })
 }
 
 /// The reader's or the writer's plugin and parameters.
@@ -66,7 +83,7 @@ fn section(content: &mut Options, key: &str, notes: &mut Vec<String>) -> Result<
 /// A select list, or nothing for `*`. Chunjun writes a column as an object, with a `value` for a constant.
 fn column_list(options: &mut Options) -> Result<String> {
     let item = |mut column: Options| match column.scalar() {
-        Some(text) => Ok(text),
+        Some(text) => Ok(sql::code(&text).to_owned()),
         None => match (column.required("name")?, column.text("value")?) {
             (name, Some(constant)) => Ok(format!("{} AS {name}", sql::quote(&constant))),
             (name, None) => Ok(name),
@@ -102,7 +119,7 @@ fn copy(
         let tables = reading::by_schema(&connection.texts("table")?, connection.text("schema")?.as_deref())?;
         let queries = connection.texts("querySql")?;
         if let Some(custom) = &custom {
-            parts.push((place.clone(), reading.of_tables(&[format!("({custom}) custom")], notes)?));
+            parts.push((place.clone(), reading.of_tables(&[format!("({}) custom", sql::code(custom))], notes)?));
         }
         for tables in tables.iter().filter(|_| custom.is_none()) {
             parts.push((place.clone(), reading.of_tables(tables, notes)?));

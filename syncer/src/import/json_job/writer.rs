@@ -3,7 +3,7 @@
 use redoflow_crds::{JobWriteMode, TableCommon};
 
 use super::column_list;
-use crate::import::endpoint::{Place, Plugin};
+use crate::import::endpoint::{Place, Plugin, load_urls};
 use crate::import::options::Options;
 use crate::import::reading::{self, loosely};
 use crate::import::{sql, variables};
@@ -41,7 +41,7 @@ impl Writer {
         }
         match (plugin, schema) {
             (Plugin::StreamLoad(scheme), database) => {
-                let load_urls = [options.texts("loadUrl")?, options.texts("feNodes")?].concat();
+                let load_urls = load_urls(&mut options, notes)?;
                 place = place.for_stream_load(scheme, &load_urls, database, notes)?;
             }
             (_, Some(schema)) => table = format!("{schema}.{table}"),
