@@ -20,6 +20,7 @@ mod job;
 pub mod manifest;
 mod names;
 mod plan;
+mod printable;
 mod progress;
 pub mod redo;
 mod retry;

@@ -1,12 +1,13 @@
 //! What a command has to say, for people and for `-o json`, and its exit status.
 
+use std::collections::HashSet;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use console::style;
 use serde_json::{Value, json};
 
-use crate::{Error, Reason};
+use crate::{Error, Reason, printable};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(super) enum Format {
@@ -18,6 +19,8 @@ pub(super) enum Format {
 #[derive(Default)]
 pub struct Answer {
     pub text: String,
+    /// The lines of `text` that stand out. It can hold no styles itself, since control characters are never printed.
+    pub headings: Vec<String>,
     /// An object. It is printed with `ok`, and with the `reason` and `message` of an error.
     pub json: Value,
     /// For people they go to standard error, after `text`.
@@ -60,6 +63,7 @@ impl Answer {
             json: json!({"items": answers.iter().map(Answer::document).collect::<Vec<_>>()}),
             status: answers.iter().map(|answer| answer.status).max().unwrap_or(0),
             aside: answers.iter().any(|answer| answer.aside),
+            headings: answers.iter().flat_map(|answer| answer.headings.clone()).collect(),
             notes: answers.iter().flat_map(|answer| answer.notes.clone()).collect(),
             errors: answers.into_iter().flat_map(|answer| answer.errors).collect(),
         }
@@ -74,20 +78,38 @@ impl Answer {
         document
     }
 
+    fn styled_text(&self) -> String {
+        let headings: HashSet<&str> = self.headings.iter().map(String::as_str).collect();
+        let styled = |line: &str| match printable::text(line) {
+            shown if headings.contains(line) => style(shown).bold().to_string(),
+            shown => shown,
+        };
+        self.text.trim_end().lines().map(styled).collect::<Vec<_>>().join("\n")
+    }
+
     pub(super) fn print(self, format: Format) -> ExitCode {
         let (text, notes, errors) = match format {
-            Format::Text => (self.text.trim_end().to_owned(), &self.notes[..], &self.errors[..]),
-            Format::Json => (format!("{:#}", self.document()), &[][..], &[][..]),
+            Format::Text => (self.styled_text(), &self.notes[..], &self.errors[..]),
+            Format::Json => (printable::text(&format!("{:#}", self.document())), &[][..], &[][..]),
         };
         let mut out: Box<dyn Write> =
             if self.aside { Box::new(std::io::stderr()) } else { Box::new(std::io::stdout()) };
         let written = if text.is_empty() { Ok(()) } else { writeln!(out, "{text}").and_then(|()| out.flush()) };
         for note in notes {
-            _ = writeln!(std::io::stderr(), "{}: {note}", style("note").for_stderr().yellow().bold());
+            _ = writeln!(
+                std::io::stderr(),
+                "{}: {}",
+                style("note").for_stderr().yellow().bold(),
+                printable::line(note)
+            );
         }
         let label = style("error").for_stderr().red().bold();
         for Error { reason, message } in errors {
-            _ = writeln!(std::io::stderr(), "{label}: {reason}: {}", message.replace('\n', "\n       "));
+            _ = writeln!(
+                std::io::stderr(),
+                "{label}: {reason}: {}",
+                printable::text(message).replace('\n', "\n       ")
+            );
         }
         match written {
             Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
@@ -108,6 +130,8 @@ impl From<Error> for Answer {
 /// Lines of cells in columns. `is_number` says which columns line up on the right.
 pub(super) fn columns(lines: &[Vec<String>], is_number: impl Fn(usize) -> bool) -> Vec<String> {
     use console::{Alignment, measure_text_width, pad_str};
+    let lines: Vec<Vec<String>> =
+        lines.iter().map(|cells| cells.iter().map(|cell| printable::line(cell)).collect()).collect();
     let width = |column: usize| lines.iter().map(|line| measure_text_width(&line[column])).max().unwrap_or(0);
     let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).map(width).collect();
     let pad = |(column, cell): (usize, &String)| {

@@ -1,6 +1,5 @@
 //! `redoflow check`.
 
-use console::style;
 use redoflow_crds::Resource;
 use serde::Serialize;
 use serde_json::json;
@@ -12,7 +11,7 @@ use super::local::{Access, Files, Local};
 use crate::context::Options;
 use crate::db::{Pool, Privilege};
 use crate::plan::{Feed, Load, Plan, Privileges};
-use crate::{Error, Reason, Result, job, stream};
+use crate::{Error, Reason, Result, job, printable, stream};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -71,7 +70,8 @@ async fn show_plan(local: &Local) -> Result<Answer> {
     let verdict = format!("{}, {} to {}: {verdict}.", local.title(), product(&plan.source), product(&plan.target));
     let text = tables.iter().map(TablePlan::text).chain([verdict]).collect::<Vec<_>>().join("\n\n");
     let json = json!({"tables": tables, "problems": problems(&plan).collect::<Vec<_>>()});
-    Ok(local.answer(Answer::new(text, json), problems(&plan)))
+    let headings = tables.iter().map(TablePlan::heading).collect();
+    Ok(local.answer(Answer { headings, ..Answer::new(text, json) }, problems(&plan)))
 }
 
 #[derive(Serialize)]
@@ -118,6 +118,10 @@ impl TablePlan {
         })
     }
 
+    fn heading(&self) -> String {
+        printable::line(&format!("{} -> {}", self.source, self.target))
+    }
+
     fn text(&self) -> String {
         let cells = |it: &ColumnPlan| {
             [&it.source, &it.source_type, "->", &it.target, &it.target_type].map(String::from).to_vec()
@@ -132,7 +136,7 @@ impl TablePlan {
             ("read", self.read.clone()),
             ("write", self.write.clone()),
         ];
-        let mut text = style(format!("{} -> {}", self.source, self.target)).bold().to_string();
+        let mut text = self.heading();
         for (label, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
             text += &format!("\n  {label:10} {}", value.replace('\n', "\n             "));
         }

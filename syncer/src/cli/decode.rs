@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::Answer;
 use crate::redo::{Item, Literal, Statement, Verb, column_number};
-use crate::{Result, error};
+use crate::{Result, error, printable};
 
 pub(super) const EXAMPLES: &str = r#"Example:
   echo '{"sql_redo": "delete from \"APP\".\"USERS\" where \"ID\" = 7"}' | redoflow decode"#;
@@ -23,7 +23,7 @@ pub(super) fn decode() -> Result<Answer> {
                     tracing::warn!("{cause}");
                     json!({"error": true})
                 });
-                writeln!(out, "{described}")?;
+                writeln!(out, "{}", printable::line(&described.to_string()))?;
             }
             if input.buffer().is_empty() {
                 out.flush()?;

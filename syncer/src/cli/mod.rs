@@ -59,7 +59,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|usage| refuse(&usage));
     let runtime = tokio::runtime::Runtime::new().expect("a process can start threads");
     let status = runtime.block_on(async {
         if let Command::Pod(args) = cli.command {
@@ -71,6 +71,15 @@ pub fn main() -> ExitCode {
     // A driver's thread may be stuck in a call that cannot be cancelled.
     runtime.shutdown_background();
     status
+}
+
+/// The message may repeat an argument, such as a file's name.
+fn refuse(usage: &clap::Error) -> ! {
+    if !std::env::args_os().any(|argument| argument.to_string_lossy().contains(char::is_control)) {
+        usage.exit();
+    }
+    eprint!("{}", crate::printable::text(&usage.to_string()));
+    std::process::exit(usage.exit_code())
 }
 
 async fn perform(command: Command) -> Result<Answer> {

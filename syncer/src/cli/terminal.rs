@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::debug_fn;
 
+use crate::printable;
 use crate::progress::{Figures, Progress};
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -32,7 +35,11 @@ impl Write for Log {
 pub(super) fn start_logging() {
     let filter = EnvFilter::try_from_env("REDOFLOW_LOG").unwrap_or_else(|_| EnvFilter::new("warn,redoflow=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
-    logs.with_ansi(console::colors_enabled_stderr()).with_writer(|| Log).init();
+    let fields = debug_fn(|out, field, value| {
+        let value = printable::line(&format!("{value:?}"));
+        if field.name() == "message" { write!(out, "{value}") } else { write!(out, "{field}={value}") }
+    });
+    logs.fmt_fields(fields.delimited(" ")).with_ansi(console::colors_enabled_stderr()).with_writer(|| Log).init();
 }
 
 /// Awaits `work`, with a bar for each table that is being read and a line for a stream.
@@ -67,7 +74,8 @@ impl Bars {
         self.tables.retain(|name, _| is_being_read(name));
         for (name, table) in figures.tables.iter().filter(|(name, _)| is_being_read(name)) {
             let template = if table.expected_rows.is_some() { WITH_ESTIMATE } else { WITHOUT_ESTIMATE };
-            let bar = self.tables.entry(name.clone()).or_insert_with(|| new_bar(template).with_prefix(name.clone()));
+            let bar =
+                self.tables.entry(name.clone()).or_insert_with(|| new_bar(template).with_prefix(printable::line(name)));
             bar.set_length(table.expected_rows.unwrap_or(0).max(table.counts.read));
             bar.set_position(table.counts.read);
         }

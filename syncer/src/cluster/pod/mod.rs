@@ -26,6 +26,7 @@ use tracing_subscriber::EnvFilter;
 use self::turn::Turn;
 use crate::context::Options;
 use crate::db::{Role, Secret, Settings};
+use crate::printable::{self, Printable};
 use crate::{Context, Result, error};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -60,11 +61,13 @@ struct Pod {
 
 pub async fn run(args: Args) -> ExitCode {
     let filter = EnvFilter::try_from_env("REDOFLOW_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
-    tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_env_filter(filter).init();
+    let logs = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_env_filter(filter);
+    logs.with_writer(|| Printable(std::io::stdout())).init();
     let Err(error) = serve(args).await else { return ExitCode::SUCCESS };
     tracing::error!(reason = %error.reason, "{error}");
     // The operator reads this if the report could not be saved.
-    let _ = std::fs::write("/dev/termination-log", format!("{}: {}", error.reason, error.message.replace('\n', "; ")));
+    let last_words = format!("{}: {}", error.reason, error.message.replace('\n', "; "));
+    let _ = std::fs::write("/dev/termination-log", printable::line(&last_words));
     if error.reason.is_worth_a_new_pod() { ExitCode::FAILURE } else { EXIT_FOR_GOOD.into() }
 }
 
