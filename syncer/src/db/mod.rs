@@ -15,6 +15,7 @@ mod postgres;
 mod scan;
 mod settings;
 mod sqlite;
+mod syntax;
 pub mod tls;
 mod write;
 
@@ -27,27 +28,59 @@ pub use foreign_key::{ForeignKey, OnDelete, Postponement, Timing};
 pub use pool::{Pool, Pooled};
 pub use scan::{KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, check_value_size, key_predicate};
 pub use settings::{Login, Role, Secret, Settings};
+pub use syntax::Syntax;
 pub use write::{Action, Counts, Write, Writer};
 
 use crate::{Result, bail};
 
-/// Picks the database by its URL's scheme.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    MySql,
+    Postgres,
+    Sqlite,
+    Doris,
+    StarRocks,
+    Jsonl,
+    Oracle,
+}
+
+impl Product {
+    /// By the URL's scheme.
+    pub fn at(url: &str) -> Option<Product> {
+        let url = url.to_ascii_lowercase();
+        Some(match url.strip_prefix("jdbc:").unwrap_or(&url).split(':').next()? {
+            "mysql" | "mariadb" => Product::MySql,
+            "postgres" | "postgresql" => Product::Postgres,
+            "sqlite" => Product::Sqlite,
+            "doris" => Product::Doris,
+            "starrocks" => Product::StarRocks,
+            "jsonl" => Product::Jsonl,
+            "oracle" => Product::Oracle,
+            _ => return None,
+        })
+    }
+
+    pub fn of(settings: &Settings) -> Result<Product> {
+        let Some(product) = Product::at(&settings.url()?) else {
+            bail!(
+                InvalidSpec,
+                "spec.{}.url: it must begin with oracle://, postgres://, mysql://, doris://, starrocks://, sqlite: or jsonl:, \
+                 or be a JDBC URL for one of these",
+                settings.role
+            );
+        };
+        Ok(product)
+    }
+}
+
 pub async fn open(settings: Settings) -> Result<Arc<dyn Database>> {
-    let url = settings.url()?.to_ascii_lowercase();
-    let scheme = url.strip_prefix("jdbc:").unwrap_or(&url).split(':').next().unwrap_or_default();
-    match scheme {
-        "mysql" | "mariadb" => mysql::open(settings).await,
-        "postgres" | "postgresql" => postgres::open(settings),
-        "sqlite" => sqlite::open(settings),
-        "doris" => doris::open(settings, doris::Flavor::Doris, true).await,
-        "starrocks" => doris::open(settings, doris::Flavor::StarRocks, true).await,
-        "jsonl" => jsonl::open(&settings),
-        "oracle" => oracle::open(settings),
-        _ => bail!(
-            InvalidSpec,
-            "spec.{}.url: it must begin with oracle://, postgres://, mysql://, doris://, starrocks://, sqlite: or jsonl:, \
-             or be a JDBC URL",
-            settings.role
-        ),
+    match Product::of(&settings)? {
+        Product::MySql => mysql::open(settings).await,
+        Product::Postgres => postgres::open(settings),
+        Product::Sqlite => sqlite::open(settings),
+        Product::Doris => doris::open(settings, doris::Flavor::Doris, true).await,
+        Product::StarRocks => doris::open(settings, doris::Flavor::StarRocks, true).await,
+        Product::Jsonl => jsonl::open(&settings),
+        Product::Oracle => oracle::open(settings),
     }
 }

@@ -9,7 +9,7 @@ use crate::{Context, Error, Result};
 
 /// The plan, with every problem in it.
 pub async fn check(spec: &SyncJobSpec, context: &Context) -> Result<Plan> {
-    let spec = super::resolve_variables(spec, context)?;
+    let spec = super::resolve_variables(spec, context).await?;
     let mut planner = Planner::open(&spec.common, Entry::of_job(&spec), context).await?;
     super::attempt::recall_layouts(&mut planner, context).await?;
     let mut plan = planner.resolve().await?;

@@ -42,7 +42,7 @@ const RETRIES_TO_CONNECT: u32 = 2;
 pub async fn run(spec: &SyncJobSpec, context: &Context) -> Result<()> {
     let began = Timestamp::now();
     let at = scheduled_time(spec, context)?;
-    let spec = Arc::new(resolve_variables(spec, context)?);
+    let spec = Arc::new(resolve_variables(spec, context).await?);
     let mut positions = None;
     let outcome = tokio::select! {
         outcome = retrying(&spec, at, context, &mut positions) => outcome,
@@ -64,8 +64,8 @@ pub async fn run(spec: &SyncJobSpec, context: &Context) -> Result<()> {
 }
 
 /// `spec` with each `${name}` filled in for this run.
-pub fn resolve_variables(spec: &SyncJobSpec, context: &Context) -> Result<SyncJobSpec> {
-    variables::fill(spec, scheduled_time(spec, context)?.unwrap_or_else(Timestamp::now))
+pub async fn resolve_variables(spec: &SyncJobSpec, context: &Context) -> Result<SyncJobSpec> {
+    variables::fill(spec, scheduled_time(spec, context)?.unwrap_or_else(Timestamp::now), context).await
 }
 
 /// A run that starts late, or is retried, keeps its time.

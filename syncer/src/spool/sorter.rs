@@ -11,6 +11,8 @@ const KEY_LENGTH_BYTES: usize = size_of::<u32>();
 pub struct Sorter {
     spool: Spool,
     memory_bytes: usize,
+    /// The size of the largest record.
+    largest: usize,
     run: Run,
     /// Sorted runs, oldest first.
     spilled: Vec<Tape>,
@@ -49,7 +51,7 @@ impl Sorter {
 
     /// A sorter that shares its file with others.
     pub fn on(spool: &Spool, memory_bytes: usize) -> Self {
-        Sorter { spool: spool.clone(), memory_bytes, run: Run::default(), spilled: Vec::new() }
+        Sorter { spool: spool.clone(), memory_bytes, largest: 0, run: Run::default(), spilled: Vec::new() }
     }
 
     pub fn push(&mut self, key: &[u8], payload: &[u8]) -> Result<()> {
@@ -59,6 +61,7 @@ impl Sorter {
             self.spill()?;
         }
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("no database sends a row of 4 GiB");
+        self.largest = self.largest.max(key.len() + payload.len());
         let start = self.run.bytes.len();
         self.run.entries.push(Entry { start, key_length: length(key), payload_length: length(payload) });
         self.run.bytes.extend_from_slice(key);
@@ -73,7 +76,8 @@ impl Sorter {
         }
         self.spill()?;
         self.run = Run::default();
-        let fan_in = (self.memory_bytes / (2 * BLOCK_BYTES)).max(2);
+        // A merge holds one record of each run.
+        let fan_in = (self.memory_bytes / (2 * BLOCK_BYTES + self.largest)).max(2);
         let mut runs = self.spilled;
         while runs.len() > fan_in {
             let mut rest = runs.into_iter().peekable();

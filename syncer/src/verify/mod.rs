@@ -49,7 +49,7 @@ const STREAM_RECHECKS: usize = 2;
 pub async fn run(resource: &Resource, context: &Context, repair: bool) -> Result<Report> {
     let mut resource = resource.clone();
     if let Resource::SyncJob(job) = &mut resource {
-        job.spec = job::resolve_variables(&job.spec, context)?;
+        job.spec = job::resolve_variables(&job.spec, context).await?;
     }
     let mut attempt = Attempt { resource: &resource, context, repair, uses_snapshot: true };
     let retrying = async {
