@@ -18,6 +18,17 @@ pub fn same_but_for_case(one: &str, other: &str) -> bool {
     one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
 }
 
+/// Refuses columns that a database which ignores letter case would take for one.
+pub fn require_distinct_columns<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let mut seen = std::collections::HashMap::new();
+    for name in names {
+        if let Some(other) = seen.insert(name.to_ascii_lowercase(), name) {
+            bail!(InvalidSpec, "the target takes {other} and {name} for one column; rename one under `columns`");
+        }
+    }
+    Ok(())
+}
+
 /// The candidate that `typed` names. Among several that differ only in case, the exact spelling wins.
 pub fn find<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Result<Option<&'a str>> {
     match unquote(typed) {

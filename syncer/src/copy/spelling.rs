@@ -34,7 +34,8 @@ async fn respell_column(target: &Pool, column: &Column, place: usize, rows: &mut
     for row in rows.rows() {
         values.push_values([row.get(place)]);
     }
-    let mut distinct: Vec<Row<'_>> = values.rows().filter(|value| !value.get(0).is_null()).collect();
+    let mut distinct: Vec<Row<'_>> =
+        values.rows().filter(|value| !matches!(value.get(0), Value::Null | Value::Bytes(_))).collect();
     distinct.sort_unstable_by_key(|value| value.as_bytes());
     distinct.dedup();
     let spellings = look_up(target, column, &distinct).await?;

@@ -5,12 +5,14 @@ mod comparable;
 pub mod decimal;
 mod fit;
 pub mod text;
+mod twin;
 mod types;
 mod value;
 
 pub use batch::{Batch, Row};
 pub use comparable::comparable;
 pub use fit::{Limits, Misfit, converts, fit};
+pub use twin::Twin;
 pub use types::{Column, Encoding, Length, Type};
 pub use value::{Interval, Value};
 

@@ -82,6 +82,21 @@ pub fn parse_interval(text: &str) -> Option<Interval> {
     Some(Interval { months: months.parse().ok()?, days: days.parse().ok()?, nanos })
 }
 
+/// Reads `[-]H:MM:SS[.fraction]`, with any number of hours, as nanoseconds.
+pub fn parse_elapsed(text: &str) -> Option<i128> {
+    let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let (hours, rest) = unsigned.split_once(':')?;
+    let within_hour = parse_server_timestamp(&format!("2000-01-01 00:{rest}"))?.time().duration_since(Time::MIN);
+    Some(sign * (i128::from(hours.parse::<u32>().ok()?) * 3600 * NANOS_PER_SECOND + within_hour.as_nanos()))
+}
+
+/// The form that [`parse_elapsed`] reads.
+pub fn elapsed(nanos: i128) -> String {
+    let (sign, seconds) = (if nanos < 0 { "-" } else { "" }, nanos.abs() / NANOS_PER_SECOND);
+    let last = format!("{:02}.{:09}", seconds % 60, nanos.abs() % NANOS_PER_SECOND);
+    format!("{sign}{:02}:{:02}:{}", seconds / 3600, seconds / 60 % 60, super::decimal::trimmed(&last))
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::civil::date;
@@ -108,6 +123,14 @@ mod tests {
         for text in ["0000-00-00 00:00:00", "2023-02-29", "2024-02-29 01:02", "2024-02-29 01:02:03+01", "é"] {
             assert_eq!(parse_server_timestamp(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn elapsed_times_round_trip() {
+        for text in ["24:00:00", "-838:59:59.999999", "-00:00:00.5", "100:10:20"] {
+            assert_eq!(parse_elapsed(text).map(elapsed).as_deref(), Some(text));
+        }
+        assert_eq!(parse_elapsed("31:60:00"), None);
     }
 
     #[test]

@@ -103,8 +103,10 @@ pub struct Column {
     pub custom_type: bool,
     /// Its type without the length or scale, where a cast to `declared` would cut or round in silence.
     pub uncut_type: Option<String>,
-    /// It gives `1.50` back as `1.50`, and `1.5` as `1.5`.
-    pub keeps_scale: bool,
+    /// It keeps what `=` ignores in a number: the scale of `1.50`, and the sign of `-0`.
+    pub keeps_spelling: bool,
+    /// A float whose values stand for decimals of this type, as those of MySQL's `FLOAT(10,6)` do.
+    pub shown_as: Option<Type>,
 }
 
 /// A character set other than Unicode.
@@ -136,7 +138,8 @@ impl Column {
             encoding: None,
             custom_type: false,
             uncut_type: None,
-            keeps_scale: false,
+            keeps_spelling: false,
+            shown_as: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{Counts, Dialect, Outlet, Query, Snapshot, Table, TableKind, TableName, Write, Writer};
 use crate::Result;
-use crate::data::{Batch, Column, Value};
+use crate::data::{Batch, Column, Twin, Value};
 
 #[async_trait]
 pub trait Database: Send + Sync {
@@ -61,6 +61,18 @@ pub trait Connection: Send {
 
     /// The columns of a SELECT, without running it.
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>>;
+
+    /// The type that `column` has in `source`, which is the same kind of database, for a table in `schema`.
+    /// `None` if this database cannot have it.
+    async fn twin(
+        &mut self,
+        _source: &mut dyn Connection,
+        _column: &Column,
+        _schema: &str,
+        _in_key: bool,
+    ) -> Result<Option<Twin>> {
+        Ok(None)
+    }
 
     /// Runs a statement, ours or the user's, and counts the rows that it matched.
     /// Parameters are integers or text, in the order of their placeholders.

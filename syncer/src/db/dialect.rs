@@ -64,6 +64,17 @@ pub trait Dialect: Send + Sync {
     /// The name that a created table or column gets: the usual letter case, and only characters that are allowed.
     fn usual_name(&self, name: &str) -> String;
 
+    /// The two are the same product, and share their types and their `Native` values.
+    fn is_like(&self, other: &dyn Dialect) -> bool {
+        self.capabilities().name == other.capabilities().name
+    }
+
+    /// [`Dialect::usual_name`], or with `keeps_case` the name as it is if that is allowed.
+    fn created_name(&self, name: &str, keeps_case: bool) -> String {
+        let usual = self.usual_name(name);
+        if keeps_case && crate::names::same_but_for_case(&usual, name) { name.to_owned() } else { usual }
+    }
+
     /// `value`, of `column`'s type, as SQL that compares with that column exactly and can use its index.
     /// It must be safe for any text, whatever the session's settings.
     fn literal(&self, value: Value<'_>, column: &Column) -> String;

@@ -13,6 +13,7 @@ use crate::data::{Interval, Type, Value, decimal};
 
 const NOT_A_NUMBER: EvalError = EvalError("a text is not a number");
 const NOT_WHOLE: EvalError = EvalError("a value is not a whole number");
+const NOT_UNICODE: EvalError = EvalError("a text is not UTF-8, or has a character that Unicode lacks");
 const MISMATCH: EvalError = EvalError("a value is not of its column's type");
 
 pub fn exists(from: Class, to: Class) -> bool {
@@ -31,6 +32,7 @@ pub fn read(value: Value<'_>, ty: Type) -> Outcome<'_> {
     match (value, Class::of(ty)) {
         (Value::Text(text), _) if matches!(ty, Type::Text { padded: true, .. }) => ok(text.trim_end_matches(' ')),
         (Value::Native(text), Class::Text) => ok(text),
+        (Value::Bytes(_), _) if matches!(ty, Type::Text { .. } | Type::Json) => Err(NOT_UNICODE),
         (Value::Null | Value::Native(_), _)
         | (Value::Int(_), Class::Int | Class::Numeric)
         | (Value::Decimal(_), Class::Numeric)

@@ -24,9 +24,12 @@ pub(super) fn choose(mapper: &Mapper<'_>, source: &Table, mapped: &[Mapped]) -> 
     let is_mapped = |name: &String| mapped.iter().any(|mapped| mapped.target == *name);
     let given = match is_keyed_by_rowid(entry) {
         true => vec![mapper.target_name(ROWID_TARGET, "primaryKey")?],
-        false => {
-            entry.table.primary_key.iter().map(|name| mapper.target_name(name, "primaryKey")).collect::<Result<_>>()?
-        }
+        false => entry
+            .table
+            .primary_key
+            .iter()
+            .map(|name| mapper.mapped_name(name, "primaryKey", mapped))
+            .collect::<Result<_>>()?,
     };
     if let Some(stray) = given.iter().find(|name| !is_mapped(name)) {
         bail!(KeyMissing, "primaryKey: nothing is mapped to the column {stray}; add it under `columns`");

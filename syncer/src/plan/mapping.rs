@@ -39,6 +39,14 @@ impl Mapped {
             _ => None,
         }
     }
+
+    /// What the source yields for it, from a column or from SQL.
+    pub fn read_column(&self) -> Option<&Column> {
+        match &self.origin {
+            Origin::Column(column) | Origin::Sql(_, column) => Some(column),
+            Origin::Expression(_) | Origin::Constant(_) => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Origin {
@@ -71,6 +79,8 @@ pub(super) struct Mapper<'a> {
     pub dialect: &'a dyn Dialect,
     /// The target, if it exists.
     pub target: Option<&'a Table>,
+    /// The source is the same kind of database, so a created column keeps its name's case.
+    pub keeps_case: bool,
 }
 
 impl Mapper<'_> {
@@ -97,13 +107,15 @@ impl Mapper<'_> {
                 }
             }
             let included = source.columns.iter().filter(|column| !excluded.contains(column));
-            results.extend(included.map(|column| self.by_name(column, &column.name)));
+            results.extend(included.map(|column| self.by_name(column, &column.name, source)));
         }
         if is_keyed_by_rowid(self.entry) {
             let column = Column { nullable: false, declared: ROWID.into(), ..Column::new(ROWID, Type::varchar(18)) };
             let origin = Origin::Sql("ROWIDTOCHAR(ROWID)".into(), column.clone());
-            results
-                .push(self.by_name(&column, ROWID_TARGET).map(|found| found.map(|mapped| Mapped { origin, ..mapped })));
+            results.push(
+                self.by_name(&column, &self.dialect.usual_name(ROWID_TARGET), source)
+                    .map(|found| found.map(|mapped| Mapped { origin, ..mapped })),
+            );
         }
         let mut all: Vec<Mapped> = Vec::new();
         for result in results {
@@ -127,6 +139,15 @@ impl Mapper<'_> {
         }
     }
 
+    /// [`Mapper::target_name`], once the columns that a created table gets are known.
+    pub fn mapped_name(&self, typed: &str, field: &str, mapped: &[Mapped]) -> Result<String> {
+        let created = mapped.iter().map(|mapped| mapped.target.as_str()).filter(|_| self.target.is_none());
+        match names::find(typed, created)? {
+            Some(name) => Ok(name.to_owned()),
+            None => self.target_name(typed, field),
+        }
+    }
+
     /// The existing target column that a source column's name stands for.
     pub fn namesake(&self, name: &str) -> Result<Option<&Column>> {
         let Some(table) = self.target else { return Ok(None) };
@@ -134,12 +155,15 @@ impl Mapper<'_> {
         Ok(table.column(found.unwrap_or(&self.dialect.usual_name(name))))
     }
 
-    fn by_name(&self, column: &Column, name: &str) -> Result<Option<Mapped>> {
-        let target = match self.namesake(name)? {
+    fn by_name(&self, column: &Column, name: &str, source: &Table) -> Result<Option<Mapped>> {
+        // Where the source has both `id` and `ID`, the target's `id` stands for only one of them.
+        let is_of_another =
+            |found: &&Column| self.keeps_case && found.name != name && source.column(&found.name).is_some();
+        let target = match self.namesake(name)?.filter(|found| !is_of_another(found)) {
             Some(computed) if computed.generated && !self.is_in_a_key(computed) => return Ok(None),
             Some(existing) => existing.name.clone(),
             None if self.target.is_some() && self.schema_changes == SchemaChanges::Ignore => return Ok(None),
-            None => self.dialect.usual_name(name),
+            None => self.dialect.created_name(name, self.keeps_case),
         };
         Ok(Some(Mapped { target, origin: Origin::Column(column.clone()), ty: column.ty }))
     }
@@ -174,7 +198,13 @@ impl Mapper<'_> {
             let column = find_column(source, typed, &format!("{field}.source"))?;
             (Origin::Column(column.clone()), column.ty)
         };
-        Ok(Mapped { target: self.target_name(&mapping.target, &format!("{field}.target"))?, origin, ty })
+        let target = match &origin {
+            Origin::Column(column) if self.target.is_none() && column.name == mapping.target => {
+                self.dialect.created_name(&column.name, self.keeps_case)
+            }
+            _ => self.target_name(&mapping.target, &format!("{field}.target"))?,
+        };
+        Ok(Mapped { target, origin, ty })
     }
 }
 

@@ -2,6 +2,7 @@
 //! `check` prints the result; runs, streams and `verify` use it.
 
 mod catalog;
+mod created;
 mod entry;
 mod grants;
 pub mod history;
@@ -11,6 +12,7 @@ mod load;
 mod mapping;
 mod order;
 mod shape;
+mod unconverted;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

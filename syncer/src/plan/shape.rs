@@ -2,7 +2,7 @@
 
 use redoflow_crds::SchemaChanges;
 
-use crate::data::{Column, Length, Type};
+use crate::data::{Column, Length, Twin, Type};
 use crate::db::{Dialect, Index, Table, TableName};
 use crate::{Result, bail, error};
 
@@ -11,7 +11,10 @@ pub(super) struct Shape<'a> {
     schema_changes: SchemaChanges,
     exists: bool,
     table: Table,
-    alterations: Vec<String>,
+    /// The columns from here on are yet to be created.
+    first_new: usize,
+    /// What runs before they are.
+    statements: Vec<String>,
 }
 
 /// What a load puts into one column.
@@ -19,9 +22,25 @@ pub(super) struct Need<'a> {
     pub name: &'a str,
     pub ty: Type,
     pub nullable: bool,
-    pub in_key: bool,
+    /// How many columns the key has that it is part of. 0 outside the key.
+    pub key_columns: usize,
     /// The source column is not as it was in the last run.
     pub changed: bool,
+    /// In the last run the source column was declared as the target's is.
+    pub was_alike: bool,
+    /// The source column's own type, where the target is the same kind of database.
+    pub twin: Option<&'a Twin>,
+}
+
+impl<'a> Need<'a> {
+    /// A nullable column that copies no source column.
+    pub fn plain(name: &'a str, ty: Type) -> Self {
+        Need { name, ty, nullable: true, key_columns: 0, changed: false, was_alike: false, twin: None }
+    }
+
+    fn in_key(&self) -> bool {
+        self.key_columns > 0
+    }
 }
 
 impl<'a> Shape<'a> {
@@ -33,49 +52,111 @@ impl<'a> Shape<'a> {
     ) -> Self {
         let exists = existing.is_some();
         let table = existing.unwrap_or_else(|| Table { name: name.clone(), ..Table::default() });
-        Shape { dialect, schema_changes, exists, table, alterations: Vec::new() }
+        Shape { dialect, schema_changes, exists, first_new: table.columns.len(), table, statements: Vec::new() }
     }
 
     /// Makes room for `need`, by adding or widening a column.
     pub fn provide(&mut self, need: &Need<'_>) -> Result<()> {
-        let position = self.table.columns.iter().position(|column| column.name == need.name);
-        let Some(position) = position else {
-            let column = self.natural(need)?;
-            self.alter(self.dialect.add_column(&self.table.name, &column), "has no column", need)?;
-            self.table.columns.push(column);
-            return Ok(());
+        let Some(position) = self.table.columns.iter().position(|column| column.name == need.name) else {
+            return self.add(need);
         };
-        if self.exists && (!need.changed || self.schema_changes == SchemaChanges::Ignore) {
+        let is_new = position >= self.first_new;
+        if !is_new && self.schema_changes == SchemaChanges::Ignore {
             return Ok(());
         }
-        let current = &mut self.table.columns[position];
-        current.nullable |= !self.exists && need.nullable && !need.in_key;
-        let current = current.clone();
-        let Some(wider) = union(current.ty, need.ty).and_then(|ty| self.natural(&Need { ty, ..*need }).ok()) else {
+        if let Some(twin) = need.twin.filter(|twin| !is_new && !twin.extensions.is_empty()) {
+            self.alter(twin.extensions.clone(), "is too narrow in the column", need)?;
+        }
+        if !is_new && !need.changed {
             return Ok(());
-        };
-        let wider = Column { ty: wider.ty, declared: wider.declared, ..current.clone() };
-        let statements = self.dialect.widen_column(&self.table.name, &wider);
-        if union(current.ty, wider.ty) == Some(wider.ty) && !(self.exists && statements.is_empty()) {
+        }
+        self.table.columns[position].nullable |= is_new && need.nullable && !need.in_key();
+        let Some(wider) = self.wider(&self.table.columns[position], need, is_new) else { return Ok(()) };
+        if !is_new {
+            let statements = self.dialect.widen_column(&self.table.name, &wider);
+            if statements.is_empty() {
+                return Ok(());
+            }
             self.alter(statements, "is too narrow in the column", need)?;
-            self.table.columns[position] = wider;
         }
+        self.table.columns[position] = wider;
         Ok(())
     }
 
     /// The table, and its DDL.
-    pub fn finish(mut self, key: &[String]) -> (Table, Vec<String>) {
-        if self.exists {
-            return (self.table, self.alterations);
-        }
-        if !key.is_empty() {
+    pub fn finish(mut self, key: &[String]) -> (Table, Result<Vec<String>>) {
+        if !self.exists && !key.is_empty() {
             self.table.indexes.push(Index::primary(key.to_vec()));
         }
-        let ddl = self.dialect.create_table(&self.table);
+        let ddl = self.ddl();
         (self.table, ddl)
     }
 
+    fn ddl(&mut self) -> Result<Vec<String>> {
+        if self.table.columns.len() > self.first_new {
+            self.dialect.fit_table(&mut self.table, self.first_new)?;
+        }
+        let mut ddl = Vec::new();
+        // Columns may share a type that is yet to be created.
+        for statement in std::mem::take(&mut self.statements) {
+            if !ddl.contains(&statement) {
+                ddl.push(statement);
+            }
+        }
+        if !self.exists {
+            ddl.extend(self.dialect.create_table(&self.table));
+            return Ok(ddl);
+        }
+        for column in &self.table.columns[self.first_new..] {
+            ddl.extend(self.dialect.add_column(&self.table.name, column));
+        }
+        Ok(ddl)
+    }
+
+    fn add(&mut self, need: &Need<'_>) -> Result<()> {
+        let mut column = self.natural(need)?;
+        let mut prerequisites = Vec::new();
+        if let Some(twin) = need.twin {
+            let declared = format!("{}{}", twin.declared, twin.attributes);
+            column = Column { ty: need.ty, declared, collation: twin.collation.clone(), ..column };
+            prerequisites = [&twin.creations[..], &twin.extensions].concat();
+        }
+        let statements = [prerequisites.clone(), self.dialect.add_column(&self.table.name, &column)].concat();
+        self.require_consent(&statements, "has no column", need)?;
+        self.statements.extend(prerequisites);
+        self.table.columns.push(column);
+        Ok(())
+    }
+
+    /// `current` with a type that also holds the values of `need`, if it lacks some.
+    fn wider(&self, current: &Column, need: &Need<'_>, is_new: bool) -> Option<Column> {
+        let retyped = |ty, declared: &str| Column { ty, declared: declared.to_owned(), ..current.clone() };
+        let mut ty = union(current.ty, need.ty);
+        // An index that exists cannot be made for longer keys than it has room for.
+        let key_room = self.dialect.narrowing(Type::TEXT, need.key_columns).filter(|_| need.in_key() && !is_new);
+        if let (Some(room), Some(wanted @ Type::Text { .. })) = (key_room, ty)
+            && union(room.holds, wanted).is_some()
+        {
+            ty = union(current.ty, room.holds);
+        }
+        if let Some(twin) = need.twin.filter(|twin| twin.creations.is_empty() && !is_new) {
+            let same = retyped(need.ty, &twin.declared);
+            let has_become_text = need.was_alike && current.ty == Type::Other && matches!(need.ty, Type::Text { .. });
+            if ty == Some(need.ty) || has_become_text || self.dialect.holds_more(&same, current) {
+                return Some(same);
+            }
+        }
+        let natural = self.natural(&Need { ty: ty?, ..*need }).ok()?;
+        (union(current.ty, natural.ty) == Some(natural.ty)).then(|| retyped(natural.ty, &natural.declared))
+    }
+
     fn alter(&mut self, statements: Vec<String>, fault: &str, need: &Need<'_>) -> Result<()> {
+        self.require_consent(&statements, fault, need)?;
+        self.statements.extend(statements);
+        Ok(())
+    }
+
+    fn require_consent(&self, statements: &[String], fault: &str, need: &Need<'_>) -> Result<()> {
         if self.exists && self.schema_changes == SchemaChanges::Stop {
             bail!(
                 SchemaChanged,
@@ -85,7 +166,6 @@ impl<'a> Shape<'a> {
                 statements.join("; ")
             );
         }
-        self.alterations.extend(statements);
         Ok(())
     }
 
@@ -95,18 +175,18 @@ impl<'a> Shape<'a> {
             let (database, most) = (capabilities.name, capabilities.max_name_bytes);
             bail!(LimitExceeded, "{} is longer than {database}'s {most} bytes; rename it under `columns`", need.name);
         }
-        let (ty, declared) = self.dialect.natural_type(need.ty, need.in_key).ok_or_else(|| {
+        let (ty, declared) = self.dialect.natural_type(need.ty, need.in_key()).ok_or_else(|| {
             error!(
                 TypeUnsupported,
                 "{} has no {}type for the column {}; convert it with an `expression`, leave it out, or create {} yourself",
                 capabilities.name,
-                if need.in_key { "key " } else { "" },
+                if need.in_key() { "key " } else { "" },
                 need.name,
                 self.table.name
             )
         })?;
         // The rows that are already there have no value for an added column.
-        let nullable = self.exists || need.nullable && !need.in_key;
+        let nullable = self.exists || need.nullable && !need.in_key();
         Ok(Column { declared, nullable, ..Column::new(need.name, ty) })
     }
 }
@@ -146,6 +226,9 @@ fn union(current: Type, other: Type) -> Option<Type> {
             if more > digits =>
         {
             other
+        }
+        (Interval { months, day_time: Some(digits) }, Interval { day_time: Some(more), .. }) if more > digits => {
+            Interval { months, day_time: Some(more) }
         }
         _ => current,
     };

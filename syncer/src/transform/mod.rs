@@ -1,5 +1,6 @@
 //! Turns source rows into target rows: the filter, the expressions, and an exact fit to each column.
 
+mod advice;
 mod reject;
 
 pub use reject::Reject;
@@ -18,6 +19,8 @@ pub struct Transform {
     pub limits: Limits,
     /// Source and target are the same product, so they share their `Native` values.
     pub same_database: bool,
+    /// The source's columns may hold values of any type.
+    pub source_is_untyped: bool,
 }
 
 pub struct Output {
@@ -28,6 +31,20 @@ pub struct Output {
     pub column: Column,
     /// The source's column is known to hold only what this one can.
     pub verbatim: bool,
+    pub undecodable: Undecodable,
+    /// Its floats stand for decimals with so many places.
+    pub places: Option<usize>,
+}
+
+/// What becomes of text that was read as its stored bytes, for lack of a Unicode form.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Undecodable {
+    /// The target's column has the source's encoding.
+    Kept,
+    /// The bytes mean something only in the source's encoding.
+    Rejected,
+    /// They fit a column of bytes, and no other.
+    AsBytes,
 }
 
 pub enum Source {
@@ -143,9 +160,16 @@ impl Transform {
     fn fit(&self, value: Value<'_>, output: &Output, out: &mut Batch) -> Result<(), Misfit> {
         match value {
             _ if output.verbatim => out.push(value),
-            Value::Native(_) if !self.same_database && !matches!(output.column.ty, Type::Text { .. }) => {
-                let cause = "only the source's database has such a value (a zero or infinite date, say)";
-                return Err(Misfit { cause: cause.into(), remedy: Some(null_if_native(output.ty)) });
+            Value::Bytes(_) if output.undecodable == Undecodable::Kept => out.push(value),
+            Value::Bytes(_) if output.undecodable == Undecodable::Rejected => return Err(Misfit::not_unicode()),
+            Value::Float(number) if let Some(places) = output.places => {
+                return output.fit_shown(&format!("{number:.places$}"), &self.limits, out);
+            }
+            Value::Native(text) if !self.same_database && !output.takes_native(text) => {
+                return Err(match self.source_is_untyped {
+                    true => advice::for_untyped(text, output.ty, &output.operand()),
+                    false => advice::for_native(output.ty),
+                });
             }
             _ => return data::fit(value, output.ty, &output.column, &self.limits, out),
         }
@@ -166,22 +190,6 @@ impl Transform {
     }
 }
 
-/// The expression that keeps every other value of `ty` as it is.
-fn null_if_native(ty: Type) -> String {
-    let name = match ty {
-        Type::Bool => "boolean".into(),
-        Type::Float32 | Type::Float64 => "double precision".into(),
-        Type::Date => "date".into(),
-        Type::Time { digits } => format!("time({digits})"),
-        Type::Timestamp { digits } => format!("timestamp({digits})"),
-        Type::TimestampTz { digits } => format!("timestamptz({digits})"),
-        Type::Interval { .. } => "interval".into(),
-        _ if ty.is_exact_number() => "numeric".into(),
-        _ => "text".into(),
-    };
-    format!("try_cast({{}} as {name})")
-}
-
 impl Output {
     #[inline]
     fn evaluate<R>(&self, source: &[Value<'_>], with: impl FnOnce(Value<'_>) -> R) -> Result<R, String> {
@@ -192,13 +200,37 @@ impl Output {
         }
     }
 
-    fn explain(&self, misfit: &Misfit) -> String {
+    /// Text holds any value's spelling, and a time past the end of the day means the same everywhere.
+    fn takes_native(&self, text: &str) -> bool {
+        match self.column.ty {
+            Type::Text { .. } => true,
+            Type::Time { .. } | Type::Interval { .. } => data::text::parse_elapsed(text).is_some(),
+            _ => false,
+        }
+    }
+
+    /// Fits the decimal that a float stands for.
+    fn fit_shown(&self, shown: &str, limits: &Limits, out: &mut Batch) -> Result<(), Misfit> {
+        let digits = data::decimal::plain(shown).expect("MySQL's floats are finite");
+        let value = match self.column.ty {
+            Type::Float64 => Value::Float(digits.parse().expect("they are plain digits")),
+            _ => Value::Decimal(&digits),
+        };
+        data::fit(value, Type::NUMBER, &self.column, limits, out)
+    }
+
+    /// Its origin as part of an expression.
+    fn operand(&self) -> String {
         let is_word = self.origin.chars().all(|character| character.is_alphanumeric() || character == '_');
-        let operand = match self.source {
+        match self.source {
             _ if is_word => self.origin.clone(),
             Source::Input(_) => format!("\"{}\"", self.origin.replace('"', "\"\"")),
             _ => format!("({})", self.origin),
-        };
+        }
+    }
+
+    fn explain(&self, misfit: &Misfit) -> String {
+        let operand = self.operand();
         let remedy = misfit.remedy.as_ref().map(|remedy| {
             format!("; to convert it on purpose, map the column with `expression: {}`", remedy.replace("{}", &operand))
         });

@@ -4,14 +4,17 @@
 //! After [`fit`] a value is NULL, `Absent`, `Native`, or the variant of its column's type: `Int` or `Decimal`
 //! for an exact number, and `Text` for a UUID, JSON and `Other`.
 
+mod time;
+
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
+use self::time::{fit_time, to_interval};
 use super::value::to_utc;
-use super::{Batch, Column, Interval, Length, Type, Value, decimal, text};
+use super::{Batch, Column, Length, Type, Value, decimal, text};
 
 /// What a database cannot store in any column.
 #[derive(Clone, Debug)]
@@ -22,6 +25,10 @@ pub struct Limits {
     pub non_finite_floats: bool,
     /// SQLite: any column may hold a value of any type, so a declared type promises nothing.
     pub any_value: bool,
+    /// MySQL gives a CHAR back without any of its final blanks.
+    pub strips_blanks: bool,
+    /// The nanoseconds that a `Time` may have.
+    pub times: RangeInclusive<i128>,
     pub years: RangeInclusive<i16>,
     /// The powers of ten that the first digit of a `Number` may have.
     pub exponents: RangeInclusive<i64>,
@@ -36,6 +43,8 @@ impl Default for Limits {
             empty_values: true,
             non_finite_floats: true,
             any_value: false,
+            strips_blanks: false,
+            times: i128::MIN..=i128::MAX,
             years: -9999..=9999,
             exponents: i64::MIN..=i64::MAX,
             zone: TimeZone::UTC,
@@ -51,6 +60,14 @@ pub struct Misfit {
     pub remedy: Option<String>,
 }
 
+impl Misfit {
+    pub fn not_unicode() -> Misfit {
+        let cause = "it is not UTF-8 text, or has a character that Unicode lacks; correct it in the source, \
+                     or read the column as bytes with `sourceSql`";
+        Misfit { cause: cause.into(), remedy: None }
+    }
+}
+
 fn misfit<T>(cause: impl Into<Cow<'static, str>>, remedy: Option<String>) -> Result<T, Misfit> {
     Err(Misfit { cause: cause.into(), remedy })
 }
@@ -64,6 +81,7 @@ pub fn converts(from: Type, to: Type) -> bool {
         // A time without a zone names no instant, and a guessed zone would be wrong in silence.
         (Date | Timestamp { .. }, TimestampTz { .. }) => false,
         (Uuid, Bytes { .. }) | (Bytes { .. }, Uuid) | (Bytes { .. }, Json) => true,
+        (Time { .. }, Interval { day_time: Some(_), .. }) | (Interval { day_time: Some(_), .. }, Time { .. }) => true,
         (Bytes { .. }, Other) => false,
         (_, Other) => true,
         _ if from.is_number() || from == Bool => to.is_number() || matches!(to, Bool | Json),
@@ -78,14 +96,15 @@ pub fn fit(value: Value<'_>, from: Type, column: &Column, limits: &Limits, out: 
     let fitted = match (value, column.ty) {
         (Value::Null, _) if !column.nullable => return misfit("it is NULL", Some("coalesce({}, ...)".into())),
         (Value::Null | Value::Absent, _) => value,
-        (_, Type::Other) if limits.any_value => value,
+        (Value::Bytes(_), Type::Other) if limits.any_value && !matches!(from, Type::Text { .. }) => value,
         (Value::Bytes(_), Type::Text { .. } | Type::Other) if !matches!(from, Type::Bytes { .. }) => {
-            match limits.any_value {
-                true => value,
-                false => return misfit("it is not UTF-8 text", None),
-            }
+            return Err(Misfit::not_unicode());
         }
+        (_, Type::Other) if limits.any_value => value,
         (_, Type::Text { .. } | Type::Json | Type::Other) => return fit_text(value, from, column.ty, limits, out),
+        (Value::Native(text), Type::Time { .. } | Type::Interval { .. }) if text::parse_elapsed(text).is_some() => {
+            return fit(Value::Text(text), from, column, limits, out);
+        }
         (Value::Native(_), _) => value,
         (_, Type::Int { .. } | Type::Decimal { .. } | Type::Number { .. }) => {
             return fit_exact(value, from, column.ty, limits, out);
@@ -94,7 +113,7 @@ pub fn fit(value: Value<'_>, from: Type, column: &Column, limits: &Limits, out: 
         (_, Type::Uuid) => return fit_uuid(value, out),
         (_, Type::Bool) => Value::Bool(to_bool(value)?),
         (_, Type::Float32 | Type::Float64) => Value::Float(to_float(value, column.ty, limits)?),
-        (_, Type::Time { digits }) => Value::Time(to_time(value, digits)?),
+        (_, Type::Time { digits }) => return fit_time(value, digits, limits, out),
         (_, Type::Interval { months, day_time }) => Value::Interval(to_interval(value, months, day_time)?),
         (_, Type::Date | Type::Timestamp { .. } | Type::TimestampTz { .. } | Type::Unsupported) => {
             to_point_in_time(value, column.ty, limits)?
@@ -131,6 +150,11 @@ fn fit_text(value: Value<'_>, from: Type, to: Type, limits: &Limits, out: &mut B
         {
             let cause = format!("it has {} characters", text.chars().count());
             return misfit(cause, Some(format!("left({{}}, {most})")));
+        }
+        Type::Text { padded: true, .. }
+            if limits.strips_blanks && text.ends_with(' ') && !matches!(from, Type::Text { padded: true, .. }) =>
+        {
+            return misfit("its final blanks would be lost, which a VARCHAR would keep", Some("rtrim({})".into()));
         }
         Type::Json if from != Type::Json && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
             return misfit("it is not JSON", None);
@@ -276,29 +300,6 @@ fn check_fraction(nanos: i32, digits: u8, type_name: &str) -> Result<(), Misfit>
         return Ok(());
     }
     misfit("its fraction of a second would be cut", Some(format!("cast({{}} as {type_name}({digits}))")))
-}
-
-fn to_time(value: Value<'_>, digits: u8) -> Result<Time, Misfit> {
-    let time = match value {
-        Value::Time(time) => time,
-        _ => spelling(value, Type::TEXT).trim().parse().or(misfit("it is not a time of day", None))?,
-    };
-    check_fraction(time.subsec_nanosecond(), digits, "time").map(|()| time)
-}
-
-fn to_interval(value: Value<'_>, months: bool, day_time: Option<u8>) -> Result<Interval, Misfit> {
-    let span = match value {
-        Value::Interval(span) => Some(span),
-        _ => value.as_str().and_then(text::parse_interval),
-    };
-    match (span, day_time) {
-        (None, _) => misfit("it is not an interval", None),
-        (Some(span), _) if span.months != 0 && !months => misfit("it has months", None),
-        (Some(span), None) if span.day_time_nanos() != 0 => misfit("it has days or a time", None),
-        (Some(span), digits) => {
-            check_fraction((span.nanos % 1_000_000_000) as i32, digits.unwrap_or(0), "interval").map(|()| span)
-        }
-    }
 }
 
 #[inline]

@@ -1,7 +1,11 @@
 //! Tables, columns and keys, from `information_schema`.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::session::Session;
-use super::{Client, portable_text, types};
+use super::{Client, charset, portable_text, types};
 use crate::data::{Column, Type};
 use crate::db::{Index, Role, Server, Table, TableKind, TableName};
 use crate::{Result, bail};
@@ -84,6 +88,9 @@ async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>
             has_default: has_default == "1" || extra.contains("auto_increment"),
             generated: ["virtual generated", "stored generated"].iter().any(|words| extra.contains(words)),
             loose_collation: matches!(ty, Type::Text { .. }) && !is_exact,
+            encoding: charset::encoding(charset::of_collation(&collation)).filter(|_| matches!(ty, Type::Text { .. })),
+            collation: Some(collation).filter(|name| !name.is_empty()),
+            shown_as: types::shown_as(&declared),
             declared,
             ..Column::new(name, ty)
         }
@@ -114,7 +121,7 @@ pub async fn read_indexes(client: &mut Client, table: &mut Table) -> Result<()> 
         let columns: Vec<String> = columns.collect();
         let on_expression = columns.iter().any(String::is_empty);
         let on_prefix = parts.iter().any(|part| !part[3].is_empty());
-        table.has_other_unique_index |= unique && (on_expression || on_prefix);
+        table.has_other_unique_index |= unique && (on_expression || on_prefix || method == "HASH");
         // What is unique in its prefix is unique as a whole.
         if !on_expression && (unique || !on_prefix && method == "BTREE") {
             table.indexes.push(Index { name: name.clone(), columns, unique, primary });
@@ -133,6 +140,9 @@ pub async fn attributes(client: &mut Client, table: &str, column: &str) -> Resul
     let Some(rest) = definition.lines().filter_map(after_name).find(|rest| rest.starts_with(' ')) else {
         return Ok(None);
     };
-    let words = rest.trim().trim_end_matches(',').split(' ').skip(1);
+    static TYPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^ \w+(\(('[^']*'|[^')])*\))?").expect("the pattern is valid"));
+    let rest = TYPE.replace(&rest, "");
+    let words = rest.trim().trim_end_matches(',').split(' ');
     Ok(Some(words.skip_while(|word| matches!(*word, "unsigned" | "zerofill")).collect::<Vec<_>>().join(" ")))
 }

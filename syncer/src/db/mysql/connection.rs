@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use super::session::Session;
 use super::transactions::{self, Monitor};
 use super::write::Writing;
-use super::{catalog, cuts, foreign_keys, statements, types};
-use crate::data::{Batch, Column, Value};
+use super::{catalog, charset, cuts, foreign_keys, statements, twin, types};
+use crate::data::{Batch, Column, Twin, Value};
 use crate::db::{
     Clock, Connection, Counts, ForeignKey, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
     TableName, Write, Writer,
@@ -75,7 +75,21 @@ impl Connection for MysqlConnection {
 
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {
         self.session.settle().await?;
-        Ok(self.session.client.result_columns(sql).await?.iter().map(types::result_column).collect())
+        let mut columns: Vec<_> =
+            self.session.client.result_columns(sql).await?.iter().map(types::result_column).collect();
+        charset::describe(&mut self.session, sql, &mut columns).await?;
+        Ok(columns)
+    }
+
+    async fn twin(
+        &mut self,
+        _source: &mut dyn Connection,
+        column: &Column,
+        _schema: &str,
+        _in_key: bool,
+    ) -> Result<Option<Twin>> {
+        self.session.settle().await?;
+        twin::find(&mut self.session, column).await
     }
 
     async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {

@@ -34,6 +34,8 @@ pub async fn cut_points(
 ) -> Result<Batch> {
     let index = table.indexes.iter().find(|index| index.columns.first() == Some(&column.name));
     let is_ordered = !column.declared.starts_with("bit") && !matches!(column.ty, Type::Other | Type::Json);
+    // An index on a hash or a prefix of a text gives no order.
+    let is_ordered = is_ordered && (column.ty.is_exact_number() || !table.has_other_unique_index);
     let Some(index) = index.filter(|_| is_ordered && ranges > 1) else { return Ok(Batch::new()) };
     let from = format!("{} FORCE INDEX ({})", qualified(&table.name), quote(&index.name));
     let mut cutter = Cutter { client, encoder: Encoder::new(column, syntax), name: quote(&column.name), from };
@@ -57,7 +59,10 @@ fn even_cuts(parts: &[Range], ranges: u64) -> Batch {
     for part in parts {
         let share = (before + part.rows / 2) * ranges / total;
         let lowest = part.ends.row(0).get(0);
-        if last_share.is_some_and(|last| share > last) && !matches!(lowest, Value::Native(_) | Value::Null) {
+        // A `?` may stand for a character that Unicode lacks, which has another place in the order.
+        let is_usable =
+            !matches!(lowest, Value::Native(_) | Value::Null) && !lowest.as_str().is_some_and(|it| it.contains('?'));
+        if last_share.is_some_and(|last| share > last) && is_usable {
             points.push_values([lowest]);
         }
         (before, last_share) = (before + part.rows, Some(share));

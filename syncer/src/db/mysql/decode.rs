@@ -6,6 +6,7 @@ use jiff::tz::Offset;
 use mysql_async::consts::ColumnType;
 use mysql_async::{Row, Value as Wire};
 
+use super::charset::STORED_BYTES;
 use crate::data::{Batch, Column, Type, Value, decimal, text};
 use crate::{Result, bail, error};
 
@@ -25,9 +26,18 @@ impl Decoder {
         if row.len() < columns.len() {
             bail!(SchemaChanged, "the query yields {} columns in place of {}", row.len(), columns.len());
         }
-        for (index, (column, sent)) in columns.iter().zip(row.columns_ref()).enumerate() {
+        let sent = row.columns_ref();
+        let mut next = 0;
+        for column in columns {
+            let has_stored_bytes = column.encoding.is_some() && sent[next].name_ref() == STORED_BYTES.as_bytes();
+            let index = next + usize::from(has_stored_bytes);
+            next = index + 1;
+            if has_stored_bytes && let Some(Wire::Bytes(stored)) = row.as_ref(index - 1) {
+                out.push(Value::Bytes(stored));
+                continue;
+            }
             let pushed = match row.as_ref(index).unwrap_or(&Wire::NULL) {
-                Wire::Bytes(bits) if sent.column_type() == ColumnType::MYSQL_TYPE_BIT => {
+                Wire::Bytes(bits) if sent[index].column_type() == ColumnType::MYSQL_TYPE_BIT => {
                     self.push(&Wire::UInt(bits.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))), column.ty, out)
                 }
                 value => self.push(value, column.ty, out),
@@ -45,7 +55,12 @@ impl Decoder {
         let value = match (wire, ty) {
             (Wire::NULL, _) => Value::Null,
             (Wire::Bytes(bytes), Type::Bytes { .. }) => Value::Bytes(bytes),
-            (Wire::Bytes(bytes), _) => return self.push_text(str::from_utf8(bytes).ok()?, ty, out),
+            (Wire::Bytes(bytes), _) => match (str::from_utf8(bytes), ty) {
+                (Ok(text), _) => return self.push_text(text, ty, out),
+                // The server's UTF-8 takes halves of surrogate pairs.
+                (Err(_), Type::Text { .. } | Type::Json) => Value::Bytes(bytes),
+                (Err(_), _) => return None,
+            },
             (&Wire::Int(number), _) if ty.is_exact_number() => Value::Int(number),
             (&Wire::Int(number), _) => return self.push_text(itoa::Buffer::new().format(number), ty, out),
             (&Wire::UInt(number), _) => return self.push_text(itoa::Buffer::new().format(number), ty, out),

@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::tz::{Offset, TimeZone};
 
 use super::encode::{Encoder, Syntax};
-use super::{portable_text, qualified, quote, statements, types};
+use super::{charset, portable_text, qualified, quote, sizes, statements, twin, types};
 use crate::Result;
-use crate::data::{Batch, Column, Length, Limits, Type, Value};
+use crate::data::{Batch, Column, Limits, Type, Value};
 use crate::db::{
-    Capabilities, Dialect, ForeignKey, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
+    Capabilities, Dialect, ForeignKey, Narrowing, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
 };
 
-/// The server's limit for a row, and InnoDB's for the part of it that stays in the page, less their overheads.
-const ROW_BYTES: u32 = 64_000;
-const PAGE_ROW_BYTES: u32 = 7_800;
+/// 838:59:59.999999, on either side of zero.
+const LONGEST_TIME_NANOS: i128 = 839 * 3_600_000_000_000 - 1000;
 
 pub struct MysqlDialect {
     capabilities: Capabilities,
     /// Tells `a` from `A` and from `a `.
     exact_collation: &'static str,
+    is_mariadb: bool,
 }
 
 impl MysqlDialect {
@@ -34,10 +34,18 @@ impl MysqlDialect {
             max_name_bytes: 64,
             takes_events: false,
             commit_interval: std::time::Duration::ZERO,
-            limits: Limits { non_finite_floats: false, years: 1..=9999, zone, ..Limits::default() },
+            limits: Limits {
+                non_finite_floats: false,
+                strips_blanks: true,
+                times: -LONGEST_TIME_NANOS..=LONGEST_TIME_NANOS,
+                years: 1..=9999,
+                zone,
+                ..Limits::default()
+            },
         };
         MysqlDialect {
             capabilities,
+            is_mariadb,
             exact_collation: if is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" },
         }
     }
@@ -58,6 +66,7 @@ impl Dialect for MysqlDialect {
         let mut literal = Vec::new();
         match encoder.stored(value) {
             Value::Text(text) | Value::Native(text) => return portable_text(text),
+            Value::Bytes(bytes) if encoder.holds_text() => return charset::literal(bytes, column),
             Value::Bytes(bytes) => return format!("X'{}'", hex::encode(bytes)),
             other => encoder.literal(other, &mut literal),
         }
@@ -73,10 +82,32 @@ impl Dialect for MysqlDialect {
     }
 
     fn natural_type(&self, ty: Type, in_key: bool) -> Option<(Type, String)> {
+        // MySQL's JSON would reorder members and round numbers. MariaDB's is text.
+        let ty = if ty == Type::Json && !self.is_mariadb { Type::TEXT } else { ty };
         let declared = types::declaration(ty, in_key)?;
         let created = types::type_of(&declared);
         let needs_collation = in_key && matches!(created, Type::Text { .. });
         Some((created, if needs_collation { format!("{declared} COLLATE {}", self.exact_collation) } else { declared }))
+    }
+
+    fn stored_type(&self, column: &Column) -> Option<Type> {
+        types::is_geometry(&column.declared).then_some(Type::BYTES)
+    }
+
+    fn narrowing(&self, ty: Type, key_columns: usize) -> Option<Narrowing> {
+        types::narrowing(ty, key_columns)
+    }
+
+    fn holds_more(&self, wider: &Column, current: &Column) -> bool {
+        twin::holds_more(wider, current)
+    }
+
+    fn fit_table(&self, table: &mut Table, first_new: usize) -> Result<()> {
+        sizes::fit_table(table, first_new, self.is_mariadb)
+    }
+
+    fn select_item(&self, sql: &str, column: &Column) -> String {
+        charset::select_item(sql, column)
     }
 
     fn explain(&self, write: &Write, table: &Table) -> Result<String> {
@@ -146,15 +177,22 @@ impl Dialect for MysqlDialect {
 
     fn create_table(&self, table: &Table) -> Vec<String> {
         let key = table.primary_key().map_or(&[][..], |key| &key.columns);
-        let definition = |column: Column| {
+        let definition = |column: &Column| {
             format!("{} {}{}", quote(&column.name), column.declared, if column.nullable { "" } else { " NOT NULL" })
         };
-        let mut parts: Vec<_> = within_row_limits(table.columns.clone(), key).into_iter().map(definition).collect();
-        if !key.is_empty() {
-            parts.push(format!("PRIMARY KEY ({})", self.list(&mut key.iter().map(String::as_str))));
+        let mut parts: Vec<_> = table.columns.iter().map(definition).collect();
+        let names = self.list(&mut key.iter().map(String::as_str));
+        match sizes::prefixed_key(&Vec::from_iter(key.iter().filter_map(|name| table.column(name)))) {
+            None if key.is_empty() => {}
+            None => parts.push(format!("PRIMARY KEY ({names})")),
+            // MariaDB keeps a longer key unique through a hash, by which it cannot look rows up.
+            Some(prefixes) if self.is_mariadb => parts.push(format!("UNIQUE ({names}), KEY ({prefixes})")),
+            Some(prefixes) => parts.push(format!("PRIMARY KEY ({prefixes})")),
         }
+        let is_lenient = self.is_mariadb && sizes::may_overflow_page(&table.columns);
+        let setting = if is_lenient { "SET STATEMENT innodb_strict_mode = OFF FOR " } else { "" };
         let options = "ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET = utf8mb4";
-        vec![format!("CREATE TABLE {} ({}) {options}", qualified(&table.name), parts.join(", "))]
+        vec![format!("{setting}CREATE TABLE {} ({}) {options}", qualified(&table.name), parts.join(", "))]
     }
 
     /// The table's own character set may hold fewer characters.
@@ -169,27 +207,4 @@ impl Dialect for MysqlDialect {
         let (stage, table, columns) = (qualified(stage), qualified(&write.table), self.list(&mut write.names()));
         vec![format!("CREATE TABLE {stage} ENGINE = InnoDB AS SELECT {columns} FROM {table} WHERE 1 = 0")]
     }
-}
-
-/// Turns the widest columns into TEXT and BLOB, which lie outside the row, until the row fits.
-fn within_row_limits(mut columns: Vec<Column>, key: &[String]) -> Vec<Column> {
-    const POINTER_BYTES: u32 = 41;
-    let bytes = |column: &Column| match types::type_of(&column.declared) {
-        Type::Text { length: Some(Length::Chars(length)), .. } => length * 4 + 2,
-        Type::Bytes { length: Some(length) } => length + 2,
-        Type::Text { .. } | Type::Bytes { .. } | Type::Json => POINTER_BYTES,
-        Type::Decimal { precision, .. } => u32::from(precision) / 2 + 2,
-        _ => 8,
-    };
-    // Only a value of over 255 bytes can move out of the page.
-    let page_bytes = |column: &Column| Some(bytes(column)).filter(|&size| size <= 257).unwrap_or(POINTER_BYTES);
-    for (size, limit) in [(&bytes as &dyn Fn(&Column) -> u32, ROW_BYTES), (&page_bytes, PAGE_ROW_BYTES)] {
-        while columns.iter().map(size).sum::<u32>() > limit {
-            let movable =
-                columns.iter_mut().filter(|column| !key.contains(&column.name) && size(column) > POINTER_BYTES);
-            let Some(widest) = movable.max_by_key(|column| size(column)) else { break };
-            widest.declared = if matches!(widest.ty, Type::Bytes { .. }) { "blob" } else { "text" }.into();
-        }
-    }
-    columns
 }

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 
-use super::types;
+use super::{charset, types};
 use crate::data::{Column, Type, Value};
 use crate::{Result, error};
 
@@ -24,6 +24,7 @@ pub struct Syntax {
 enum Rule {
     Any,
     Bits,
+    BinaryJson,
     Year,
     Decimals(usize),
     ExactBytes(usize),
@@ -43,6 +44,7 @@ impl<'a> Encoder<'a> {
         let (name, size, scale) = types::parts(&column.declared);
         let rule = match (name.as_str(), size, scale) {
             ("bit", ..) => Rule::Bits,
+            ("json", ..) => Rule::BinaryJson,
             ("year", ..) => Rule::Year,
             ("float" | "double", _, Some(scale)) => Rule::Decimals(scale as usize),
             ("binary", Some(size), _) => Rule::ExactBytes(size as usize),
@@ -73,6 +75,9 @@ impl<'a> Encoder<'a> {
                 let rounded: f64 = format!("{number:.scale$}").parse().ok()?;
                 let stored = if self.column.ty == Type::Float32 { f64::from(rounded as f32) } else { rounded };
                 (stored == number, "it would be rounded; use round() to do that on purpose")
+            }
+            (Rule::BinaryJson, Value::Text(text)) => {
+                (super::json::keeps_numbers(text), "a number in it would be rounded; make the column LONGTEXT")
             }
             (Rule::ExactBytes(size), Value::Bytes(bytes)) => {
                 (bytes.len() == *size, "it would be padded with zeros; make the column VARBINARY")
@@ -120,6 +125,9 @@ impl<'a> Encoder<'a> {
                 Value::Text(text) | Value::Native(text) => return quoted(b"'", text.as_bytes(), out),
                 _ => return,
             },
+            Value::Bytes(bytes) if self.holds_text() => {
+                return out.extend_from_slice(charset::literal(bytes, self.column).as_bytes());
+            }
             Value::Bytes(bytes) => return quoted(b"_binary'", bytes, out),
             Value::Date(_) => b"DATE'",
             Value::Time(_) => b"TIME'",
@@ -129,6 +137,10 @@ impl<'a> Encoder<'a> {
         out.extend_from_slice(opening);
         self.plain(value, out);
         out.push(b'\'');
+    }
+
+    pub fn holds_text(&self) -> bool {
+        matches!(self.column.ty, Type::Text { .. } | Type::Json)
     }
 
     /// What turns a field of `LOAD DATA` into the column's value, where it is not that already.
@@ -153,6 +165,8 @@ impl<'a> Encoder<'a> {
                 }
                 out.extend_from_slice(&bytes[start..]);
             }
+            // The file is UTF-8. A byte that is not makes the server warn, and then INSERT takes over.
+            Value::Bytes(_) if self.holds_text() => out.push(0xff),
             Value::Bytes(bytes) => {
                 let start = out.len();
                 out.resize(start + bytes.len() * 2, 0);
@@ -191,16 +205,16 @@ fn is_member(member: &str, text: &str) -> bool {
     member == text || member.contains('?') && text.chars().any(|character| character > '\u{ffff}')
 }
 
-/// A date with a zero part, or a TIME beyond one day.
+/// A date with a zero part or a day that its month lacks, or a TIME beyond one day.
 fn is_own_spelling(text: &str, ty: Type) -> bool {
-    let has_zero_part = || text.get(..10).is_some_and(|date| date.starts_with("0000-") || date.contains("-00"));
+    let is_odd_date = || text.get(..10).is_some_and(|date| date.starts_with("0000-") || date.parse::<Date>().is_err());
     text.bytes().all(|byte| byte.is_ascii_digit() || b"-:. ".contains(&byte))
         && match ty {
             Type::Time { digits } => {
                 text.split(':').count() == 3 && text.split('.').nth(1).unwrap_or_default().len() <= digits.into()
             }
-            Type::Date => text.len() == 10 && has_zero_part(),
-            _ => ty.is_point_in_time() && has_zero_part(),
+            Type::Date => text.len() == 10 && is_odd_date(),
+            _ => ty.is_point_in_time() && is_odd_date(),
         }
 }
 

@@ -2,6 +2,7 @@
 
 mod address;
 mod catalog;
+mod charset;
 mod client;
 mod connection;
 mod cuts;
@@ -10,9 +11,12 @@ mod dialect;
 mod encode;
 mod errors;
 mod foreign_keys;
+mod json;
 mod session;
+mod sizes;
 mod statements;
 mod transactions;
+mod twin;
 mod types;
 mod write;
 

@@ -22,7 +22,9 @@ const KEPT_MODES: [&str; 7] = [
     "PIPES_AS_CONCAT",
     "REAL_AS_FLOAT",
 ];
-const OWN_MODES: [&str; 3] = ["STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO", "NO_ENGINE_SUBSTITUTION"];
+/// Only a date that another MySQL has stored can be invalid here.
+const OWN_MODES: [&str; 4] =
+    ["STRICT_ALL_TABLES", "ALLOW_INVALID_DATES", "NO_AUTO_VALUE_ON_ZERO", "NO_ENGINE_SUBSTITUTION"];
 
 /// The offsets that every server takes as a time zone, in seconds.
 const SESSION_OFFSETS: std::ops::RangeInclusive<i32> = -12 * 3600..=13 * 3600;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::encode::{Encoder, Syntax};
-use super::{qualified, quote};
+use super::{charset, qualified, quote, types};
 use crate::data::{Column, Value};
 use crate::db::{Action, Table, TableName, Write};
 use crate::{Result, error};
@@ -118,7 +118,10 @@ fn has_key(write: &Write, offset: usize, row: &mut Template) {
         let column = &write.columns[index];
         let name = quote(&column.name);
         row.text(if place == 0 { "" } else { " AND " }).text(&format!("{name} = ")).hole(index + offset);
-        if column.loose_collation {
+        if let Some(encoding) = column.encoding.as_ref().filter(|_| column.loose_collation) {
+            row.text(&format!(" AND CONVERT({name} USING binary) = CONVERT(CONVERT(")).hole(index + offset);
+            row.text(&format!(" USING {}) USING binary)", encoding.name));
+        } else if column.loose_collation {
             row.text(&format!(" AND CAST(CONVERT({name} USING utf8mb4) AS BINARY) = ")).hole(index + offset);
         }
     }
@@ -144,7 +147,7 @@ fn with_keys(start: String, write: &Write) -> Statement {
 pub fn select(write: &Write, columns: &[Column]) -> Statement {
     let item = |column: &Column| match column.ty.is_number() && !column.ty.is_exact_number() {
         true => format!("{} * 1e0", quote(&column.name)),
-        false => quote(&column.name),
+        false => charset::select_item(&quote(&column.name), column),
     };
     let items: Vec<_> = columns.iter().map(item).collect();
     with_keys(format!("SELECT {} FROM {}", items.join(", "), qualified(&write.table)), write)
@@ -228,14 +231,14 @@ pub fn compared_columns(write: &Write) -> Vec<Column> {
 const KEEP_ATTRIBUTES: &str = " /* with its present attributes */";
 
 pub fn widening(table: &TableName, column: &Column) -> String {
-    let declared = column.declared.split(" COLLATE ").next().unwrap_or_default();
+    let declared = types::split_collation(&column.declared).0;
     format!("ALTER TABLE {} MODIFY {} {declared}{KEEP_ATTRIBUTES}", qualified(table), quote(&column.name))
 }
 
 /// The quoted table, the quoted column and the type of a [`widening`].
 pub fn parse_widening(sql: &str) -> Option<[&str; 3]> {
     static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^ALTER TABLE ((?:`[^`]*`|\.)+) MODIFY ((?:`[^`]*`)+) ([^`]+)$").expect("the pattern is valid")
+        Regex::new(r"^ALTER TABLE ((?:`[^`]*`|\.)+) MODIFY ((?:`[^`]*`)+) (.+)$").expect("the pattern is valid")
     });
     Some(PARTS.captures(sql.strip_suffix(KEEP_ATTRIBUTES)?)?.extract().1)
 }

@@ -2,12 +2,14 @@
 
 use mysql_async::consts::{ColumnFlags, ColumnType};
 
+use super::sizes::KEY_BYTES;
 use crate::data::{Column, Length, Type};
+use crate::db::Narrowing;
 
-/// An index holds 3,072 bytes, and a character takes 4.
-const LONGEST_KEY: u32 = 768;
-/// For key columns whose source states no length: three of them fit in one index.
+/// For key columns whose values have no stated length, and are short.
 const DEFAULT_KEY: u32 = 255;
+/// Room for any whole number of Oracle's 38 digits; the rest of MySQL's 65 go to the fraction.
+pub const WIDEST_DECIMAL: &str = "decimal(65,27)";
 const LONGEST_VARCHAR: u32 = 4000;
 const BINARY_CHARSET: u16 = 63;
 
@@ -49,11 +51,51 @@ pub fn type_of(declared: &str) -> Type {
     }
 }
 
+/// A type that is yet to be created may end in its collation, which is split off. An ENUM's member may hold any words.
+pub fn split_collation(declared: &str) -> (&str, Option<&str>) {
+    match declared.rsplit_once(" COLLATE ") {
+        Some((ty, collation)) if !collation.contains('\'') => (ty, Some(collation)),
+        _ => (declared, None),
+    }
+}
+
+/// See [`Column::shown_as`]. The highest value may round up to a power of ten, which has one more digit.
+pub fn shown_as(declared: &str) -> Option<Type> {
+    match parts(declared) {
+        (name, Some(size), Some(scale)) if name == "float" => {
+            Some(Type::Decimal { precision: size as u16 + 1, scale: scale as i16 })
+        }
+        _ => None,
+    }
+}
+
+/// The server takes these back as the bytes that it gives.
+pub fn is_geometry(declared: &str) -> bool {
+    let name = parts(declared).0;
+    name.starts_with("geom") || matches!(name.trim_start_matches("multi"), "point" | "linestring" | "polygon")
+}
+
+/// See [`crate::db::Dialect::narrowing`].
+pub fn narrowing(ty: Type, key_columns: usize) -> Option<Narrowing> {
+    let key_bytes = KEY_BYTES.checked_div(key_columns as u32);
+    let sized = |usual, roomy| Narrowing { usual, holds: usual, roomy };
+    match ty {
+        Type::Number { .. } => Some(Narrowing { usual: ty, holds: type_of(WIDEST_DECIMAL), roomy: Type::TEXT }),
+        Type::Text { length: None, .. } | Type::Json | Type::Other => {
+            Some(sized(Type::varchar(key_bytes? / 4), Type::varchar(u32::MAX)))
+        }
+        Type::Bytes { length: None } => {
+            Some(sized(Type::Bytes { length: Some(key_bytes?) }, Type::Bytes { length: Some(u32::MAX) }))
+        }
+        _ => None,
+    }
+}
+
 /// The type to create for `ty`, without a collation.
 pub fn declaration(ty: Type, in_key: bool) -> Option<String> {
     let fraction = |name: &str, digits: u8| format!("{name}({})", digits.min(6));
     let sized = |short: &str, long: &str, length: Option<u32>| match length {
-        _ if in_key => format!("{short}({})", length.map_or(DEFAULT_KEY, |length| length.min(LONGEST_KEY))),
+        None if in_key => format!("{short}({DEFAULT_KEY})"),
         Some(length @ ..=LONGEST_VARCHAR) => format!("{short}({length})"),
         _ => long.to_owned(),
     };
@@ -71,8 +113,7 @@ pub fn declaration(ty: Type, in_key: bool) -> Option<String> {
                 false => sized("varchar", "longtext", None),
             }
         }
-        // Room for any whole number of Oracle's 38 digits; the rest of MySQL's 65 go to the fraction.
-        Type::Number { .. } => "decimal(65,27)".into(),
+        Type::Number { .. } => WIDEST_DECIMAL.into(),
         Type::Float32 => "float".into(),
         Type::Float64 => "double".into(),
         Type::Text { length: Some(Length::Chars(length @ ..=255)), padded: true } if !in_key => {
@@ -115,6 +156,7 @@ pub fn result_column(sent: &mysql_async::Column) -> Column {
         (MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL, _) => {
             format!("decimal({},{digits})", precision.max(digits).max(1))
         }
+        (MYSQL_TYPE_FLOAT, _) if is_stored && digits <= 30 => format!("float({size},{digits})"),
         (MYSQL_TYPE_FLOAT, _) => "float".into(),
         (MYSQL_TYPE_DOUBLE, _) => "double".into(),
         (MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE, _) => "date".into(),
@@ -132,7 +174,8 @@ pub fn result_column(sent: &mysql_async::Column) -> Column {
     };
     let ty = type_of(&declared);
     // The result shows the connection's collation, not the column's.
-    Column { declared, loose_collation: matches!(ty, Type::Text { .. }), ..Column::new(sent.name_str(), ty) }
+    let loose_collation = matches!(ty, Type::Text { .. });
+    Column { shown_as: shown_as(&declared), declared, loose_collation, ..Column::new(sent.name_str(), ty) }
 }
 
 /// The members of an ENUM or SET, which the catalog spells as quoted literals.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::driver::Binds;
 use super::mining::Miner;
 use super::session::{Deadlines, Facts, Session};
-use crate::data::{Batch, Column, Value};
+use crate::data::{Batch, Column, Twin, Value};
 use crate::db::blocking::Blocking;
 use crate::db::{
     Clock, Connection, Counts, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind, TableName, Write,
@@ -91,6 +91,17 @@ impl Connection for OracleConnection {
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {
         let sql = sql.to_owned();
         self.brief(move |session| session.describe_query(&sql)).await
+    }
+
+    async fn twin(
+        &mut self,
+        _source: &mut dyn Connection,
+        column: &Column,
+        _schema: &str,
+        in_key: bool,
+    ) -> Result<Option<Twin>> {
+        let column = column.clone();
+        self.brief(move |session| Ok(super::types::twin(&column, in_key, &session.facts))).await
     }
 
     async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {

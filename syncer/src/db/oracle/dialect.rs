@@ -8,7 +8,9 @@ use super::write::{self, value};
 use super::{grants, read};
 use crate::Result;
 use crate::data::{Column, Length, Limits, Type, Value};
-use crate::db::{Capabilities, Dialect, ForeignKey, Postponement, Privilege, Snapshot, Table, TableName, Write};
+use crate::db::{
+    Capabilities, Dialect, ForeignKey, Narrowing, Postponement, Privilege, Snapshot, Table, TableName, Write,
+};
 
 const CHECK_NOW: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 
@@ -73,6 +75,14 @@ impl Dialect for OracleDialect {
             }
             ty => Some((ty, column.declared)),
         }
+    }
+
+    fn narrowing(&self, ty: Type, key_columns: usize) -> Option<Narrowing> {
+        types::narrowing(ty, key_columns)
+    }
+
+    fn fit_table(&self, table: &mut Table, first_new: usize) -> Result<()> {
+        types::fit_table(table, first_new)
     }
 
     fn explain(&self, write: &Write, _: &Table) -> Result<String> {

@@ -1,7 +1,6 @@
 //! From fetched rows to batches.
 
 use super::driver::{Binds, Cell, Cells};
-use super::error::broken_text;
 use super::moment::{Moment, ZONED_FORMAT};
 use super::session::Session;
 use super::types::{Kind, RAW_BYTES, VARCHAR_BYTES};
@@ -151,7 +150,9 @@ impl Place {
             (Cell::Text(text), ty) if ty.is_point_in_time() => {
                 Moment::parse(text).ok_or_else(unexpected)?.push(ty, out)
             }
-            (Cell::Text(text), _) if self.refuses_substitute && text.contains('\u{fffd}') => return Err(broken_text()),
+            (Cell::Text(text), _) if self.refuses_substitute && text.contains('\u{fffd}') => {
+                out.push(Value::Bytes(text.as_bytes()))
+            }
             (Cell::Text(text), _) => out.push(Value::Text(text)),
             (Cell::Bool(flag), _) => out.push(Value::Bool(flag)),
             (Cell::Float(number), _) => out.push(Value::Float(number)),

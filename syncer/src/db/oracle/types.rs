@@ -1,6 +1,9 @@
 //! Oracle's column types and ours.
 
-use crate::data::{Column, Length, Type};
+use super::session::Facts;
+use crate::data::{Column, Length, Twin, Type};
+use crate::db::{Narrowing, Table};
+use crate::{Result, bail};
 
 /// The most bytes in a VARCHAR2, unless the database has extended strings.
 pub const VARCHAR_BYTES: u32 = 4000;
@@ -8,6 +11,9 @@ pub const VARCHAR_BYTES: u32 = 4000;
 pub const RAW_BYTES: u32 = 2000;
 /// For unlimited text in a key, which cannot be a LOB. An index entry has room for three of them.
 const KEY_CHARS: u32 = 500;
+/// The most bytes in an index entry, with blocks of 8 KiB. Each column takes one more than its value.
+const INDEX_BYTES: u32 = 6397;
+const MOST_COLUMNS: usize = 1000;
 
 /// A column's type as the dictionary lists it.
 #[derive(Clone, Debug, Default)]
@@ -114,6 +120,78 @@ pub fn natural(ty: Type, in_key: bool) -> Option<Column> {
         Type::Unsupported => return None,
     };
     Some(listed.column("", true))
+}
+
+/// See [`crate::db::Connection::twin`]. `None` where the usual type is the same or safer.
+pub fn twin(column: &Column, in_key: bool, facts: &Facts) -> Option<Twin> {
+    let is_usable = match (Kind::of(column), column.ty) {
+        // Bytes mean another length in another character set, and only extended strings are longer.
+        (Kind::Text, _) => false,
+        (Kind::NationalText, Type::Text { length: Some(Length::Chars(most)), .. }) => most <= VARCHAR_BYTES / 2,
+        (Kind::Raw | Kind::Long | Kind::LongRaw, _) => false,
+        (Kind::Boolean, _) => facts.version.0 >= 23,
+        (Kind::Json, _) => facts.version.0 >= 21,
+        (Kind::Zoned, _) => !in_key,
+        _ => true,
+    };
+    is_usable.then(|| Twin::plain(&column.declared))
+}
+
+/// See [`crate::db::Dialect::narrowing`].
+pub fn narrowing(ty: Type, key_columns: usize) -> Option<Narrowing> {
+    let in_bytes = |most| Type::Text { length: Some(Length::Bytes(most)), padded: false };
+    match ty {
+        Type::Number { digits: None } | Type::Decimal { precision: 39.., .. } => {
+            Some(Narrowing { usual: ty, holds: NUMBER, roomy: Type::TEXT })
+        }
+        Type::Text { length: None, .. } | Type::Json | Type::Other if key_columns > 0 => {
+            let usual = Type::varchar(KEY_CHARS);
+            Some(Narrowing { usual, holds: usual, roomy: Type::varchar(VARCHAR_BYTES) })
+        }
+        // A length in characters does not lift the limit in bytes.
+        Type::Text { length: Some(Length::Chars(most @ ..=VARCHAR_BYTES)), padded } if key_columns == 0 => {
+            let bytes = if padded && most <= RAW_BYTES { RAW_BYTES } else { VARCHAR_BYTES };
+            (most * 4 > bytes).then_some(Narrowing { usual: ty, holds: in_bytes(bytes), roomy: Type::TEXT })
+        }
+        _ => None,
+    }
+}
+
+/// See [`crate::db::Dialect::fit_table`]. No index holds longer keys, so the longest columns of a key are shortened.
+pub fn fit_table(table: &mut Table, first_new: usize) -> Result<()> {
+    if table.columns.len() > MOST_COLUMNS {
+        bail!(
+            LimitExceeded,
+            "{} would have more than Oracle's {MOST_COLUMNS} columns; copy them to two tables",
+            table.name
+        );
+    }
+    let key = table.primary_key().filter(|_| first_new == 0).map_or(Vec::new(), |key| key.columns.clone());
+    let bytes = |column: &Column| match column.ty {
+        Type::Text { length: Some(Length::Chars(most)), .. } if Kind::of(column).is_national() => most * 2,
+        Type::Text { length: Some(Length::Chars(most)), .. } => (most * 4).min(VARCHAR_BYTES),
+        Type::Text { length: Some(Length::Bytes(most)), .. } | Type::Bytes { length: Some(most) } => most,
+        _ => 22,
+    };
+    let mut parts: Vec<&mut Column> = table.columns.iter_mut().filter(|column| key.contains(&column.name)).collect();
+    parts.sort_by_key(|column| bytes(column));
+    let mut room = INDEX_BYTES.saturating_sub(parts.len() as u32);
+    if parts.iter().map(|column| bytes(column)).sum::<u32>() <= room {
+        return Ok(());
+    }
+    let count = parts.len();
+    for (done, column) in parts.into_iter().enumerate() {
+        let share = room / (count - done) as u32;
+        let shorter = match column.ty {
+            Type::Text { .. } => natural(Type::Text { length: Some(Length::Bytes(share)), padded: false }, true),
+            _ => natural(Type::Bytes { length: Some(share) }, true),
+        };
+        if let Some(shorter) = shorter.filter(|_| bytes(column) > share) {
+            (column.ty, column.declared) = (shorter.ty, shorter.declared);
+        }
+        room -= bytes(column);
+    }
+    Ok(())
 }
 
 /// What decides the SQL by which a column's values are written, compared and read.

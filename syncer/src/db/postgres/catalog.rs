@@ -5,7 +5,8 @@ pub mod foreign_keys;
 use tokio_postgres::Row;
 
 use super::link::Link;
-use super::types::BaseType;
+use super::twin::collation;
+use super::types::{BaseType, FIRST_CUSTOM_OID};
 use crate::data::Column;
 use crate::db::{Index, Server, Table, TableKind, TableName};
 use crate::{Result, error};
@@ -86,7 +87,10 @@ const COLUMNS: &str = concat!(
     "SELECT base.oid, base.modifier, format_type(base.oid, -1), format_type(base.oid, base.modifier),
             scale(0::money::numeric), attname::text, format_type(atttypid, atttypmod), attnotnull OR base.required,
             atthasdef OR attidentity <> '' OR base.has_default, attgenerated <> '',
-            EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic)
+            EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
+            getdatabaseencoding()::text AS encoding, atttypid, ",
+    collation!("attcollation", "atttypid"),
+    " AS own_collation
      FROM pg_attribute, LATERAL (
          WITH RECURSIVE chain (oid, modifier, required, has_default, depth) AS (
              SELECT atttypid, atttypmod, false, false, 0
@@ -101,7 +105,14 @@ const COLUMNS: &str = concat!(
 
 fn base_type(row: &Row) -> BaseType {
     let money_scale = row.get::<_, i32>(4) as i16;
-    BaseType { oid: row.get(0), modifier: row.get(1), bare: row.get(2), modified: row.get(3), money_scale }
+    BaseType {
+        oid: row.get(0),
+        modifier: row.get(1),
+        bare: row.get(2),
+        modified: row.get(3),
+        money_scale,
+        encoding: row.get("encoding"),
+    }
 }
 
 pub async fn columns(link: &Link, table: &TableName) -> Result<Vec<(Column, BaseType)>> {
@@ -113,7 +124,9 @@ pub async fn columns(link: &Link, table: &TableName) -> Result<Vec<(Column, Base
             has_default: row.get(8),
             generated: row.get(9),
             loose_collation: row.get(10) || base.is_citext(),
-            ..Column::new(row.get::<_, String>(5), base.shared())
+            collation: row.get("own_collation"),
+            custom_type: row.get::<_, u32>("atttypid") >= FIRST_CUSTOM_OID,
+            ..base.column(row.get(5))
         };
         (column, base)
     };
@@ -148,15 +161,12 @@ pub async fn describe_query(link: &Link, sql: &str) -> Result<Vec<Column>> {
     let statement = link.client.prepare(&format!("SELECT * FROM ({sql}\n) q LIMIT 0")).await?;
     let (ids, modifiers): (Vec<_>, Vec<_>) =
         statement.columns().iter().map(|column| (column.type_().oid(), column.type_modifier())).unzip();
-    let spell = "SELECT id, modifier, format_type(id, -1), format_type(id, modifier), scale(0::money::numeric)
+    let spell = "SELECT id, modifier, format_type(id, -1), format_type(id, modifier), scale(0::money::numeric),
+                        getdatabaseencoding()::text AS encoding
                  FROM unnest($1::oid[], $2::int4[]) WITH ORDINALITY types (id, modifier, at) ORDER BY at";
     link.client.execute(&statement, &[]).await?;
     let types = link.rows(spell, &[&ids, &modifiers]).await?;
-    let describe = |(column, base): (&tokio_postgres::Column, BaseType)| Column {
-        loose_collation: base.is_citext(),
-        declared: base.modified.clone(),
-        ..Column::new(column.name(), base.shared())
-    };
+    let describe = |(column, base): (&tokio_postgres::Column, BaseType)| base.column(column.name());
     Ok(statement.columns().iter().zip(types.iter().map(base_type)).map(describe).collect())
 }
 

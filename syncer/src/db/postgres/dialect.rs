@@ -1,13 +1,14 @@
 //! PostgreSQL's SQL, where it differs from the standard's.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use jiff::civil::Date;
 
 use super::statement::{self, Input};
-use super::types;
+use super::{encoding, twin, types};
 use crate::Result;
-use crate::data::{Batch, Column, Limits, Type, Value};
+use crate::data::{Batch, Column, Interval, Limits, Type, Value};
 use crate::db::{
     Action, Capabilities, Dialect, ForeignKey, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
 };
@@ -19,11 +20,14 @@ pub struct PostgresDialect {
     capabilities: Capabilities,
     /// Without one in the URL, it is named after the user.
     database: Option<String>,
+    /// From the first login.
+    encoding: OnceLock<String>,
 }
 
 impl PostgresDialect {
     pub fn new(database: Option<String>) -> Self {
-        let limits = Limits { nul_in_text: false, years: -4713..=9999, ..Limits::default() };
+        let limits =
+            Limits { nul_in_text: false, times: 0..=Interval::NANOS_PER_DAY, years: -4713..=9999, ..Limits::default() };
         let capabilities = Capabilities {
             name: "PostgreSQL",
             transactions: true,
@@ -34,7 +38,16 @@ impl PostgresDialect {
             commit_interval: std::time::Duration::ZERO,
             limits,
         };
-        PostgresDialect { capabilities, database }
+        PostgresDialect { capabilities, database, encoding: OnceLock::new() }
+    }
+
+    pub fn learn_encoding(&self, encoding: String) {
+        _ = self.encoding.set(encoding);
+    }
+
+    /// Its `varchar(4)` holds four bytes.
+    pub fn counts_bytes(&self) -> bool {
+        self.encoding.get().is_some_and(|name| name == encoding::UNCHECKED)
     }
 }
 
@@ -77,7 +90,12 @@ impl Dialect for PostgresDialect {
     }
 
     fn natural_type(&self, ty: Type, in_key: bool) -> Option<(Type, String)> {
-        (ty != Type::Unsupported).then(|| types::natural(ty, in_key))
+        let natural = if self.counts_bytes() { types::natural_in_bytes } else { types::natural };
+        (ty != Type::Unsupported).then(|| natural(ty, in_key))
+    }
+
+    fn holds_more(&self, wider: &Column, current: &Column) -> bool {
+        twin::holds_more(wider, current)
     }
 
     fn explain(&self, write: &Write, _table: &Table) -> Result<String> {
@@ -116,7 +134,9 @@ impl Dialect for PostgresDialect {
     }
 
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {
-        vec![format!("ALTER TABLE {} ALTER {} TYPE {}", self.table(table), self.quote(&column.name), column.declared)]
+        let collate = column.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"));
+        let (table, name) = (self.table(table), self.quote(&column.name));
+        vec![format!("ALTER TABLE {table} ALTER {name} TYPE {}{collate}", column.declared)]
     }
 
     fn respells(&self, column: &Column) -> bool {

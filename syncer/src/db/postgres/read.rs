@@ -6,6 +6,7 @@ use tokio_postgres::types::Type as Pg;
 
 use super::binary::{COPY_HEADER, COPY_TRAILER, Decoder};
 use super::catalog::with_family;
+use super::encoding;
 use super::link::Link;
 use super::types::Wire;
 use crate::data::{Column, Type};
@@ -29,8 +30,13 @@ async fn prepare(link: &Link, query: &Query) -> Result<(Statement, Vec<Wire>)> {
     let (mut wires, mut items, mut names) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (actual, wanted)) in described.columns().iter().zip(&query.columns).enumerate() {
         let (name, oid) = (format!("c{index}"), actual.type_().oid());
-        let wire = if matches!(wanted.ty, Type::Text { .. } | Type::Other) { Wire::Text } else { Wire::of(oid) };
+        let wire = match wanted.ty {
+            _ if wanted.encoding.is_some() => Wire::TextBytes,
+            Type::Text { .. } | Type::Other => Wire::Text,
+            _ => Wire::of(oid),
+        };
         items.push(match *actual.type_() {
+            _ if let Some(encoding) = &wanted.encoding => encoding::as_bytes(&name, encoding),
             _ if Wire::native(oid) == Some(wire) => name.clone(),
             // The cast would add /32 to a single address.
             Pg::INET => format!("abbrev({name})"),

@@ -11,8 +11,8 @@ use tokio_postgres::types::{Format, ToSql, Type as Pg};
 use super::dialect::{PostgresDialect, string};
 use super::link::{Encoded, Link};
 use super::write::{NewRows, Prepared};
-use super::{activity, catalog, read, script};
-use crate::data::{Batch, Column, Value};
+use super::{activity, catalog, read, script, twin};
+use crate::data::{Batch, Column, Length, Twin, Type, Value};
 use crate::db::{
     Action, Clock, Connection, Counts, Dialect, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
     TableName, Write, Writer,
@@ -98,6 +98,8 @@ impl Session {
 #[async_trait]
 impl Connection for Session {
     async fn server(&mut self) -> Result<Server> {
+        let encoding = self.link.within(self.link.row("SELECT getdatabaseencoding()::text")).await?;
+        self.dialect.learn_encoding(encoding.get(0));
         self.link.within(catalog::server(&self.link)).await
     }
 
@@ -115,6 +117,20 @@ impl Connection for Session {
 
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {
         self.link.within(catalog::describe_query(&self.link, sql)).await
+    }
+
+    async fn twin(
+        &mut self,
+        source: &mut dyn Connection,
+        column: &Column,
+        schema: &str,
+        _in_key: bool,
+    ) -> Result<Option<Twin>> {
+        let has_longer_values = matches!(column.ty, Type::Text { length: Some(Length::Chars(_)), .. });
+        if has_longer_values && self.dialect.counts_bytes() {
+            return Ok(None);
+        }
+        twin::find(source, self, column, schema).await
     }
 
     async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {

@@ -2,8 +2,10 @@
 
 use tokio_postgres::types::Type as Pg;
 
-use crate::data::{Length, Type};
+use super::encoding;
+use crate::data::{Column, Length, Type};
 
+pub const FIRST_CUSTOM_OID: u32 = 16_384;
 const LONGEST_VARCHAR: u32 = 10_485_760;
 const MOST_DIGITS: i32 = 1000;
 /// Of a second.
@@ -20,6 +22,8 @@ pub enum Wire {
     Float8,
     Numeric,
     Text,
+    /// Text as `bytea`, which the server does not check. See [`super::encoding`].
+    TextBytes,
     Jsonb,
     Bytea,
     Uuid,
@@ -75,7 +79,7 @@ impl Wire {
             Wire::Numeric => (Pg::NUMERIC, Pg::NUMERIC_ARRAY),
             Wire::Text => (Pg::TEXT, Pg::TEXT_ARRAY),
             Wire::Jsonb => (Pg::JSONB, Pg::JSONB_ARRAY),
-            Wire::Bytea => (Pg::BYTEA, Pg::BYTEA_ARRAY),
+            Wire::Bytea | Wire::TextBytes => (Pg::BYTEA, Pg::BYTEA_ARRAY),
             Wire::Uuid => (Pg::UUID, Pg::UUID_ARRAY),
             Wire::Date => (Pg::DATE, Pg::DATE_ARRAY),
             Wire::Time => (Pg::TIME, Pg::TIME_ARRAY),
@@ -106,10 +110,28 @@ pub struct BaseType {
     pub modified: String,
     /// The decimal places of `money`, which depend on the server's locale.
     pub money_scale: i16,
+    /// That of the database.
+    pub encoding: String,
 }
 
 impl BaseType {
+    /// A nullable column of this type.
+    pub fn column(&self, name: &str) -> Column {
+        let ty = self.shared();
+        let is_text = matches!(ty, Type::Text { .. } | Type::Json | Type::Other);
+        Column {
+            declared: self.modified.clone(),
+            loose_collation: self.is_citext(),
+            encoding: encoding::of(&self.encoding).filter(|_| is_text),
+            custom_type: self.oid >= FIRST_CUSTOM_OID,
+            uncut_type: self.rounds_unseen().then(|| self.bare.clone()),
+            keeps_spelling: matches!(ty, Type::Number { .. } | Type::Float32 | Type::Float64),
+            ..Column::new(name, ty)
+        }
+    }
+
     pub fn shared(&self) -> Type {
+        let length = if self.encoding == encoding::UNCHECKED { Length::Bytes } else { Length::Chars };
         let size = u32::try_from(self.modifier - 4).ok();
         let digits = u8::try_from(self.modifier & 0xffff).unwrap_or(FRACTION_DIGITS);
         let int = |bits| Type::Int { bits, unsigned: false };
@@ -130,8 +152,8 @@ impl BaseType {
                 scale: (size << 5) as i16 >> 5,
             }),
             Pg::MONEY => Type::Decimal { precision: 19, scale: self.money_scale },
-            Pg::TEXT | Pg::VARCHAR => Type::Text { length: size.map(Length::Chars), padded: false },
-            Pg::BPCHAR => Type::Text { length: size.map(Length::Chars), padded: true },
+            Pg::TEXT | Pg::VARCHAR => Type::Text { length: size.map(length), padded: false },
+            Pg::BPCHAR => Type::Text { length: size.map(length), padded: true },
             Pg::NAME => Type::Text { length: Some(Length::Bytes(63)), padded: false },
             Pg::CHAR => Type::Text { length: Some(Length::Bytes(1)), padded: false },
             Pg::BYTEA => Type::BYTES,
@@ -162,6 +184,20 @@ impl BaseType {
             Type::Interval { day_time: Some(_), .. } => (self.modifier >> 16) & field::SECOND == 0,
             _ => false,
         }
+    }
+}
+
+/// [`natural`] for a database that counts a text's length in bytes.
+pub fn natural_in_bytes(ty: Type, in_key: bool) -> (Type, String) {
+    let ty = match ty {
+        Type::Text { length: Some(Length::Chars(most)), .. } => Type::varchar(most.saturating_mul(4)),
+        other => other,
+    };
+    match natural(ty, in_key) {
+        (Type::Text { length: Some(Length::Chars(most)), padded }, declared) => {
+            (Type::Text { length: Some(Length::Bytes(most)), padded }, declared)
+        }
+        other => other,
     }
 }
 

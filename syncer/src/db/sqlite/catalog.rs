@@ -61,9 +61,11 @@ fn read_columns(file: &Connection, table: &mut Table, strict: bool) -> Result<()
         // In a STRICT table ANY means no affinity, and a view shows BLOB for a column that has no type.
         let untyped = strict && declared.eq_ignore_ascii_case("ANY") || !is_table && declared == "BLOB";
         let collation = if is_table { file.column_metadata(None, name, column_name.as_str())?.1 } else { None };
-        let loose_collation = collation.is_some_and(|name| !name.as_bytes().eq_ignore_ascii_case(b"BINARY"));
+        let collation = collation.map(|name| String::from_utf8_lossy(name.as_bytes()).to_ascii_uppercase());
+        let collation = collation.filter(|name| name != "BINARY");
+        let loose_collation = collation.is_some();
         let column = column(&column_name, if untyped { "" } else { &declared });
-        Ok(Column { nullable: !not_null, has_default, generated, loose_collation, ..column })
+        Ok(Column { nullable: !not_null, has_default, generated, loose_collation, collation, ..column })
     })?;
     if !is_table {
         // The statement knows which of those BLOBs are real.

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use rusqlite::types::Value as Owned;
 
 use super::session::{Interrupter, Session};
-use super::{catalog, values, write};
+use super::{catalog, types, values, write};
 use crate::Result;
-use crate::data::{Batch, Column, Value};
+use crate::data::{Batch, Column, Twin, Value};
 use crate::db::blocking::Blocking;
 use crate::db::{
     Clock, Connection, Counts, OpenTransaction, Outlet, Query, Server, Settings, Snapshot, Table, TableKind, TableName,
@@ -64,6 +64,16 @@ impl Connection for SqliteConnection {
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>> {
         let sql = sql.to_owned();
         self.session.call(move |session| catalog::describe_query(session.reader()?, &sql)).await
+    }
+
+    async fn twin(
+        &mut self,
+        _source: &mut dyn Connection,
+        column: &Column,
+        _schema: &str,
+        _in_key: bool,
+    ) -> Result<Option<Twin>> {
+        Ok(Some(types::twin(column)))
     }
 
     async fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<u64> {

@@ -50,7 +50,15 @@ impl Dialect for SqliteDialect {
 
     /// A column of no known type gives back a storage class: text for a date, and perhaps a number for a text.
     fn respells(&self, column: &Column) -> bool {
-        column.ty == Type::Other
+        types::type_of(&column.declared) == Type::Other
+    }
+
+    fn stored_type(&self, column: &Column) -> Option<Type> {
+        types::stored_type(column)
+    }
+
+    fn fit_table(&self, table: &mut Table, _first_new: usize) -> Result<()> {
+        crate::names::require_distinct_columns(table.columns.iter().map(|column| column.name.as_str()))
     }
 
     fn spellings(&self, given: &Batch, column: &Column) -> Spellings {

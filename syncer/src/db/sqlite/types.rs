@@ -1,6 +1,10 @@
 //! Declared types. SQLite enforces no length or precision, so none is reported: the values may exceed it.
 
-use crate::data::Type;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::data::{Column, Twin, Type};
 
 /// What a column does to a value that is stored in it, by the rules of "Datatypes In SQLite".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,4 +80,21 @@ pub fn declaration(ty: Type) -> Option<&'static str> {
         Type::Other => "",
         Type::Unsupported => return None,
     })
+}
+
+/// See [`crate::db::Connection::twin`]. A declared type may be any text, which must not become part of the statement.
+pub fn twin(column: &Column) -> Twin {
+    static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^[A-Za-z_][A-Za-z0-9_ ]*(\([-+0-9. ]+(,[-+0-9. ]+)?\))?$|^$").expect("the pattern is valid")
+    });
+    let declared =
+        if PLAIN.is_match(&column.declared) { column.declared.clone() } else { super::quote(&column.declared) };
+    // Any other collation is the application's own code.
+    let collation = column.collation.as_deref().filter(|name| matches!(*name, "NOCASE" | "RTRIM"));
+    Twin { declared, attributes: collation.map_or(String::new(), |name| format!(" COLLATE {name}")), ..Twin::default() }
+}
+
+/// See [`crate::db::Dialect::stored_type`]. Read as its type, `2024-01-02T03:04Z` would lose its spelling.
+pub fn stored_type(column: &Column) -> Option<Type> {
+    (!matches!(column.ty, Type::Int { .. } | Type::Float64 | Type::Other)).then_some(Type::Other)
 }

@@ -114,6 +114,7 @@ pub fn encode<'a>(
         Value::Float(number) if number.is_nan() => return Err("SQLite would store NaN as NULL"),
         Value::Float(number) => ValueRef::Real(number),
         Value::Bytes(bytes) => ValueRef::Blob(bytes),
+        Value::Decimal(digits) if affinity == Affinity::Text => ValueRef::Text(digits.as_bytes()),
         Value::Decimal(digits) => match (value.as_i64(), decimal::trimmed(digits)) {
             (Some(number), _) => ValueRef::Integer(number),
             (None, digits) if affinity.prefers_numbers() => exact_number(digits, &mut scratch.text)

@@ -1,11 +1,11 @@
 //! How one source table is read for a load.
 
-use crate::data::{Batch, Column, Value};
+use crate::data::{Batch, Column, Type, Value};
 use crate::db::{Dialect, Relation, Scan, Table};
 use crate::expr::Expression;
 use crate::plan::mapping::find_column;
 use crate::plan::{Entry, Mapped, Origin};
-use crate::transform::{Output, Source, Transform};
+use crate::transform::{Output, Source, Transform, Undecodable};
 use crate::{Result, bail};
 
 pub struct Feed {
@@ -47,11 +47,12 @@ impl ReaderBuilder<'_> {
     pub fn build(&self, outputs: &[(&Mapped, &Column)], key: Vec<usize>) -> Result<Reader> {
         let scan = self.scan(outputs)?;
         let inputs: Vec<Column> = scan.items.iter().map(|(_, column)| column.clone()).collect();
-        let same_database = self.source.capabilities().name == self.target.capabilities().name;
+        let same_database = self.source.is_like(self.target);
         let output = |(mapped, column): &(&Mapped, &Column)| {
             let source = match &mapped.origin {
                 Origin::Column(input) | Origin::Sql(_, input) => {
-                    Source::Input(inputs.iter().position(|other| other.name == input.name).expect("the scan reads it"))
+                    let name = self.item_name(input);
+                    Source::Input(inputs.iter().position(|other| other.name == name).expect("the scan reads it"))
                 }
                 Origin::Expression(text) => Source::Expression(Expression::compile(text, &inputs)?),
                 Origin::Constant(text) => {
@@ -62,10 +63,25 @@ impl ReaderBuilder<'_> {
             };
             let verbatim = same_database
                 && !self.source.capabilities().limits.any_value
-                && mapped
-                    .source_column()
-                    .is_some_and(|input| input.ty == column.ty && (column.nullable || !input.nullable));
-            Ok(Output { source, ty: mapped.ty, origin: mapped.origin.to_string(), column: (*column).clone(), verbatim })
+                && mapped.source_column().is_some_and(|input| {
+                    input.ty == column.ty
+                        && input.encoding == column.encoding
+                        && input.shown_as == column.shown_as
+                        && (column.nullable || !input.nullable)
+                });
+            let places = match mapped.read_column().and_then(|input| input.shown_as) {
+                Some(Type::Decimal { scale, .. }) if column.ty != Type::Float32 => Some(scale as usize),
+                _ => None,
+            };
+            Ok(Output {
+                source,
+                ty: mapped.ty,
+                origin: mapped.origin.to_string(),
+                column: (*column).clone(),
+                verbatim,
+                undecodable: self.undecodable(mapped, column),
+                places,
+            })
         };
         let predicate =
             |text: &Option<String>| text.as_ref().map(|text| Expression::compile_predicate(text, &inputs)).transpose();
@@ -77,14 +93,35 @@ impl ReaderBuilder<'_> {
             deleted_when: predicate(&self.entry.deleted_when)?,
             limits: self.target.capabilities().limits.clone(),
             same_database,
+            source_is_untyped: self.source.capabilities().limits.any_value,
         };
         Ok(Reader { scan, transform })
+    }
+
+    fn undecodable(&self, mapped: &Mapped, column: &Column) -> Undecodable {
+        let is_text = |ty| matches!(ty, Type::Text { .. } | Type::Other) || ty == Type::Json && mapped.ty == ty;
+        let Some(input) = mapped.read_column().filter(|input| is_text(input.ty)) else { return Undecodable::AsBytes };
+        if self.source.is_like(self.target) && is_text(column.ty) && input.encoding == column.encoding {
+            Undecodable::Kept
+        } else if input.encoding.is_some() {
+            Undecodable::Rejected
+        } else {
+            Undecodable::AsBytes
+        }
+    }
+
+    /// A column that is copied as it is stored may also be read as its own type, for an expression.
+    fn item_name(&self, column: &Column) -> String {
+        let is_retyped = self.table.column(&column.name).is_some_and(|own| own.ty != column.ty);
+        if is_retyped { format!("#{}", column.name) } else { column.name.clone() }
     }
 
     /// Copied columns come first and in the target's order, so that a plain copy needs no rearranging.
     fn scan(&self, outputs: &[(&Mapped, &Column)]) -> Result<Scan> {
         let columns = &self.table.columns;
-        let plain = |column: &Column| (self.source.quote(&column.name), column.clone());
+        let plain = |column: &Column| {
+            (self.source.quote(&column.name), Column { name: self.item_name(column), ..column.clone() })
+        };
         let mut items = Vec::new();
         let mut consulted = Vec::new();
         for (mapped, _) in outputs {
@@ -105,10 +142,18 @@ impl ReaderBuilder<'_> {
             source_key.iter().flat_map(|key| &key.columns).filter_map(|name| self.table.column(name)).map(plain),
         );
         if items.is_empty() {
-            items.push(("1".into(), Column::new("#one", crate::data::Type::BIGINT)));
+            items.push(("1".into(), Column::new("#one", Type::BIGINT)));
         }
         let mut seen = std::collections::BTreeSet::new();
         items.retain(|(_, column)| seen.insert(column.name.clone()));
+        for (_, item) in &mut items {
+            let is_kept = |(mapped, column): &(&Mapped, &Column)| {
+                mapped.read_column().is_some_and(|input| input.name == item.name)
+                    && self.undecodable(mapped, column) == Undecodable::Kept
+            };
+            let keeps_codes = outputs.iter().any(is_kept);
+            item.encoding.iter_mut().for_each(|encoding| encoding.keeps_codes = keeps_codes);
+        }
         Ok(Scan {
             from: self.from.clone(),
             items,

@@ -2,6 +2,7 @@
 
 mod feed;
 mod request;
+mod shaping;
 
 use std::sync::Arc;
 

@@ -10,8 +10,7 @@ use crate::data::{self, Batch, Column, Type, Value};
 use crate::db::{Action, Index, Relation, Table, TableName, Write};
 use crate::plan::catalog::Catalog;
 use crate::plan::mapping::{Mapper, find_column};
-use crate::plan::shape::{Need, Shape};
-use crate::plan::{Entry, Mapped, Origin, Planner, history, key, layout};
+use crate::plan::{Entry, Mapped, Origin, Planner, key, layout, unconverted};
 use crate::{Error, Result, bail, error};
 
 /// PostgreSQL's own limit, and the highest among the databases' usual ones.
@@ -26,11 +25,11 @@ pub(in crate::plan) struct Request<'a> {
 }
 
 /// A source table, mapped.
-struct Input<'a> {
-    name: String,
-    from: &'a Relation,
-    table: Table,
-    mapped: Vec<Mapped>,
+pub(super) struct Input<'a> {
+    pub name: String,
+    pub from: &'a Relation,
+    pub table: Table,
+    pub mapped: Vec<Mapped>,
 }
 
 type Problems = Vec<Error>;
@@ -53,12 +52,20 @@ impl Request<'_> {
             table.indexes.insert(0, Index::primary(table.postponed_key.clone()));
         }
         let schema_changes = self.planner.spec.schema_changes();
-        let mapper = Mapper { entry: self.entry, schema_changes, dialect, target: existing.as_ref() };
+        let is_like = dialect.is_like(self.planner.source.dialect());
+        if let Some(table) = existing.as_mut().filter(|_| is_like) {
+            unconverted::admit_unknown_types(dialect, table);
+        }
+        let mapper =
+            Mapper { entry: self.entry, schema_changes, dialect, target: existing.as_ref(), keeps_case: is_like };
 
         let mut problems = Problems::new();
         let mut inputs = Vec::new();
         for from in self.sources {
-            let table = self.describe_source(from, source).await.map_err(one)?;
+            let mut table = self.describe_source(from, source).await.map_err(one)?;
+            if is_like {
+                unconverted::admit_unknown_types(dialect, &mut table);
+            }
             let mapped = mapper.map(from, &table, source, &mut problems).await;
             let twin = if self.shared { format!(" #{}", crate::names::digest(self.identity())) } else { String::new() };
             inputs.push(Input { name: format!("{} -> {}{twin}", table.name, self.target), from, table, mapped });
@@ -73,13 +80,17 @@ impl Request<'_> {
         };
         let key = key.map_err(|error| problems.extend(mapping_is_whole.then_some(error))).unwrap_or_default();
 
-        let (table, alterations, names) = self.shape(&mapper, &inputs, &key, &mut problems);
+        let choices = self.choose_types(&mapper, &inputs, &key, source, target).await.map_err(one)?;
+        let (mut table, alterations, names) = self.shape(&mapper, &inputs, &key, &choices, &mut problems);
         ddl.extend(alterations);
         problems.extend(inputs.iter().flat_map(|input| mismatches(input, &table)));
         problems.extend(self.unfilled(&table, &names).filter(|_| mapping_is_whole));
         problems.extend(self.check_ownership(&table).err());
         unless(problems)?;
 
+        if is_like {
+            self.carry_as_stored(&mut table, &mut inputs, &key);
+        }
         let write = self.write(&table, &names, &key).map_err(one)?;
         let marker = marker.map(|(name, text)| self.marker(&table, &name, text)).transpose().map_err(one)?;
         let keys_are_unique = matches!(&inputs[..], [only] if key::is_unique(&only.table, &only.mapped, &table, &key));
@@ -135,54 +146,6 @@ impl Request<'_> {
             bail!(InvalidSpec, "{} would be copied onto itself; set `target`, or correct a URL", table.name);
         }
         Ok(table)
-    }
-
-    /// The target with room for every input, its DDL, and the names of the columns to write.
-    fn shape(
-        &self,
-        mapper: &Mapper<'_>,
-        inputs: &[Input<'_>],
-        key: &[String],
-        problems: &mut Problems,
-    ) -> (Table, Vec<String>, Vec<String>) {
-        let is_history = self.entry.mode == WriteMode::History;
-        let own_name = |name: &str| match mapper.namesake(name) {
-            Ok(Some(column)) => column.name.clone(),
-            _ => mapper.dialect.usual_name(name),
-        };
-        let mut names: Vec<String> = inputs[0].mapped.iter().map(|mapped| mapped.target.clone()).collect();
-        if is_history {
-            names.extend(names.clone().iter().map(|name| own_name(&format!("{}{name}", history::BEFORE_PREFIX))));
-        }
-        let mut shape = Shape::new(mapper.dialect, mapper.schema_changes, self.target, mapper.target.cloned());
-        for input in inputs {
-            let known = self.planner.layouts.get(&input.name);
-            for (name, mapped) in names.iter().zip(input.mapped.iter().cycle()) {
-                let source = mapped.source_column();
-                let changed = known.zip(source).is_some_and(|(known, column)| !layout::holds(known, column));
-                let nullable = is_history || source.is_none_or(|column| column.nullable);
-                let need = Need { name, ty: mapped.ty, nullable, in_key: key.contains(name), changed };
-                problems.extend(shape.provide(&need).err());
-            }
-        }
-        for (name, ty) in history::CHANGE_COLUMNS.into_iter().filter(|_| is_history) {
-            let name = own_name(name);
-            problems
-                .extend(shape.provide(&Need { name: &name, ty, nullable: true, in_key: false, changed: false }).err());
-            names.push(name);
-        }
-        if names.is_empty() && problems.is_empty() {
-            problems.push(error!(ColumnNotFound, "no column is mapped to {}; list them under `columns`", self.target));
-        }
-        if let Some(twice) = names.iter().enumerate().find_map(|(at, name)| names[..at].contains(name).then_some(name))
-        {
-            problems.push(error!(
-                InvalidSpec,
-                "History needs the column name {twice} for itself; rename it under `columns`"
-            ));
-        }
-        let (table, ddl) = shape.finish(key);
-        (table, ddl, names)
     }
 
     /// The columns that an insert would have to leave NULL.
@@ -292,7 +255,8 @@ impl Request<'_> {
 fn map_marker<'a>(mark: &'a MarkDeleted, mapper: &Mapper<'_>, inputs: &mut [Input<'_>]) -> Result<(String, &'a str)> {
     const OPPOSITES: [(&str, &str); 6] =
         [("1", "0"), ("Y", "N"), ("y", "n"), ("true", "false"), ("T", "F"), ("yes", "no")];
-    let (name, text) = (mapper.target_name(&mark.column, "markDeleted.column")?, mark.value.0.as_str());
+    let (name, text) =
+        (mapper.mapped_name(&mark.column, "markDeleted.column", &inputs[0].mapped)?, mark.value.0.as_str());
     let live = OPPOSITES.iter().flat_map(|&(one, other)| [(one, other), (other, one)]).find(|(one, _)| *one == text);
     let ty = match text {
         "true" | "false" => Type::Bool,

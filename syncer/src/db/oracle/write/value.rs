@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use crate::data::{Column, Interval, Length, Type, Value, decimal};
+use crate::data::{Column, Interval, Length, Misfit, Type, Value, decimal};
 use crate::db::oracle::driver::Binds;
 use crate::db::oracle::moment::{DATE_FORMAT, Moment, TIMESTAMP_FORMAT, ZONED_FORMAT};
 use crate::db::oracle::types::Kind;
@@ -68,6 +68,7 @@ pub fn literal(value: Value<'_>, column: &Column) -> String {
 #[inline]
 pub fn bind(value: Value<'_>, column: &Column, kind: Kind, binds: &mut Binds) -> Result<()> {
     match value {
+        Value::Bytes(_) if !kind.is_binary() => return Err(rejected(column, &Misfit::not_unicode().cause)),
         Value::Bytes(bytes) => binds.push_raw(bytes),
         Value::Null if kind.is_binary() => binds.push_raw(&[]),
         Value::Null => binds.push_text(""),

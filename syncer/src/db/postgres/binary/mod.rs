@@ -60,6 +60,7 @@ fn decode<'a>(wire: Wire, field: &'a [u8], text: &'a mut String) -> Option<Value
         Wire::Float8 => Value::Float(f64::from_be_bytes(field.try_into().ok()?)),
         Wire::Numeric => numeric::decode(field, text)?,
         Wire::Text => Value::Text(str::from_utf8(field).ok()?),
+        Wire::TextBytes => str::from_utf8(field).map_or(Value::Bytes(field), Value::Text),
         Wire::Jsonb => Value::Text(str::from_utf8(field.strip_prefix(&[JSONB_VERSION])?).ok()?),
         Wire::Bytea => Value::Bytes(field),
         Wire::Uuid => {
@@ -103,13 +104,13 @@ pub fn encode(wire: Wire, value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
         (Wire::Float4, Value::Float(number)) => put(out, &(number as f32).to_be_bytes())?,
         (Wire::Float8, Value::Float(number)) => put(out, &number.to_be_bytes())?,
         (Wire::Numeric, _) => put_with(out, |out| numeric::encode(value, out))?,
-        (Wire::Text, Value::Text(text)) => put(out, text.as_bytes())?,
+        (Wire::Text | Wire::TextBytes, Value::Text(text)) => put(out, text.as_bytes())?,
         (Wire::Jsonb, Value::Text(text)) => put_with(out, |out| {
             out.push(JSONB_VERSION);
             out.extend_from_slice(text.as_bytes());
             Some(())
         })?,
-        (Wire::Bytea, Value::Bytes(bytes)) => put(out, bytes)?,
+        (Wire::Bytea | Wire::TextBytes, Value::Bytes(bytes)) => put(out, bytes)?,
         (Wire::Uuid, Value::Text(text)) => put(out, uuid::Uuid::try_parse(text).ok()?.as_bytes())?,
         (Wire::Date, _) => put(out, &calendar::encode_date(value)?.to_be_bytes())?,
         (Wire::Time, Value::Native(END_OF_DAY)) => put(out, &calendar::MICROS_PER_DAY.to_be_bytes())?,

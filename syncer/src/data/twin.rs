@@ -1,0 +1,20 @@
+//! A column's own type, as another database of the same kind can have it.
+
+#[derive(Clone, Debug, Default)]
+pub struct Twin {
+    pub declared: String,
+    /// What follows the type in a column's definition, with a blank before it.
+    pub attributes: String,
+    /// Where it decides how much room a value takes.
+    pub collation: Option<String>,
+    /// The statements that create what the type is made of.
+    pub creations: Vec<String>,
+    /// The statements that let a type which redoflow created follow its source, as with an enum's new labels.
+    pub extensions: Vec<String>,
+}
+
+impl Twin {
+    pub fn plain(declared: &str) -> Twin {
+        Twin { declared: declared.to_owned(), ..Twin::default() }
+    }
+}

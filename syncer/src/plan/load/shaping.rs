@@ -1,0 +1,121 @@
+//! Works out the target's columns for one load.
+
+use redoflow_crds::WriteMode;
+
+use super::request::{Input, Request};
+use crate::data::{Column, Type};
+use crate::db::Table;
+use crate::plan::catalog::Catalog;
+use crate::plan::created::{Choice, Chooser, Origins};
+use crate::plan::mapping::Mapper;
+use crate::plan::shape::{Need, Shape};
+use crate::plan::{Mapped, history, layout, unconverted};
+use crate::{Error, Result, error, names};
+
+impl Request<'_> {
+    /// One for each mapped column.
+    pub(super) async fn choose_types(
+        &self,
+        mapper: &Mapper<'_>,
+        inputs: &[Input<'_>],
+        key: &[String],
+        source: &mut Catalog,
+        target: &mut Catalog,
+    ) -> Result<Vec<Choice>> {
+        let mut origins = Vec::new();
+        for input in inputs {
+            let changed = input.mapped.iter().map(|mapped| self.has_changed(input, mapped)).collect();
+            origins.push(Origins { from: input.from, table: &input.table, mapped: &input.mapped, changed });
+        }
+        let where_sql = self.entry.where_sql.as_ref();
+        Chooser { name: self.target, existing: mapper.target, inputs: &origins, key, where_sql }
+            .choose(source, target)
+            .await
+    }
+
+    /// The target with room for every input, its DDL, and the names of the columns to write.
+    pub(super) fn shape(
+        &self,
+        mapper: &Mapper<'_>,
+        inputs: &[Input<'_>],
+        key: &[String],
+        choices: &[Choice],
+        problems: &mut Vec<Error>,
+    ) -> (Table, Vec<String>, Vec<String>) {
+        let is_history = self.entry.mode == WriteMode::History;
+        let own_name = |name: &str| match mapper.namesake(name) {
+            Ok(Some(column)) => column.name.clone(),
+            _ => mapper.dialect.usual_name(name),
+        };
+        let mut names: Vec<String> = inputs[0].mapped.iter().map(|mapped| mapped.target.clone()).collect();
+        if is_history {
+            names.extend(names.clone().iter().map(|name| own_name(&format!("{}{name}", history::BEFORE_PREFIX))));
+        }
+        let mut shape = Shape::new(mapper.dialect, mapper.schema_changes, self.target, mapper.target.cloned());
+        for input in inputs {
+            for (name, (mapped, choice)) in names.iter().zip(input.mapped.iter().zip(choices).cycle()) {
+                let changed = self.has_changed(input, mapped);
+                let current = mapper.target.and_then(|table| table.column(name));
+                let need = Need {
+                    name,
+                    ty: choice.ty.unwrap_or(mapped.ty),
+                    nullable: is_history || mapped.source_column().is_none_or(|column| column.nullable),
+                    key_columns: if key.contains(name) { key.len() } else { 0 },
+                    changed,
+                    was_alike: changed && current.is_some_and(|current| self.was_declared_as(input, mapped, current)),
+                    twin: choice.twin.as_ref(),
+                };
+                problems.extend(shape.provide(&need).err());
+            }
+        }
+        for (name, ty) in history::CHANGE_COLUMNS.into_iter().filter(|_| is_history) {
+            let name = own_name(name);
+            problems.extend(shape.provide(&Need::plain(&name, ty)).err());
+            names.push(name);
+        }
+        if names.is_empty() && problems.is_empty() {
+            problems.push(error!(ColumnNotFound, "no column is mapped to {}; list them under `columns`", self.target));
+        }
+        if let Some(twice) = names.iter().enumerate().find_map(|(at, name)| names[..at].contains(name).then_some(name))
+        {
+            problems.push(error!(
+                InvalidSpec,
+                "History needs the column name {twice} for itself; rename it under `columns`"
+            ));
+        }
+        let (table, ddl) = shape.finish(key);
+        problems.extend(ddl.as_ref().err().cloned());
+        (table, ddl.unwrap_or_default(), names)
+    }
+
+    /// See [`unconverted::carry_as_stored`].
+    pub(super) fn carry_as_stored(&self, table: &mut Table, inputs: &mut [Input<'_>], key: &[String]) {
+        let spec = &self.entry.table;
+        let is_named = |typed: &String, name: &str| matches!(names::find(typed, [name]), Ok(Some(_)));
+        let needs_its_type = |mapped: &Mapped| {
+            let is_watermark = |source: &Column| self.entry.watermark.iter().any(|it| is_named(it, &source.name));
+            spec.version_column.iter().any(|typed| is_named(typed, &mapped.target))
+                || spec.mark_deleted.iter().any(|mark| is_named(&mark.column, &mapped.target))
+                || spec.update_when.is_some() && mapped.ty.is_exact_number()
+                || key.is_empty() && mapped.source_column().is_some_and(is_watermark)
+                // Ranges and lookups need the type of such a key, and reading it as that changes nothing.
+                || key.contains(&mapped.target) && matches!(mapped.ty, Type::Text { .. } | Type::Bytes { .. })
+        };
+        let mut mappings: Vec<_> = inputs.iter_mut().map(|input| &mut input.mapped).collect();
+        unconverted::carry_as_stored(self.planner.target.dialect(), table, &mut mappings, needs_its_type);
+    }
+
+    /// The source column is not as it was in the last run.
+    fn has_changed(&self, input: &Input<'_>, mapped: &Mapped) -> bool {
+        let known = self.planner.layouts.get(&input.name);
+        known.zip(mapped.source_column()).is_some_and(|(known, column)| !layout::holds(known, column))
+    }
+
+    /// In the last run the source column had the declaration that `current` has.
+    fn was_declared_as(&self, input: &Input<'_>, mapped: &Mapped, current: &Column) -> bool {
+        let known = self.planner.layouts.get(&input.name);
+        known.zip(mapped.source_column()).is_some_and(|(known, column)| {
+            layout::holds(known, &Column { declared: current.declared.clone(), ..column.clone() })
+        })
+    }
+}
