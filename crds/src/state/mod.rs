@@ -28,6 +28,9 @@ pub struct Checkpoint {
     /// Names one unbroken history of positions; empty until the first writer starts. The target's notes count
     /// only if they carry the same name, so setting or resetting a position must call [`Checkpoint::renew`].
     pub lineage: String,
+    /// Tells this resource from another of the same name in the target's claims. Unlike `lineage`, it outlasts a reset.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub origin: String,
     /// The epoch of the newest writer.
     pub epoch: i64,
     #[serde(skip_serializing_if = "Option::is_none")]

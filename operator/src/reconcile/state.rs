@@ -140,7 +140,8 @@ fn parse_request(json: &[u8], kind: Kind) -> std::result::Result<Checkpoint, Pro
 }
 
 fn replace_position(state: &mut State, checkpoint: Checkpoint) {
-    state.checkpoint = Checkpoint { epoch: state.checkpoint.epoch.max(checkpoint.epoch), ..checkpoint };
+    let origin = if checkpoint.origin.is_empty() { &state.checkpoint.origin } else { &checkpoint.origin }.clone();
+    state.checkpoint = Checkpoint { origin, epoch: state.checkpoint.epoch.max(checkpoint.epoch), ..checkpoint };
     state.checkpoint.renew();
     state.report.handovers += 1;
     state.report.requests.restart = None;

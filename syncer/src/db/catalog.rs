@@ -1,5 +1,6 @@
 //! What a database says about its tables.
 
+use super::Family;
 use super::ForeignKey;
 use crate::data::Column;
 
@@ -50,6 +51,7 @@ pub struct Table {
     pub referrers: Vec<ForeignKey>,
     /// The constraints that are checked at the commit. See [`super::Dialect::check_at_once`].
     pub deferred_constraints: Vec<String>,
+    pub family: Family,
     /// From the server's statistics, without a scan.
     pub estimated_rows: Option<u64>,
 }

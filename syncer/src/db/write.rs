@@ -60,6 +60,14 @@ impl Write {
         Write::new(self.table.clone(), action, self.key_columns().cloned().collect(), (0..self.key.len()).collect())
     }
 
+    /// Advice for a row whose change a trigger dropped.
+    pub fn way_past_triggers(&self) -> &'static str {
+        match self.action {
+            Action::Delete => "have it let the change pass, or use `markDeleted`",
+            _ => "have it let the change pass, or leave the row out with `filter`",
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(|column| column.name.as_str())
     }

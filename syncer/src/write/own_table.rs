@@ -1,4 +1,4 @@
-//! The two tables that redoflow keeps in a target's default schema.
+//! The tables that redoflow keeps in a target: in its default schema, unless another is named.
 
 use redoflow_crds::Common;
 
@@ -10,6 +10,8 @@ use crate::{Result, error, names};
 pub enum OwnTable {
     State,
     Rejects,
+    /// See [`super::register`].
+    Claims,
 }
 
 const STATE: [(&str, Type); 4] = [
@@ -42,8 +44,13 @@ impl OwnTable {
     fn outline(self) -> (&'static str, &'static [(&'static str, Type)], usize) {
         match self {
             OwnTable::State => ("redoflow_state", &STATE, 2),
+            OwnTable::Claims => ("redoflow_claims", &STATE, 2),
             OwnTable::Rejects => ("redoflow_rejects", &REJECTS, 1),
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.outline().0
     }
 
     pub fn definition(self, target: &Pool) -> Result<Table> {
@@ -64,20 +71,21 @@ impl OwnTable {
     }
 
     pub async fn find(self, target: &Pool) -> Result<Option<Table>> {
-        let mut connection = target.get().await?;
-        let found = connection.describe(&self.definition(target)?.name).await?;
-        connection.release();
-        Ok(found)
+        describe(target, &self.definition(target)?.name).await
     }
 
     /// Creates the table if it is missing, and gives the upsert of its columns in the order above.
     pub(super) async fn open(self, target: &Pool) -> Result<Write> {
-        let definition = self.definition(target)?;
-        let mut found = self.find(target).await?;
+        self.open_at(target, &self.definition(target)?.name).await
+    }
+
+    pub(super) async fn open_at(self, target: &Pool, name: &TableName) -> Result<Write> {
+        let definition = Table { name: name.clone(), ..self.definition(target)? };
+        let mut found = describe(target, name).await?;
         if found.is_none() {
             let created = target.execute(&target.dialect().create_table(&definition)).await;
             // Another writer may have been first.
-            found = self.find(target).await?;
+            found = describe(target, name).await?;
             if let (None, Err(mut error)) = (&found, created) {
                 error.message += "; `redoflow check --grants` prints its DDL for a DBA";
                 return Err(error.at(format_args!("cannot create {}", definition.name)));
@@ -98,4 +106,11 @@ impl OwnTable {
             (0..key_size).collect(),
         ))
     }
+}
+
+async fn describe(target: &Pool, name: &TableName) -> Result<Option<Table>> {
+    let mut connection = target.get().await?;
+    let found = connection.describe(name).await?;
+    connection.release();
+    Ok(found)
 }

@@ -8,6 +8,7 @@ mod foreign_keys;
 mod session;
 mod types;
 mod values;
+mod watched;
 mod write;
 
 use std::path::{Path, PathBuf};

@@ -6,6 +6,7 @@ use super::dialect::{is_decimal_text, ordered};
 use super::quote;
 use super::types::Affinity;
 use super::values::{self, Scratch};
+use super::watched;
 use crate::data::{Batch, Column, Row};
 use crate::db::{Action, Counts, Write};
 use crate::{Reason, Result, bail, error};
@@ -47,7 +48,7 @@ fn assignments(write: &Write, indexes: &[usize]) -> String {
     each(write, indexes, ", ", |column, position| format!("{} = ?{position}", quote(&column.name)))
 }
 
-fn has_key(write: &Write, offset: usize) -> String {
+pub fn has_key(write: &Write, offset: usize) -> String {
     each(write, &write.key, " AND ", |column, position| {
         let equal = format!("target.{} = ?{}", quote(&column.name), position + offset);
         if column.loose_collation { format!("{equal} AND {equal} COLLATE BINARY") } else { equal }
@@ -66,14 +67,19 @@ fn update(write: &Write) -> Option<String> {
     if write.update_columns.is_empty() {
         return None;
     }
+    let (table, set) = (quote(&write.table.name), assignments(write, &write.update_columns));
+    Some(format!("UPDATE OR ABORT {table} AS target SET {set} WHERE {}", may_update(write)))
+}
+
+/// Holds for the stored row with this key, if it differs and the spec lets it be replaced.
+pub fn may_update(write: &Write) -> String {
     // Row values keep the expression flat, however many columns there are.
     let old = each(write, &write.update_columns, ", ", |column, _| format!("target.{}", quote(&column.name)));
     let new = each(write, &write.update_columns, ", ", |_, position| format!("?{position} COLLATE BINARY"));
     let mut conditions = vec![has_key(write, 0), format!("({old}) IS NOT ({new})")];
     conditions.extend(write.version.map(|index| is_not_newer(&write.columns[index], index + 1)));
     conditions.extend(write.update_when.as_ref().map(|predicate| holds(write, predicate)));
-    let (table, set) = (quote(&write.table.name), assignments(write, &write.update_columns));
-    Some(format!("UPDATE OR ABORT {table} AS target SET {set} WHERE {}", conditions.join(" AND ")))
+    conditions.join(" AND ")
 }
 
 /// Where [`ordered`] cannot tell two versions apart, their last digits do.
@@ -108,6 +114,9 @@ pub fn apply(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> 
 }
 
 fn apply_rows(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> {
+    if watched::has_triggers(file, write)? {
+        return watched::apply_rows(file, write, batch);
+    }
     let statements = Statements::new(write);
     let prepare = |sql: Option<String>| sql.map(|sql| file.prepare_cached(&sql)).transpose();
     let (mut insert, mut change) = (prepare(statements.insert)?, prepare(statements.change)?);
@@ -117,7 +126,6 @@ fn apply_rows(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts>
     for row in batch.rows() {
         if let Some(insert) = &mut insert {
             binder.bind(insert, row)?;
-            // A view's trigger reports no changes, though it took the row.
             if insert.raw_execute()? > 0 || write.action == Action::Append {
                 inserted += 1;
                 continue;
@@ -143,7 +151,7 @@ fn apply_rows(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts>
     })
 }
 
-struct Binder<'a> {
+pub struct Binder<'a> {
     write: &'a Write,
     /// Each column's affinity, and whether it is in the key.
     columns: Vec<(Affinity, bool)>,
@@ -151,12 +159,12 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(write: &'a Write) -> Self {
+    pub fn new(write: &'a Write) -> Self {
         let describe = |(index, column): (usize, &Column)| (Affinity::of(&column.declared), write.key.contains(&index));
         Binder { write, columns: write.columns.iter().enumerate().map(describe).collect(), scratch: Scratch::default() }
     }
 
-    fn bind(&mut self, statement: &mut CachedStatement<'_>, row: Row<'_>) -> Result<()> {
+    pub fn bind(&mut self, statement: &mut CachedStatement<'_>, row: Row<'_>) -> Result<()> {
         for (position, value) in row.values().take(statement.parameter_count()).enumerate() {
             // A `Rekey` row has each column twice.
             let index = position % self.columns.len();

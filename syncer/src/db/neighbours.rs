@@ -1,0 +1,43 @@
+//! The SQL that finds out who else is there: other logins' tables, and other servers with the same identity.
+
+use super::{Query, TableName};
+use crate::data::{Column, Type};
+
+/// The provided methods suit a database with the standard's `information_schema`. All results are text.
+pub trait Neighbours: Send + Sync {
+    /// The tables with one of these plain names, in any schema: the schema, the name, `N` if this login is known to
+    /// lack the right to read it, and its notice.
+    fn find_tables(&self, names: &[String]) -> String {
+        format!(
+            "SELECT table_schema, table_name, 'Y', '' FROM information_schema.tables WHERE table_name IN ('{}')",
+            names.join("', '")
+        )
+    }
+
+    /// Puts a text on a table of ours, where every login can see it. `None` where the database has no such place.
+    fn post_notice(&self, _table: &TableName, _text: &str) -> Option<String> {
+        None
+    }
+
+    /// The other logins that may insert into both tables, where the database tells.
+    fn common_writers(&self, _one: &TableName, _other: &TableName) -> Option<String> {
+        None
+    }
+
+    /// One row that tells a database from its physical copies: a name for the running server, and then `Y` or `N`
+    /// for whether it is a standby, whether it streams from another server, and whether any may stream from it.
+    fn instance(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+pub(super) struct StandardNeighbours;
+
+impl Neighbours for StandardNeighbours {}
+
+impl Query {
+    /// For a query that yields this many columns of text.
+    pub fn of_texts(sql: impl Into<String>, columns: usize) -> Query {
+        Query::new(sql, (0..columns).map(|index| Column::new(format!("text_{index}"), Type::varchar(4000))).collect())
+    }
+}
