@@ -40,8 +40,12 @@ impl Cuts {
         let mut connection = pool.get().await?;
         let points = connection.cut_points(table, column, ranges).await.map_err(|error| error.at(&table.name))?;
         connection.release();
-        let usable =
-            points.rows().map(|row| row.get(0)).filter(|point| !matches!(point, Value::Null | Value::Native(_)));
+        let has_a_text_form = |point: &Value<'_>| match point {
+            Value::Null | Value::Native(_) => false,
+            Value::Bytes(_) => matches!(column.ty, Type::Bytes { .. }),
+            _ => true,
+        };
+        let usable = points.rows().map(|row| row.get(0)).filter(has_a_text_form);
         Ok(Cuts(usable.map(|point| point.to_string()).filter(|text| (1..=LONGEST_CUT).contains(&text.len())).collect()))
     }
 

@@ -2,7 +2,7 @@
 
 use jsonc_parser::JsonValue;
 
-use super::{Type, Value, decimal};
+use super::{Column, Type, Value, decimal};
 
 /// Appends those bytes, for a value of a column of type `ty`.
 #[inline]
@@ -14,6 +14,17 @@ pub fn comparable(value: Value<'_>, ty: Type, out: &mut Vec<u8>) {
             _ => value.encode(out),
         },
         _ => value.canonical().encode(out),
+    }
+}
+
+/// As [`comparable`], but it tells apart the spellings that `column` keeps apart.
+#[inline]
+pub fn comparable_as_spelt(value: Value<'_>, column: &Column, out: &mut Vec<u8>) {
+    match value {
+        _ if !column.keeps_spelling => comparable(value, column.ty, out),
+        Value::Decimal(digits) if digits.contains('.') => value.encode(out),
+        Value::Float(0.0) | Value::Text(_) => value.encode(out),
+        _ => comparable(value, column.ty, out),
     }
 }
 

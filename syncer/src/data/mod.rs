@@ -10,7 +10,7 @@ mod types;
 mod value;
 
 pub use batch::{Batch, Row};
-pub use comparable::comparable;
+pub use comparable::{comparable, comparable_as_spelt};
 pub use fit::{Limits, Misfit, converts, fit};
 pub use twin::Twin;
 pub use types::{Column, Encoding, Length, Type};

@@ -103,7 +103,7 @@ pub struct Column {
     pub custom_type: bool,
     /// Its type without the length or scale, where a cast to `declared` would cut or round in silence.
     pub uncut_type: Option<String>,
-    /// It keeps what `=` ignores in a number: the scale of `1.50`, and the sign of `-0`.
+    /// It keeps what `=` ignores: the scale of `1.50`, the sign of `-0`, or the blanks that end a CHAR of any length.
     pub keeps_spelling: bool,
     /// A float whose values stand for decimals of this type, as those of MySQL's `FLOAT(10,6)` do.
     pub shown_as: Option<Type>,

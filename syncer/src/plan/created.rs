@@ -7,7 +7,7 @@ use super::catalog::Catalog;
 use super::{Mapped, Origin};
 use crate::Result;
 use crate::data::{self, Batch, Column, Length, Twin, Type, Value};
-use crate::db::{Dialect, Narrowing, Outlet, Pool, Relation, Scan, Table, TableName};
+use crate::db::{Dialect, Narrowing, Outlet, Pool, Query, Relation, Scan, Table, TableName};
 
 /// One source table of a load.
 pub(super) struct Origins<'a> {
@@ -50,6 +50,12 @@ impl Chooser<'_> {
                 if current.is_none_or(may_change) && (!in_key || self.can_be_in_key(original)) {
                     let source = &mut *source.connection;
                     choice.twin = target.connection.twin(source, original, &self.name.schema, in_key).await?;
+                }
+                let refused = choice.twin.as_ref().and_then(|twin| twin.refused).filter(|_| current.is_none());
+                if let Some(refused) = refused
+                    && self.has_value(source, place, refused).await?
+                {
+                    choice.twin = None;
                 }
             }
             if choice.twin.is_none() {
@@ -94,6 +100,22 @@ impl Chooser<'_> {
             }
             _ => true,
         }
+    }
+
+    /// Whether some input has a row for which `test`, after the mapped column's name, holds.
+    async fn has_value(&self, source: &mut Catalog, place: usize, test: &str) -> Result<bool> {
+        let dialect = source.pool.dialect();
+        for input in self.inputs {
+            let Some(column) = input.mapped[place].source_column() else { continue };
+            let scan = Scan::new(dialect, input.from.clone(), [column]).and(self.where_sql.cloned());
+            let query = scan.and([format!("{} {test}", dialect.quote(&column.name))]).query(dialect);
+            match source.connection.fetch(&Query { sql: dialect.first_row(&query.sql), ..query }).await {
+                Ok(rows) if !rows.is_empty() => return Ok(true),
+                Err(error) if error.reason.is_transient() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(false)
     }
 
     /// Reads the values that may not fit their usual type, and gives the place and roomy type of each column with one.

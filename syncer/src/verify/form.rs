@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use crate::data::{Row, Value, comparable};
+use crate::data::{Row, Value, comparable, comparable_as_spelt};
 use crate::db::Write;
 use crate::write::key_of;
 
@@ -37,10 +37,20 @@ impl Form {
 
     pub fn digest(&self, row: Row<'_>, scratch: &mut Vec<u8>) -> u64 {
         scratch.clear();
-        for ((value, column), _) in row.values().zip(&self.write.columns).zip(&self.compared).filter(|it| *it.1) {
-            comparable(value, column.ty, scratch);
+        for (index, value) in row.values().enumerate().filter(|(index, _)| self.compared[*index]) {
+            self.encode(index, value, scratch);
         }
         self.hash(scratch)
+    }
+
+    /// No update respells a key, so `1.0` and `1.00` are one there.
+    #[inline]
+    fn encode(&self, index: usize, value: Value<'_>, out: &mut Vec<u8>) {
+        let column = &self.write.columns[index];
+        match self.write.key.contains(&index) {
+            true => comparable(value, column.ty, out),
+            false => comparable_as_spelt(value, column, out),
+        }
     }
 
     pub fn differing_columns(&self, one: Row<'_>, other: Row<'_>) -> Vec<usize> {
@@ -48,7 +58,7 @@ impl Form {
         let differs = |&(index, (one, other)): &(usize, (Value<'_>, Value<'_>))| {
             for (value, bytes) in [(one, &mut left), (other, &mut right)] {
                 bytes.clear();
-                comparable(value, self.write.columns[index].ty, bytes);
+                self.encode(index, value, bytes);
             }
             self.compared[index] && left != right
         };

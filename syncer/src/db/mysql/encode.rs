@@ -26,7 +26,8 @@ enum Rule {
     Bits,
     BinaryJson,
     Year,
-    Decimals(usize),
+    /// The places, and the largest value that may be given.
+    Decimals(usize, f64),
     ExactBytes(usize),
     MostBytes(usize),
     OneOf(Vec<String>),
@@ -46,7 +47,9 @@ impl<'a> Encoder<'a> {
             ("bit", ..) => Rule::Bits,
             ("json", ..) => Rule::BinaryJson,
             ("year", ..) => Rule::Year,
-            ("float" | "double", _, Some(scale)) => Rule::Decimals(scale as usize),
+            ("float" | "double", Some(size), Some(scale)) => {
+                Rule::Decimals(scale as usize, 10_f64.powi(size as i32 - scale as i32) - 10_f64.powi(-(scale as i32)))
+            }
             ("binary", Some(size), _) => Rule::ExactBytes(size as usize),
             // The server would refuse the others, but cuts blanks off the end.
             ("tinytext", ..) => Rule::MostBytes((1 << 8) - 1),
@@ -71,7 +74,7 @@ impl<'a> Encoder<'a> {
         let (fits, cause) = match (&self.rule, value) {
             (_, Value::Native(text)) => (is_own_spelling(text, self.column.ty), "MySQL has no such value"),
             (Rule::Year, Value::Int(year)) => (matches!(year, 0 | 1901..=2155), "it is out of range"),
-            (Rule::Decimals(scale), Value::Float(number)) => {
+            (Rule::Decimals(scale, _), Value::Float(number)) => {
                 let rounded: f64 = format!("{number:.scale$}").parse().ok()?;
                 let stored = if self.column.ty == Type::Float32 { f64::from(rounded as f32) } else { rounded };
                 (stored == number, "it would be rounded; use round() to do that on purpose")
@@ -176,6 +179,18 @@ impl<'a> Encoder<'a> {
         }
     }
 
+    /// `FLOAT(9,5)` stores 9999.99999 as 10000, which it would refuse.
+    fn within_range(&self, number: f64) -> f64 {
+        match self.rule {
+            Rule::Decimals(_, largest)
+                if self.column.ty == Type::Float32 && number.abs() == f64::from(largest as f32) =>
+            {
+                number.clamp(-largest, largest)
+            }
+            _ => number,
+        }
+    }
+
     /// Numbers and times, which need no escapes.
     #[inline]
     fn plain(&self, value: Value<'_>, out: &mut Vec<u8>) {
@@ -183,7 +198,7 @@ impl<'a> Encoder<'a> {
             Value::Bool(flag) => out.push(b'0' + u8::from(flag)),
             Value::Int(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
             Value::Decimal(digits) => out.extend_from_slice(digits.as_bytes()),
-            Value::Float(number) => _ = write!(out, "{number:e}"),
+            Value::Float(number) => _ = write!(out, "{:e}", self.within_range(number)),
             Value::Date(date) => push_date(date, out),
             Value::Time(time) => push_time(time, out),
             Value::Timestamp(at) => {

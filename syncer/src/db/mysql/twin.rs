@@ -31,7 +31,9 @@ pub async fn find(session: &mut Session, column: &Column) -> Result<Option<Twin>
             for collation in [collation].into_iter().chain(&exact) {
                 if accepts(session, &format!("CONVERT('' USING {charset}) COLLATE {collation}")).await? {
                     let attributes = format!(" COLLATE {collation}");
-                    return Ok(Some(Twin { attributes, collation: Some(collation.clone()), ..twin }));
+                    // Outside strict mode an ENUM stores an invalid value as its member number 0.
+                    let refused = (name == "enum").then_some("+ 0 = 0");
+                    return Ok(Some(Twin { attributes, collation: Some(collation.clone()), refused, ..twin }));
                 }
             }
             Ok(None)

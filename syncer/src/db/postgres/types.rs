@@ -125,7 +125,10 @@ impl BaseType {
             encoding: encoding::of(&self.encoding).filter(|_| is_text),
             custom_type: self.oid >= FIRST_CUSTOM_OID,
             uncut_type: self.rounds_unseen().then(|| self.bare.clone()),
-            keeps_spelling: matches!(ty, Type::Number { .. } | Type::Float32 | Type::Float64),
+            keeps_spelling: matches!(
+                ty,
+                Type::Number { .. } | Type::Float32 | Type::Float64 | Type::Text { length: None, padded: true }
+            ),
             ..Column::new(name, ty)
         }
     }
