@@ -13,6 +13,17 @@ pub struct Error {
     pub message: String,
 }
 
+/// How a later run can find a rejected row to try it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RejectKind {
+    /// By its key.
+    Keyed,
+    /// Only by reading every row, since it has no key whose text leads back to it.
+    Unkeyed,
+    /// It is in the target, and could not be deleted or marked.
+    Removal,
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {

@@ -10,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::Answer;
 use crate::context::Options;
-use crate::db::Role;
+use crate::db::{Pool, Role, Settings};
 use crate::manifest::Manifests;
 use crate::progress::Progress;
 use crate::state::FileStore;
-use crate::{Context, Error, Reason, Result, verify};
+use crate::{Context, Error, Reason, Result, job, verify};
 
 #[derive(clap::Args)]
 pub(super) struct Files {
@@ -92,6 +92,15 @@ impl Files {
 impl Local {
     pub fn title(&self) -> String {
         title(&self.resource)
+    }
+
+    /// Logs in to the target alone.
+    pub async fn open_target(&self) -> Result<Pool> {
+        let endpoint = match &self.resource {
+            Resource::SyncJob(it) => job::resolve_variables(&it.spec, &self.context).await?.common.target,
+            Resource::CdcStream(it) => it.spec.common.target.clone(),
+        };
+        Pool::open(&Settings { endpoint, ..self.context.target.clone() }).await
     }
 
     /// Adds the resource's name, its warnings and its errors to what a command found.

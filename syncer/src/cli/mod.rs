@@ -5,6 +5,7 @@ mod check;
 mod decode;
 mod import;
 mod local;
+mod rejects;
 mod run;
 mod terminal;
 mod verify;
@@ -42,6 +43,9 @@ enum Command {
     /// Compare source and target row by row
     #[command(after_help = verify::EXAMPLES)]
     Verify(verify::Args),
+    /// List the rejected rows that the target still lacks, or give them up
+    #[command(after_help = rejects::EXAMPLES)]
+    Rejects(rejects::Args),
     /// Print the manifests for a DataX or Chunjun job
     #[command(after_help = import::EXAMPLES)]
     Import(import::Args),
@@ -87,6 +91,7 @@ async fn perform(command: Command) -> Result<Answer> {
         Command::Run(args) => run::run(args).await,
         Command::Check(args) => check::check(args).await,
         Command::Verify(args) => verify::verify(args).await,
+        Command::Rejects(args) => rejects::rejects(args).await,
         Command::Import(args) => import::import(args),
         Command::Decode => decode::decode(),
         Command::Control(command) => control::run(command).await,

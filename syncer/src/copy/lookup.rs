@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{Copier, respell_keys};
-use crate::data::{self, Batch, Column};
-use crate::db::{Pool, Relation, Scan, Write, key_predicate};
+use crate::data::{self, Batch, Column, Row, Type, Value};
+use crate::db::{Dialect, KEYS_PER_LOOKUP, Pool, Relation, Scan, Write, key_predicate};
 use crate::plan::{Feed, Load};
 use crate::transform::Transformed;
 use crate::write::key_of;
@@ -36,8 +36,19 @@ impl Copier {
         look_up(target, &scan.and(load.write.scope.clone()), &by_key.columns, keys).await
     }
 
+    /// Reads the source rows that become the target rows with these keys. `None` if only reading all is sure to.
+    pub fn scans_by_key(&self, load: &Load, keys: &Batch) -> Option<Vec<(usize, Scan)>> {
+        let key: Vec<Column> = load.write.key_columns().cloned().collect();
+        let mut scans = Vec::new();
+        for (index, feed) in load.feeds.iter().enumerate().filter(|_| !key.is_empty()) {
+            let found = lookups(self.source.dialect(), &feed.rows.scan, &key, feed.key_sources.as_ref()?, keys)?;
+            scans.extend(found.into_iter().map(|scan| (index, scan)));
+        }
+        Some(scans).filter(|_| !key.is_empty())
+    }
+
     /// Looks the keys up in the source once more, since a row may have come back after the scan passed it.
-    pub(super) async fn still_missing(&self, load: &Load, by_key: &Write, candidates: &Batch) -> Result<Batch> {
+    pub async fn still_missing(&self, load: &Load, by_key: &Write, candidates: &Batch) -> Result<Batch> {
         let (mut found, mut key) = (HashSet::new(), Vec::new());
         let limits = &self.source.dialect().capabilities().limits;
         for feed in &load.feeds {
@@ -66,6 +77,34 @@ impl Copier {
         }
         Ok(missing)
     }
+}
+
+/// `keys` are of the columns `from`, and are looked for in `to`. `None` if that might not find them all.
+pub fn lookups(dialect: &dyn Dialect, scan: &Scan, from: &[Column], to: &[Column], keys: &Batch) -> Option<Vec<Scan>> {
+    let limits = &dialect.capabilities().limits;
+    // The text '01' became the number 1, which finds no such text. SQLite has many spellings of one time.
+    let is_reversible = |(from, to): (&Column, &Column)| match (from.ty, to.ty) {
+        (Type::Text { padded, .. }, Type::Text { padded: also, .. }) => also || !padded,
+        (Type::Bytes { .. }, Type::Bytes { .. }) => true,
+        (one, other) if one.is_point_in_time() => one == other && !limits.any_value,
+        (one, other) => one.is_exact_number() && other.is_exact_number() || one == Type::Uuid && other == one,
+    };
+    from.iter().zip(to).all(is_reversible).then_some(())?;
+    let mut fitted = Batch::new();
+    let mut fit = |key: Row<'_>| {
+        for ((value, from), to) in key.values().zip(from).zip(to) {
+            (!matches!(value, Value::Null | Value::Native(_))).then_some(())?;
+            data::fit(value, from.ty, to, limits, &mut fitted).ok()?;
+        }
+        fitted.end_row();
+        Some(())
+    };
+    keys.rows().try_for_each(&mut fit)?;
+    let lookup = |start: usize| {
+        let keys = fitted.slice(start..fitted.len().min(start + KEYS_PER_LOOKUP));
+        scan.clone().and([key_predicate(dialect, to, &keys)])
+    };
+    Some((0..fitted.len()).step_by(KEYS_PER_LOOKUP).map(lookup).collect())
 }
 
 pub(super) fn key_scan(feed: &Feed) -> &Scan {

@@ -5,6 +5,7 @@
 //! scan -> transform ─┴─> (drop duplicates) ─┴─> session
 //! ```
 
+mod children;
 mod duplicates;
 mod lookup;
 mod prune;
@@ -18,6 +19,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 
+pub use lookup::lookups;
+pub use prune::Deleting;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
 pub use read::{read_batches, read_with};
 use redoflow_crds::Common;
@@ -25,13 +28,14 @@ pub use spelling::{respell_keys, respell_rows};
 pub use throttle::Throttle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use writers::Written;
 
 use crate::data::Batch;
 use crate::db::{Counts, Pool, Scan, Write};
 use crate::plan::Load;
 use crate::progress::Progress;
 use crate::transform::Transformed;
-use crate::write::{Note, Target};
+use crate::write::{Backlog, Note, Target};
 use crate::{Context, Result};
 
 /// What a sort may keep in memory before it spills.
@@ -61,13 +65,33 @@ pub struct Transfer {
     pub tail: Option<Batch>,
     /// They commit with the last rows.
     pub notes: Vec<Note>,
+    /// Where rows wait for those of other transfers. Without it they are settled at the end of this one.
+    pub backlog: Option<Backlog>,
+    /// Every row goes to the backlog, and so all commit together with its settlement.
+    pub holds_all: bool,
+}
+
+pub struct Copied {
+    pub counts: Counts,
+    /// Some rows wait in the caller's backlog. The notes have not been committed, and must be with the settlement.
+    pub is_waiting: bool,
 }
 
 impl Transfer {
     /// A transfer by the load's own write, which is atomic unless it can safely be repeated.
     pub fn new(load: &Arc<Load>, scans: Vec<(usize, Scan)>) -> Self {
         let (write, atomic) = (load.write.clone(), !load.is_idempotent());
-        Transfer { load: load.clone(), scans, write, atomic, expect_new: false, tail: None, notes: Vec::new() }
+        Transfer {
+            load: load.clone(),
+            scans,
+            write,
+            atomic,
+            expect_new: false,
+            tail: None,
+            notes: Vec::new(),
+            backlog: None,
+            holds_all: false,
+        }
     }
 }
 
@@ -89,7 +113,13 @@ impl Copier {
     }
 
     /// Transfers may run side by side in any number: each waits for a connection before it reads anything.
-    pub async fn copy(&self, transfer: Transfer) -> Result<Counts> {
+    pub async fn copy(&self, mut transfer: Transfer) -> Result<Copied> {
+        // Rows that must commit together either all wait for their parents, or none does.
+        if transfer.atomic {
+            transfer.backlog.take_if(|backlog| !backlog.awaits_parents(&transfer.load));
+            transfer.holds_all = transfer.backlog.is_some();
+        }
+        let backlog = transfer.backlog.clone().unwrap_or_else(|| self.backlog_of(&transfer.load));
         // The target's connection comes first. Were it the source's, two transfers could each hold what the other needs.
         let mut session = self.target.session().await?;
         session.work = transfer.notes.first().filter(|_| transfer.atomic).map(Note::work);
@@ -107,10 +137,19 @@ impl Copier {
             tasks.spawn(async move { copier.drop_duplicates(&transfer, unsorted, join_all(reads), sender).await });
         }
         // The channel closes when a read fails too, so nothing may be noted as whole before every read has succeeded.
-        let (session, mut counts) =
-            tokio::try_join!(self.write(session, transfer.clone(), parcels), join_all(tasks))?.0;
-        counts += session.finish(&transfer.notes).await?;
-        Ok(counts)
+        let writing = self.write(session, transfer.clone(), parcels, backlog.clone());
+        let (Written { mut session, mut counts, has_held_rows }, _) = tokio::try_join!(writing, join_all(tasks))?;
+        if transfer.backlog.is_none() {
+            backlog.settle(&mut session).await?;
+        }
+        let is_waiting = transfer.backlog.is_some() && has_held_rows;
+        counts += session.finish(if is_waiting { &[] } else { &transfer.notes }).await?;
+        Ok(Copied { counts, is_waiting })
+    }
+
+    /// For a load whose rows wait only for each other.
+    fn backlog_of(&self, load: &Arc<Load>) -> Backlog {
+        Backlog::new(vec![load.clone()], &self.spool)
     }
 }
 

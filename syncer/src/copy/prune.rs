@@ -3,16 +3,18 @@
 //! Both sides' keys are sorted here, as bytes, so neither database's ORDER BY matters. The source's keys are
 //! given the target's spelling first.
 
+use std::sync::Arc;
+
 use tokio::sync::mpsc::Receiver;
 
 use super::lookup::{follows_key_spelling, key_scan};
 use super::{Copier, SORT_BYTES, read_batches, read_with};
 use crate::Result;
 use crate::data::{self, Batch, Row};
-use crate::db::{Action, Counts, KEYS_PER_LOOKUP, Write};
+use crate::db::{Action, KEYS_PER_LOOKUP, Write};
 use crate::plan::{Feed, Load};
 use crate::spool::{Sorted, Sorter};
-use crate::write::key_of;
+use crate::write::{Backlog, Destination, key_of};
 
 /// The keys of the target rows that the source lacks.
 pub struct Strays {
@@ -22,28 +24,59 @@ pub struct Strays {
     keys: Sorted,
 }
 
+/// When the rows that the source lacks are deleted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Deleting {
+    /// At once, except for those that the target refuses.
+    Now,
+    AtSettlement,
+}
+
 impl Copier {
     /// Removes the rows that the source lacks, filters out or has soft-deleted, within `maxDeletePercent`.
-    pub async fn prune(&self, load: &Load) -> Result<Counts> {
+    pub async fn prune(&self, load: &Arc<Load>) -> Result<()> {
+        let backlog = self.backlog_of(load);
+        self.prune_into(load, &backlog).await?;
+        let mut session = self.target.session().await?;
+        backlog.settle(&mut session).await?;
+        session.finish(&[]).await.map(drop)
+    }
+
+    /// As [`Copier::prune`], but the rows that others still refer to wait in `backlog`.
+    pub async fn prune_into(&self, load: &Arc<Load>, backlog: &Backlog) -> Result<()> {
         self.target.require_ownership(load)?;
-        let mut strays = self.find_strays(load).await?;
+        let strays = self.find_strays(load).await?;
         self.target.check_shrink(&load.table.name, strays.owned, strays.count)?;
+        self.remove_strays(load, strays, backlog, Deleting::Now).await
+    }
+
+    pub async fn remove_strays(
+        &self,
+        load: &Arc<Load>,
+        mut strays: Strays,
+        backlog: &Backlog,
+        when: Deleting,
+    ) -> Result<()> {
         if strays.count == 0 {
-            return Ok(Counts::default());
+            return Ok(());
         }
-        let (by_key, name) = (load.write.by_key(Action::Delete), &load.feeds[0].name);
+        let removal = Destination::new(load, 0, load.write.by_key(Action::Delete));
         let mut session = self.target.session().await?;
         let (mut candidates, mut gone) = (Batch::new(), Batch::new());
         for left in (0..strays.count).rev() {
             candidates.push_row(Row::from_bytes(strays.keys.next()?.expect("they were counted").1));
             if candidates.len() == KEYS_PER_LOOKUP || left == 0 {
-                gone.append(&self.still_missing(load, &by_key, &std::mem::take(&mut candidates)).await?);
+                gone.append(&self.still_missing(load, &removal.write, &std::mem::take(&mut candidates)).await?);
             }
             if self.target.is_full_batch(gone.len(), gone.byte_size()) || left == 0 {
-                session.remove(name, load, &std::mem::take(&mut gone)).await?;
+                match when {
+                    Deleting::Now => _ = backlog.remove(&mut session, load, 0, &gone).await?,
+                    Deleting::AtSettlement => backlog.hold(&removal, &gone)?,
+                }
+                gone.clear();
             }
         }
-        session.finish(&[]).await
+        session.finish(&[]).await.map(drop)
     }
 
     /// The target is read first, so a row that reaches it meanwhile is not taken for a stray.

@@ -1,16 +1,17 @@
 //! The writing half of a transfer.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Copier, Parcel, SORT_BYTES, Transfer};
-use crate::data::{Batch, Row};
+use super::{Copier, Parcel, Transfer};
+use crate::data::Batch;
 use crate::db::{Action, Counts};
-use crate::spool::Sorter;
-use crate::write::Session;
+use crate::transform::Transformed;
+use crate::write::{Backlog, Destination, Session};
 use crate::{Reason, Result};
 
 /// Bounds the undo that one transaction needs, where the transfer need not be atomic.
@@ -24,20 +25,34 @@ struct Queue {
     /// There is more than one batch, so more writers are worth their connections.
     busy: CancellationToken,
     drained: CancellationToken,
+    backlog: Backlog,
+    has_held_rows: AtomicBool,
+}
+
+/// What the writers of a transfer leave.
+pub(super) struct Written {
+    /// Its last transaction is still open.
+    pub session: Session,
+    /// Of the other transactions.
+    pub counts: Counts,
+    pub has_held_rows: bool,
 }
 
 impl Copier {
-    /// Writes every parcel. The first session's last transaction is left open, and the counts are of the others.
+    /// Writes every parcel, except for the rows that have to wait in `backlog`.
     pub(super) async fn write(
         &self,
         first: Session,
         transfer: Arc<Transfer>,
         parcels: mpsc::Receiver<Parcel>,
-    ) -> Result<(Session, Counts)> {
+        backlog: Backlog,
+    ) -> Result<Written> {
         let queue = Arc::new(Queue {
             parcels: parcels.into(),
             busy: CancellationToken::new(),
             drained: CancellationToken::new(),
+            backlog,
+            has_held_rows: AtomicBool::new(false),
         });
         // Sessions that wait for each other's end must not also wait for each other's locks.
         let rows_interact = transfer.load.refers_to_itself() || transfer.load.has_second_unique_index();
@@ -55,7 +70,8 @@ impl Copier {
             Ok(writer)
         };
         let (writer, helped) = tokio::try_join!(lead, super::join_all(tasks))?;
-        Ok((writer.session, helped.into_iter().chain([writer.counts]).sum()))
+        let counts = helped.into_iter().chain([writer.counts]).sum();
+        Ok(Written { session: writer.session, counts, has_held_rows: queue.has_held_rows.load(Relaxed) })
     }
 
     /// Joins in if the transfer turns out large and a connection is free.
@@ -77,19 +93,16 @@ struct Writer<'a> {
     transfer: &'a Transfer,
     session: Session,
     expect_new: bool,
-    /// Rows of a table that refers to itself, refused perhaps only because their parent row comes later.
-    deferred: Sorter,
-    deferrals: u64,
     counts: Counts,
 }
 
 impl<'a> Writer<'a> {
-    fn new(copier: &'a Copier, transfer: &'a Transfer, session: Session) -> Self {
+    fn new(copier: &'a Copier, transfer: &'a Transfer, mut session: Session) -> Self {
         let expect_new = transfer.expect_new
             && matches!(transfer.write.action, Action::Upsert | Action::Insert)
             && copier.target.pool().dialect().capabilities().transactions;
-        let deferred = Sorter::new(&copier.spool, SORT_BYTES);
-        Writer { copier, transfer, session, expect_new, deferred, deferrals: 0, counts: Counts::default() }
+        session.check_at_once(&transfer.load.table);
+        Writer { copier, transfer, session, expect_new, counts: Counts::default() }
     }
 
     async fn drain(&mut self, queue: &Queue) -> Result<()> {
@@ -101,12 +114,9 @@ impl<'a> Writer<'a> {
             }
             uncommitted += content.byte_size();
             self.counts.read += content.read;
-            let (load, name) = (&self.transfer.load, &self.transfer.load.feeds[feed].name);
-            self.session.reject(name, &load.table.name, &content.rejects).await?;
-            if load.is_idempotent() {
-                self.session.remove(name, load, &content.deleted).await?;
+            if self.write_parcel(feed, content, &queue.backlog).await? {
+                queue.has_held_rows.store(true, Relaxed);
             }
-            self.write_rows(feed, with_tail(content.rows, self.transfer.tail.as_ref())).await?;
             let is_long =
                 uncommitted >= TRANSACTION_BYTES || self.session.uncommitted().rejected >= TRANSACTION_REJECTS;
             if is_long && !self.transfer.atomic {
@@ -115,61 +125,35 @@ impl<'a> Writer<'a> {
             }
         }
         queue.drained.cancel();
-        self.retry_deferred().await
-    }
-
-    async fn write_rows(&mut self, feed: usize, rows: Batch) -> Result<()> {
-        let (name, write) = (&self.transfer.load.feeds[feed].name, &self.transfer.write);
-        if self.expect_new && !rows.is_empty() && !self.copier.target.is_over_batch(rows.len()) {
-            match self.session.write_whole(name, &write.with_action(Action::Append), &rows).await {
-                Err(error) if error.reason == Reason::RowRejected => self.expect_new = false,
-                outcome => return outcome.map_err(|error| error.at(&write.table)),
-            }
-        }
-        if !self.transfer.load.refers_to_itself() {
-            return self.session.write(name, write, &rows).await;
-        }
-        for (index, _) in self.session.write_sound_rows(name, write, &rows, usize::MAX).await? {
-            self.deferrals += 1;
-            // Last first: where children come before their parents, the reverse order succeeds at once.
-            let place = [(!self.deferrals).to_be_bytes(), (feed as u64).to_be_bytes()];
-            self.deferred.push(place.as_flattened(), rows.row(index).as_bytes())?;
-        }
         Ok(())
     }
 
-    /// Offers the deferred rows again for as long as some get in, and then rejects the rest.
-    async fn retry_deferred(&mut self) -> Result<()> {
-        let mut before = u64::MAX;
-        while self.deferrals > 0 {
-            let is_stuck = self.deferrals == before;
-            before = std::mem::take(&mut self.deferrals);
-            let mut waiting =
-                std::mem::replace(&mut self.deferred, Sorter::new(&self.copier.spool, SORT_BYTES)).finish()?;
-            let (mut rows, mut feed) = (Batch::new(), 0);
-            loop {
-                let next = waiting
-                    .next()?
-                    .map(|(place, row)| (place[8..].iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)), row));
-                if next.is_none_or(|(next_feed, _)| next_feed != feed)
-                    || self.copier.target.is_full_batch(rows.len(), rows.byte_size())
-                {
-                    let rows = std::mem::take(&mut rows);
-                    match is_stuck {
-                        true => {
-                            self.session
-                                .write(&self.transfer.load.feeds[feed].name, &self.transfer.write, &rows)
-                                .await?
-                        }
-                        false => self.write_rows(feed, rows).await?,
-                    }
-                }
-                let Some((next_feed, row)) = next else { break };
-                feed = next_feed;
-                rows.push_row(Row::from_bytes(row));
-            }
+    /// Says whether any row was left in the backlog.
+    async fn write_parcel(&mut self, feed: usize, content: Transformed, backlog: &Backlog) -> Result<bool> {
+        let Transfer { load, write, tail, holds_all, .. } = self.transfer;
+        let to = Destination::new(load, feed, write.clone());
+        self.session.reject(&to.feed, &content.rejects).await?;
+        let has_deletes = load.is_idempotent() && !content.deleted.is_empty();
+        let holds_deletes = has_deletes && backlog.remove(&mut self.session, load, feed, &content.deleted).await?;
+        let rows = with_tail(content.rows, tail.as_ref());
+        if *holds_all {
+            backlog.hold(&to, &rows)?;
+            return Ok(true);
         }
-        Ok(())
+        let holds_rows = !self.append_if_new(&to, &rows).await? && backlog.write(&mut self.session, &to, &rows).await?;
+        Ok(holds_deletes || holds_rows)
+    }
+
+    /// Says whether the rows went in by the faster path for new keys.
+    async fn append_if_new(&mut self, to: &Destination, rows: &Batch) -> Result<bool> {
+        if !self.expect_new || rows.is_empty() || self.copier.target.is_over_batch(rows.len()) {
+            return Ok(false);
+        }
+        match self.session.write_whole(&to.feed, &to.write.with_action(Action::Append), rows).await {
+            Err(error) if error.reason == Reason::RowRejected => self.expect_new = false,
+            outcome => outcome.map_err(|error| error.at(&to.write.table))?,
+        }
+        Ok(self.expect_new)
     }
 }
 

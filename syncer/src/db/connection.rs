@@ -13,6 +13,11 @@ pub trait Database: Send + Sync {
     /// Reads the credentials afresh, logs in once within a deadline, and runs `sessionSql`. The caller retries.
     async fn connect(&self) -> Result<Box<dyn Connection>>;
 
+    /// For a database that cannot share a [`Snapshot`]: the statements after which one connection sees one moment.
+    fn begin_consistent_read(&self) -> Option<&'static [&'static str]> {
+        None
+    }
+
     /// Behind a pooler: how many transactions, up to `most`, can be open at once. Asked after the first login.
     async fn connection_limit(&self, _most: usize) -> Option<usize> {
         None

@@ -58,11 +58,18 @@ pub struct Postponement {
     pub end: Vec<String>,
     /// In place of `end`, after a rollback to a savepoint from before `begin`.
     pub after_rollback: Vec<String>,
+    /// Other keys than those that were asked for go unchecked too.
+    pub covers_all_keys: bool,
 }
 
 impl Postponement {
     /// For a server with one switch for all keys, which a rollback leaves as it is.
     pub fn by_switch(begin: &str, end: &str) -> Postponement {
-        Postponement { begin: vec![begin.into()], end: vec![end.into()], after_rollback: vec![end.into()] }
+        Postponement {
+            begin: vec![begin.into()],
+            end: vec![end.into()],
+            after_rollback: vec![end.into()],
+            covers_all_keys: true,
+        }
     }
 }

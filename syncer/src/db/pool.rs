@@ -21,6 +21,8 @@ struct Shared {
     server: Server,
     size: usize,
     has_spare_connection: bool,
+    /// The statements with which each connection begins.
+    preamble: &'static [&'static str],
     permits: Arc<Semaphore>,
     /// Every waiting table would otherwise try the same password, and lock the account.
     refused_login: OnceLock<Error>,
@@ -71,6 +73,7 @@ impl Opened {
             server,
             size,
             has_spare_connection,
+            preamble: &[],
             permits: Arc::new(Semaphore::new(size)),
             refused_login: OnceLock::new(),
             free: Mutex::new(free),
@@ -80,6 +83,11 @@ impl Opened {
 }
 
 impl Pool {
+    /// For a command that needs only one side.
+    pub async fn open(settings: &Settings) -> Result<Pool> {
+        Ok(Opened::log_in(settings).await?.into_pool(1, false).await)
+    }
+
     /// Logs in to each side once before any parallel work does, so that a wrong password is tried only once.
     pub async fn open_both(source: &Settings, target: &Settings, size: usize) -> Result<(Pool, Pool)> {
         let (source, target) = match tokio::join!(Opened::log_in(source), Opened::log_in(target)) {
@@ -91,6 +99,24 @@ impl Pool {
         // A pooler keeps one pool for each database and user.
         let shares_pooler = source.server.identity == target.server.identity;
         Ok((source.into_pool(size, shares_pooler).await, target.into_pool(size, shares_pooler).await))
+    }
+
+    /// One more connection, on which all reads see one moment. `None` where the database offers no such thing.
+    /// After a failed read it connects again, at a later moment.
+    pub fn at_one_moment(&self) -> Option<Pool> {
+        let Shared { role, database, server, .. } = &*self.0;
+        Some(Pool(Arc::new(Shared {
+            role: *role,
+            database: database.clone(),
+            server: server.clone(),
+            size: 1,
+            has_spare_connection: false,
+            preamble: database.begin_consistent_read()?,
+            permits: Arc::new(Semaphore::new(1)),
+            refused_login: OnceLock::new(),
+            free: Mutex::new(vec![(0, None)]),
+            aside: tokio::sync::Mutex::default(),
+        })))
     }
 
     /// Whether a connection can be held, as for a snapshot, while all of the pool's are at work.
@@ -134,7 +160,13 @@ impl Pool {
         let seat = Seat { pool: self.clone(), slot, kept: None, _permit: permit };
         let connection = match idle {
             Some(connection) => connection,
-            None => seat.pool.connect().await?,
+            None => {
+                let mut connection = self.connect().await?;
+                for statement in self.0.preamble {
+                    connection.execute(statement, &[]).await?;
+                }
+                connection
+            }
         };
         Ok(Pooled { connection, seat })
     }

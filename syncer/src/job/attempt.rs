@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
+use futures::future::join_all;
 use jiff::Timestamp;
 use redoflow_crds::state::job::TableCheckpoint;
 use redoflow_crds::{JobTable, SyncJobSpec, WriteMode};
+use tokio::sync::Semaphore;
 
 use super::field::{Field, contains};
+use super::group::{Group, Round, are_tied, compares_keys_first, connected};
 use super::positions::{Positions, feed_of, worker_of};
 use super::resume::{Evidence, Resumption, note};
+use super::retry::Outstanding;
 use super::shares::{self, Task};
 use crate::copy::{Copier, hold_snapshot};
 use crate::db::{Connection, Snapshot, TableName};
@@ -30,6 +32,7 @@ pub(super) struct Attempt {
     pub run_id: i64,
     /// The target tables that were missing when this attempt began.
     pub created: BTreeSet<TableName>,
+    pub outstanding: Outstanding,
 }
 
 pub(super) fn is_due(last: Option<Timestamp>, every: redoflow_crds::Duration) -> bool {
@@ -60,7 +63,9 @@ pub(super) async fn run(
     let plan = planner.prepare(plan).await?;
     let Takeover { target, checkpoint, notes } = Target::take_over(&plan, &spec.common, context).await?;
     let positions = slot.insert(Arc::new(Positions::new(&checkpoint, at, context))).clone();
+    let selections_vary = spec.variables.iter().any(|variable| variable.value.is_none());
     let attempt = Arc::new(Attempt {
+        outstanding: Outstanding::read(&plan, &target, selections_vary).await?,
         spec: spec.clone(),
         context: context.clone(),
         copier: Copier::new(&plan.source, &target, &spec.common, context),
@@ -87,19 +92,19 @@ impl Attempt {
             failed_entries: plan.problems.iter().map(|problem| problem.entry).collect(),
             failed_tables: plan.problems.iter().filter_map(|problem| problem.target.clone()).collect(),
         };
+        let all_tasks = field.tasks.clone();
         let prepared = self.run_pre_sql(&mut field).await;
         let empty = field.each(field.tasks.clone(), |task| async move { self.target_is_empty(&task).await }).await;
         self.resume(&mut field, plan, evidence, &prepared, &empty).await?;
 
-        // A stray row may hold a unique value that a new row needs, and a parent must wait for its children to move.
-        let prunes_first = |task: &Task| !task.load.table.has_children() && task.load.rows_can_collide();
-        self.prune(&mut field, &prunes_first).await;
-        let unfinished = field.tasks.iter().filter(|task| !self.is_finished(task)).cloned().collect();
-        let again = self.round(&mut field, unfinished, &empty).await?;
+        self.compare_keys_first(&mut field).await;
+        let tasks = field.tasks.clone();
+        let unfinished = tasks.iter().filter(|task| !self.is_finished(task)).cloned().collect();
+        let again = self.round(&mut field, tasks, unfinished, &empty).await?;
         if !again.is_empty() {
-            self.round(&mut field, again, &[]).await?;
+            self.round(&mut field, again.clone(), again, &[]).await?;
         }
-        self.prune(&mut field, &|task| !prunes_first(task)).await;
+        self.forget_landed_rejects(&field, &all_tasks).await?;
         self.run_post_sql(&mut field).await?;
         Error::all(field.errors)
     }
@@ -211,77 +216,82 @@ impl Attempt {
             && task.parts.iter().all(is_done)
     }
 
-    /// One pass over each of `tasks`. Gives those that only finished an old pass.
+    /// One pass over each of `copying`, and what follows the last pass for each of `tasks`.
+    /// It gives those that only finished an old pass, and so need another round.
     async fn round(
         self: &Arc<Self>,
         field: &mut Field,
-        tasks: Vec<Arc<Task>>,
+        mut tasks: Vec<Arc<Task>>,
+        copying: Vec<Arc<Task>>,
         empty: &[Arc<Task>],
     ) -> Result<Vec<Arc<Task>>> {
-        let again = field.each(tasks.clone(), |task| async move { self.plan_passes(&task).await }).await;
+        let again = field.each(copying.clone(), |task| async move { self.plan_passes(&task).await }).await;
         // A range that commits must find its pass in the saved state.
         self.positions.save().await?;
-        let tasks = field.still_in(tasks);
-        let (snapshot, _holder) = self.snapshot(&tasks).await?.unzip();
-
-        type Outcome<'a> = Shared<BoxFuture<'a, Result<()>>>;
-        let mut outcomes: Vec<(Arc<Task>, Outcome<'_>)> = Vec::new();
-        for task in tasks {
-            let is_parent = |name: &TableName| task.load.parents().any(|parent| parent == name);
-            let lost_parent = field.failed_tables.iter().find(|name| is_parent(name)).cloned();
-            let parents: Vec<_> =
-                outcomes.iter().filter(|(other, _)| task.load.depends_on(&other.load)).cloned().collect();
-            let (own, snapshot, is_empty) = (task.clone(), snapshot.as_ref(), contains(empty, &task));
-            let copy = async move {
-                let orphaned = |parent: &TableName, reason| {
-                    Error::new(reason, format!("{} was not written, since it refers to {parent}", own.load.table.name))
-                };
-                if let Some(parent) = lost_parent {
-                    return Err(orphaned(&parent, Reason::DatabaseBusy));
-                }
-                for (parent, outcome) in parents {
-                    outcome.await.map_err(|error| orphaned(&parent.load.table.name, error.reason))?;
-                }
-                self.copy_passes(&own, snapshot, is_empty).await
-            };
-            outcomes.push((task, copy.boxed().shared()));
-        }
-        let (tasks, copies): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
-        for (task, outcome) in tasks.iter().zip(futures::future::join_all(copies).await) {
-            outcome.unwrap_or_else(|error| field.fail(task, error));
+        let copying = field.still_in(copying);
+        tasks.retain(|task| !contains(&again, task));
+        let (snapshot, _holder) = self.snapshot(&copying).await?.unzip();
+        let round = Round {
+            copying: &copying,
+            concluding: &tasks,
+            empty,
+            failed_tables: &field.failed_tables.clone(),
+            snapshot: snapshot.as_ref(),
+            own_moments: Semaphore::new(self.copier.source.size()),
+        };
+        let groups = connected(&field.tasks, |one, other| are_tied(&one.load, &other.load));
+        for failures in join_all(groups.into_iter().map(|group| Group::run(self, &round, group))).await {
+            for (task, error) in failures {
+                field.fail(&task, error);
+            }
         }
         Ok(field.still_in(again))
     }
 
-    /// One moment for all reads, where they must agree: a table's ranges, or parents and children.
-    /// It lasts while its connection does.
-    async fn snapshot(&self, tasks: &[Arc<Task>]) -> Result<Option<(Snapshot, Box<dyn Connection>)>> {
-        let is_full = |task: &Task| {
-            task.parts.iter().any(|part| self.positions.get(&part.name).pass.is_some_and(|pass| pass.full))
+    /// Whether the reads of `tasks` must agree: a table's ranges, or parents and children.
+    pub(super) fn needs_one_moment(&self, tasks: &[Arc<Task>]) -> bool {
+        let is_divided = |task: &Arc<Task>| {
+            let passes = task.parts.iter().filter_map(|part| self.positions.get(&part.name).pass);
+            passes.zip(&task.load.feeds).any(|(pass, feed)| {
+                !pass.cuts.is_empty() || pass.full && crate::copy::range_count(feed.table.estimated_rows, 1) > 1
+            })
         };
-        let is_large =
-            |task: &Task| task.load.feeds.iter().any(|feed| crate::copy::range_count(feed.table.estimated_rows, 1) > 1);
-        if !tasks.iter().any(|task| task.load.parents().next().is_some() || is_full(task) && is_large(task)) {
+        let is_tied = |(place, task): (usize, &Arc<Task>)| {
+            tasks[..place].iter().any(|earlier| are_tied(&earlier.load, &task.load))
+        };
+        tasks.iter().any(is_divided) || tasks.iter().enumerate().any(is_tied)
+    }
+
+    /// One moment for all reads, where they need one and the source can share it. It lasts while its connection does.
+    async fn snapshot(&self, tasks: &[Arc<Task>]) -> Result<Option<(Snapshot, Box<dyn Connection>)>> {
+        if !self.needs_one_moment(tasks) {
             return Ok(None);
         }
         hold_snapshot(&self.copier.source, tasks.iter().flat_map(|task| &task.load.feeds).collect()).await
     }
 
-    /// Compares keys where that is due, children first.
-    async fn prune(&self, field: &mut Field, is_chosen: &(dyn Fn(&Task) -> bool + Sync)) {
-        for task in field.tasks.clone().iter().rev().filter(|task| task.leads && is_chosen(task)) {
-            let name = &task.parts[0].name;
-            let every = self.entry(task).deletes.as_ref().and_then(|deletes| deletes.compare_keys_every);
-            if !every.is_some_and(|every| {
-                self.context.options.full || is_due(self.positions.get(name).last_key_comparison, every)
-            }) {
+    async fn compare_keys_first(&self, field: &mut Field) {
+        for task in field.tasks.clone() {
+            if !compares_keys_first(&task) || !self.is_key_comparison_due(&task) {
                 continue;
             }
             let began = Timestamp::now();
             match self.copier.prune(&task.load).await {
-                Ok(_) => self.positions.change(name, |table| table.last_key_comparison = Some(began)),
-                Err(error) => field.fail(task, error),
+                Ok(()) => self.note_key_comparison(&task, began),
+                Err(error) => field.fail(&task, error),
             }
         }
+    }
+
+    pub(super) fn is_key_comparison_due(&self, task: &Task) -> bool {
+        let every = self.entry(task).deletes.as_ref().and_then(|deletes| deletes.compare_keys_every);
+        let Some(every) = every.filter(|_| task.leads) else { return false };
+        self.context.options.full
+            || self.outstanding.has_removals(&task.load)
+            || is_due(self.positions.get(&task.parts[0].name).last_key_comparison, every)
+    }
+
+    pub(super) fn note_key_comparison(&self, task: &Task, began: Timestamp) {
+        self.positions.change(&task.parts[0].name, |table| table.last_key_comparison = Some(began));
     }
 }

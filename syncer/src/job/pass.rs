@@ -6,17 +6,66 @@ use jiff::Timestamp;
 use redoflow_crds::WriteMode;
 use redoflow_crds::state::job::{FinishedPass, Pass, TableCheckpoint};
 
+use tokio::sync::Mutex;
+
 use super::attempt::Attempt;
 use super::resume;
 use super::shares::{Part, Task};
 use super::watermark::Watch;
-use crate::copy::{Cuts, Transfer, join_in_order, range_count};
+use crate::copy::{Copied, Copier, Cuts, Transfer, join_in_order, range_count};
 use crate::db::{Action, Counts, Scan, Snapshot};
 use crate::plan::Feed;
+use crate::write::{Backlog, Note};
 use crate::{Reason, Result, bail};
 
 /// Below this, a tenth of the usual is no news.
 const NOTABLE_ROWS: u64 = 100;
+
+/// How a group's passes read the source.
+pub(super) struct Reading<'a> {
+    pub copier: Copier,
+    pub snapshot: Option<&'a Snapshot>,
+    /// The source can show one moment on one connection only, so tables, and their ranges, take turns.
+    pub in_turn: Option<Mutex<()>>,
+}
+
+/// The ranges of a task's passes that have been read, and are not yet recorded as done.
+#[derive(Clone, Default)]
+pub(super) struct Unsettled {
+    /// Indexes of a feed, and of one of its ranges.
+    pub ranges: Vec<(usize, usize)>,
+    pub counts: Counts,
+    pub notes: Vec<Note>,
+    /// Some of their rows wait in the backlog.
+    pub is_waiting: bool,
+    /// The table's rows must be deleted before the backlog is settled.
+    pub replaces_all_rows: bool,
+}
+
+impl Reading<'_> {
+    pub async fn copy_all(&self, transfers: Vec<Transfer>) -> Result<Counts> {
+        let copy = |transfer| {
+            let copier = self.copier.clone();
+            async move { copier.copy(transfer).await }
+        };
+        let copied = self.join(transfers.into_iter().map(copy).collect()).await?;
+        Ok(copied.into_iter().map(|copied| copied.counts).sum())
+    }
+
+    /// A transfer that runs alone has all of the target's connections to write with.
+    async fn join<T: Send + 'static>(
+        &self,
+        copies: Vec<impl Future<Output = Result<T>> + Send + 'static>,
+    ) -> Result<Vec<T>> {
+        let Some(turn) = &self.in_turn else { return join_in_order(copies).await };
+        let _turn = turn.lock().await;
+        let mut outcomes = Vec::new();
+        for copy in copies {
+            outcomes.push(copy.await?);
+        }
+        Ok(outcomes)
+    }
+}
 
 impl Attempt {
     /// Gives each feed a pass. Says whether one is an old pass, after which this run still needs its own.
@@ -27,7 +76,7 @@ impl Attempt {
             if let Some(pass) = &table.pass {
                 let is_overruled = self.context.options.full && !pass.full;
                 is_old |= pass.run != self.run_id || !feed.watermark.is_empty() || is_overruled;
-                self.copier.target.count_earlier_rejects(pass.rejected);
+
                 continue;
             }
             let watch = self.watch(task, feed, part);
@@ -55,37 +104,103 @@ impl Attempt {
         Ok(is_old)
     }
 
-    /// Copies the ranges that are not done, and then moves the marks.
+    /// Copies the ranges that are not done. If no row waits in `backlog`, it finishes the passes too.
     pub(super) async fn copy_passes(
         self: &Arc<Self>,
         task: &Arc<Task>,
-        snapshot: Option<&Snapshot>,
+        reading: &Reading<'_>,
+        backlog: &Backlog,
         target_is_empty: bool,
-    ) -> Result<()> {
-        let mut transfers = self.transfers(task, snapshot).await?;
-        transfers.iter_mut().for_each(|(transfer, _)| transfer.expect_new = target_is_empty);
-        if task.load.entry.mode == WriteMode::Overwrite {
-            let rows =
-                self.overwrite(&task.load, transfers.into_iter().map(|(transfer, _)| transfer).collect()).await?;
-            self.record(task, &[(0, 0)], rows);
+    ) -> Result<Option<Unsettled>> {
+        let mut transfers = self.transfers(task, reading.snapshot).await?;
+        for (transfer, _) in &mut transfers {
+            transfer.expect_new = target_is_empty;
+        }
+        let unsettled = if task.load.entry.mode == WriteMode::Overwrite {
+            let transfers = transfers.into_iter().map(|(transfer, _)| transfer).collect();
+            self.overwrite(&task.load, transfers, reading, backlog).await?
         } else {
-            let (mut running, lacks_key) = (Vec::new(), target_is_empty && self.postpone_key(task).await?);
-            for (mut transfer, ranges) in transfers {
+            let lacks_key = target_is_empty && self.postpone_key(task).await?;
+            for (transfer, _) in &mut transfers {
+                transfer.backlog = Some(backlog.clone());
                 if lacks_key {
                     transfer.write = transfer.write.with_action(Action::Append);
                 }
-                let (attempt, task) = (self.clone(), task.clone());
-                running.push(async move {
-                    attempt.copier.copy(transfer).await.map(|counts| attempt.record(&task, &ranges, counts))
-                });
             }
-            let outcome = join_in_order(running).await;
+            let outcome = self.copy_ranges(task, transfers, reading).await;
             let restored = if lacks_key { self.restore_key(task).await } else { Ok(()) };
-            outcome.and(restored)?;
+            outcome.and_then(|unsettled| restored.map(|()| unsettled))?
+        };
+        if unsettled.is_waiting {
+            return Ok(Some(unsettled));
         }
+        self.finish_passes(task, unsettled).map(|()| None)
+    }
+
+    /// Records each range as it commits, and gives those that have rows waiting.
+    async fn copy_ranges(
+        self: &Arc<Self>,
+        task: &Arc<Task>,
+        transfers: Vec<(Transfer, Vec<(usize, usize)>)>,
+        reading: &Reading<'_>,
+    ) -> Result<Unsettled> {
+        let copy = |(transfer, ranges): (Transfer, Vec<_>)| {
+            let (attempt, task, copier) = (self.clone(), task.clone(), reading.copier.clone());
+            async move {
+                let notes = transfer.notes.clone();
+                let Copied { counts, is_waiting } = copier.copy(transfer).await?;
+                if !is_waiting {
+                    attempt.record(&task, &ranges, counts);
+                }
+                Ok(is_waiting.then_some((ranges, notes, counts)))
+            }
+        };
+        let mut unsettled = Unsettled::default();
+        for (ranges, notes, counts) in
+            reading.join(transfers.into_iter().map(copy).collect()).await?.into_iter().flatten()
+        {
+            unsettled.ranges.extend(ranges);
+            unsettled.notes.extend(notes);
+            unsettled.counts += counts;
+            unsettled.is_waiting = true;
+        }
+        Ok(unsettled)
+    }
+
+    /// Records the last ranges, whose rows are all in the target by now, and moves the marks.
+    pub(super) fn finish_passes(&self, task: &Task, last: Unsettled) -> Result<()> {
+        self.record(task, &last.ranges, last.counts);
         self.check_rejects(task)?;
-        task.feeds().for_each(|(feed, part)| self.positions.change(&part.name, |table| self.finish(task, feed, table)));
+        for (feed, part) in task.feeds() {
+            self.positions.change(&part.name, |table| self.finish(task, feed, table));
+        }
         Ok(())
+    }
+
+    /// Whether the task's passes are about to read all of the load's rows.
+    pub(super) fn reads_every_row(&self, task: &Task) -> bool {
+        let is_whole =
+            |part: &Part| self.positions.get(&part.name).pass.is_some_and(|it| it.full && it.done.is_empty());
+        !task.is_shared() && task.parts.iter().all(is_whole)
+    }
+
+    /// Reads once more all rows that the passes so far have read. `None` if the target could then get some twice.
+    pub(super) fn second_reading(&self, task: &Task) -> Result<Option<Transfer>> {
+        if !task.load.is_idempotent() {
+            return Ok(None);
+        }
+        let mut scans = Vec::new();
+        for (index, (feed, part)) in task.feeds().enumerate() {
+            let marks = self.positions.get(&part.name).watermarks;
+            let from_start = self.watch(task, feed, part).map(|watch| watch.predicate(&marks, &marks, true));
+            scans.push((index, feed.rows.scan.clone().and(from_start.transpose()?.flatten())));
+        }
+        Ok(Some(Transfer::new(&task.load, scans)))
+    }
+
+    /// Whether this run's passes, or else a second reading, come to every row that earlier runs rejected.
+    pub(super) fn can_read_again(&self, task: &Task) -> bool {
+        task.load.is_idempotent() || task.load.entry.mode == WriteMode::Overwrite
     }
 
     /// Each transfer, with the feeds and ranges that it completes.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use redoflow_crds::SyncJobSpec;
 use redoflow_crds::state::job::Shares;
 
+use super::group::connected;
 use super::positions::shared_name;
 use crate::context::Share;
 use crate::copy::{Cuts, range_count};
@@ -129,11 +130,5 @@ fn groups<'a>(spec: &SyncJobSpec, loads: &'a [Arc<Load>]) -> Vec<Vec<&'a Load>> 
             || other.depends_on(one)
             || one.entry.index == other.entry.index && has_statements(spec, one)
     };
-    let mut groups: Vec<Vec<&Load>> = Vec::new();
-    for load in loads {
-        let joined = groups.extract_if(.., |group| group.iter().any(|member| related(member, load)));
-        let group = joined.flatten().chain([load.as_ref()]).collect();
-        groups.push(group);
-    }
-    groups
+    connected(&Vec::from_iter(loads.iter().map(Arc::as_ref)), |one, other| related(one, other))
 }

@@ -35,13 +35,19 @@ impl Privileges {
                 (load.exists, Privilege::Select(name.clone())),
                 (load.exists && action != Action::Update, Privilege::Insert(name.clone())),
                 (
-                    load.exists && (matches!(action, Action::Upsert | Action::Update) || load.marker.is_some()),
+                    load.exists
+                        && (matches!(action, Action::Upsert | Action::Update)
+                            || load.marker.is_some()
+                            || load.table.has_children()),
                     Privilege::Update(name.clone()),
                 ),
                 (load.exists && (overwrites || removes && load.marker.is_none()), Privilege::Delete(name.clone())),
                 (load.exists && !load.ddl.is_empty(), Privilege::Alter(name.clone())),
             ];
             needs.target.extend(rights.into_iter().filter_map(|(needed, right)| needed.then_some(right)));
+            // A delete first looks for the rows that it would cascade to.
+            let referrers = load.table.referrers.iter().filter(|_| overwrites || removes);
+            needs.target.extend(referrers.map(|key| Privilege::Select(key.child.clone())));
         }
         for own in OwnTable::needed(&plan.target, spec) {
             let table = own.definition(&plan.target)?;

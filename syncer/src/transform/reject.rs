@@ -1,13 +1,15 @@
 //! A row that cannot be written, and why.
 
 use crate::data::{Row, Value};
-use crate::db::Write;
+use crate::db::{Action, Write};
+use crate::error::RejectKind;
 
 /// Keeps a long key out of status and logs.
 const KEY_CHARS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reject {
+    pub kind: RejectKind,
     /// As `id=7, line="a"`. Empty for a table without a key.
     pub key: String,
     /// Holds no value.
@@ -23,14 +25,19 @@ impl Reject {
             (name, Value::Text(text)) => format!("{name}={text:?}"),
             (name, value) => format!("{name}={value}"),
         };
-        let key = key.iter().map(part).collect::<Vec<_>>().join(", ").chars().take(KEY_CHARS).collect();
+        let is_plain = |&index: &usize| !matches!(named[index].1, Value::Null | Value::Absent | Value::Native(_));
+        let has_plain_key = !key.is_empty() && key.iter().all(is_plain);
+        let key: String = key.iter().map(part).collect::<Vec<_>>().join(", ").chars().take(KEY_CHARS).collect();
+        let kind =
+            if has_plain_key && key.chars().count() < KEY_CHARS { RejectKind::Keyed } else { RejectKind::Unkeyed };
         let known = named.iter().filter(|(_, value)| *value != Value::Absent);
         let row = known.map(|(name, value)| ((*name).to_owned(), (!value.is_null()).then(|| value.to_string()).into()));
-        Reject { key, cause, row: serde_json::Value::Object(row.collect()).to_string() }
+        Reject { kind, key, cause, row: serde_json::Value::Object(row.collect()).to_string() }
     }
 
     /// For a row in the form that `write` takes.
     pub fn of(write: &Write, row: Row<'_>, cause: String) -> Self {
-        Reject::new(write.names(), &write.key, row, cause)
+        let reject = Reject::new(write.names(), &write.key, row, cause);
+        if write.action == Action::Delete { Reject { kind: RejectKind::Removal, ..reject } } else { reject }
     }
 }

@@ -1,60 +1,60 @@
 //! Writes the rows that differ, and no others.
 
+use std::sync::Arc;
+
 use super::scope::reason_to_leave;
 use super::{Case, Kind};
 use crate::Result;
 use crate::data::{Batch, Row};
 use crate::db::{Action, Write};
-use crate::spool::{Spool, Tape};
-use crate::write::{Session, Target};
+use crate::spool::Tape;
+use crate::write::{Backlog, Destination, Target};
 
 const MEMORY_BYTES: usize = 16 << 10;
 
-/// Rows that are yet to be written in one way.
+/// Rows that are to be written in one way.
 struct Step {
-    case: usize,
-    write: Write,
+    to: Destination,
     rows: Tape,
-    waiting: u64,
-    /// Why the target last refused one.
-    refusal: Option<String>,
+    count: u64,
 }
 
 /// What it leaves is noted in each case's report.
 pub(super) async fn repair(target: &Target, cases: &mut [Case]) -> Result<()> {
+    let backlog = Backlog::new(cases.iter().map(|case| case.comparison.load.clone()).collect(), target.spool());
     let (mut removals, mut writes) = (Vec::new(), Vec::new());
-    for (index, case) in cases.iter_mut().enumerate().filter(|(_, case)| !case.findings.is_empty()) {
-        let [removal, rekey, upsert] = plan_steps(target, index, case)?;
+    for case in cases.iter_mut().filter(|case| !case.findings.is_empty()) {
+        let [removal, rekey, upsert] = plan_steps(target, case)?;
         // Loads come parents first, and children must go first.
         removals.insert(0, removal);
         writes.extend([rekey, upsert]);
     }
-    let mut steps: Vec<Step> = removals.into_iter().chain(writes).filter(|step| step.waiting > 0).collect();
-
-    // A constraint may refuse a row until another is in or out, so the refused ones are offered while any gets in.
-    let waiting = |steps: &[Step]| steps.iter().map(|step| step.waiting).sum::<u64>();
-    let mut before = u64::MAX;
-    while (1..before).contains(&waiting(&steps)) {
-        before = waiting(&steps);
-        for step in steps.iter_mut().filter(|step| step.waiting > 0) {
-            step.offer(target, &cases[step.case]).await?;
-        }
+    for step in removals.into_iter().chain(writes).filter(|step| step.count > 0) {
+        step.offer(target, &backlog).await?;
     }
-    for step in steps.into_iter().filter(|step| step.waiting > 0) {
-        cases[step.case].report.note(format!("the target refused a row: {}", step.refusal.unwrap_or_default()));
+    let mut session = target.session().await?;
+    for case in cases.iter().filter(|case| backlog.holds(&case.comparison.load)) {
+        session.check_at_once(&case.comparison.load.table);
+    }
+    let refusals = backlog.settle_what_fits(&mut session).await?;
+    session.finish(&[]).await?;
+    for (load, cause) in refusals {
+        for case in cases.iter_mut().filter(|case| Arc::ptr_eq(&case.comparison.load, &load)) {
+            case.report.note(format!("the target refused a row: {cause}"));
+        }
     }
     Ok(())
 }
 
-fn plan_steps(target: &Target, index: usize, case: &mut Case) -> Result<[Step; 3]> {
-    let (load, spool) = (&case.comparison.load, &case.comparison.spool);
+fn plan_steps(target: &Target, case: &mut Case) -> Result<[Step; 3]> {
+    let load = &case.comparison.load;
     let action = if load.write.action == Action::Append && !load.write.key.is_empty() {
         Action::Upsert
     } else {
         load.write.action
     };
     let writes = [load.removal(), load.write.by_key(Action::Rekey), load.write.with_action(action)];
-    let [mut removal, mut rekey, mut upsert] = writes.map(|write| Step::new(index, write, spool));
+    let [mut removal, mut rekey, mut upsert] = writes.map(|write| Step::new(case, write));
     case.findings.each(|finding| {
         if let Some(reason) = reason_to_leave(load, finding.kind) {
             case.report.note(reason.into());
@@ -74,47 +74,39 @@ fn plan_steps(target: &Target, index: usize, case: &mut Case) -> Result<[Step; 3
     if load.write.update_when.is_some() || load.write.version.is_some() {
         case.report.note("`updateWhen` and `versionColumn` hold for a repair too".into());
     }
-    target.check_shrink(&load.table.name, case.report.target_rows, removal.waiting)?;
+    target.check_shrink(&load.table.name, case.report.target_rows, removal.count)?;
     let steps = [removal, rekey, upsert];
-    for step in steps.iter().filter(|step| step.waiting > 0) {
-        target.pool().dialect().explain(&step.write, &load.table)?;
+    for step in steps.iter().filter(|step| step.count > 0) {
+        target.pool().dialect().explain(&step.to.write, &load.table)?;
     }
     Ok(steps)
 }
 
 impl Step {
-    fn new(case: usize, write: Write, spool: &Spool) -> Step {
-        Step { case, write, rows: Tape::new(spool), waiting: 0, refusal: None }
+    fn new(case: &Case, write: Write) -> Step {
+        let comparison = &case.comparison;
+        Step { to: Destination::new(&comparison.load, 0, write), rows: Tape::new(&comparison.spool), count: 0 }
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {
-        self.waiting += 1;
+        self.count += 1;
         self.rows.push(&[row.as_bytes()]);
         self.rows.spill_above(MEMORY_BYTES)
     }
 
-    /// Writes the waiting rows, and keeps those that the target refuses.
-    async fn offer(&mut self, target: &Target, case: &Case) -> Result<()> {
-        let mut offered = std::mem::replace(&mut self.rows, Tape::new(&case.comparison.spool));
-        self.waiting = 0;
-        let (mut session, mut batch) = (target.session().await?, Batch::new());
-        while offered.advance()? {
+    /// Writes the rows, and leaves those that the target refuses in `backlog`.
+    async fn offer(mut self, target: &Target, backlog: &Backlog) -> Result<()> {
+        let mut session = target.session().await?;
+        session.check_at_once(&self.to.load.table);
+        let mut batch = Batch::new();
+        while self.rows.advance()? {
             if target.is_full_batch(batch.len(), batch.byte_size()) {
-                self.write_batch(&mut session, case, &std::mem::take(&mut batch)).await?;
+                backlog.write_or_hold(&mut session, &self.to, &std::mem::take(&mut batch)).await?;
                 session.commit(&[]).await?;
             }
-            batch.push_row(Row::from_bytes(offered.record()));
+            batch.push_row(Row::from_bytes(self.rows.record()));
         }
-        self.write_batch(&mut session, case, &batch).await?;
+        backlog.write_or_hold(&mut session, &self.to, &batch).await?;
         session.finish(&[]).await.map(drop)
-    }
-
-    async fn write_batch(&mut self, session: &mut Session, case: &Case, batch: &Batch) -> Result<()> {
-        let feed = &case.comparison.load.feeds[0].name;
-        for (index, cause) in session.write_sound_rows(feed, &self.write, batch, usize::MAX).await? {
-            self.refusal = Some(cause);
-            self.push(batch.row(index))?;
-        }
-        Ok(())
     }
 }

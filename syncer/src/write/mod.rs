@@ -1,5 +1,6 @@
 //! The one write path: fenced transactions, rejected rows and the error limit, for any database.
 
+mod backlog;
 mod key;
 mod ledger;
 mod onlooker;
@@ -12,14 +13,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use backlog::{Backlog, Destination, referring_to};
 pub use key::key_of;
 use ledger::Ledger;
 pub use ledger::{Note, Noted};
 pub use onlooker::Onlooker;
 pub use own_table::OwnTable;
 use redoflow_crds::Common;
-use rejects::Rejects;
-pub use session::Session;
+pub use rejects::{Kept, RecordId, RejectTables, Rejects};
+pub use session::{Offer, Session};
 
 use crate::db::{Counts, Pool, TableName, Writer};
 use crate::plan::{Load, Plan};
@@ -91,7 +93,7 @@ impl Target {
             notes = Some(watch_for_locks(&pool, &context.progress, &table, fence).await?);
         }
         let shared = Shared {
-            rejects: Rejects::open(&pool, spec, needed.contains(&OwnTable::Rejects)).await?,
+            rejects: Rejects::open(plan, spec, &context.writer).await?,
             batch_rows: spec.batch_size().unwrap_or(usize::MAX),
             max_delete_percent: spec.max_delete_percent(),
             progress: context.progress.clone(),
@@ -105,6 +107,11 @@ impl Target {
 
     pub fn pool(&self) -> &Pool {
         &self.0.pool
+    }
+
+    /// The folder for what outgrows memory.
+    pub fn spool(&self) -> &std::path::Path {
+        &self.0.writer.spool
     }
 
     pub fn epoch(&self) -> i64 {
@@ -142,9 +149,8 @@ impl Target {
         writer
     }
 
-    /// Counts rows that an earlier process rejected against this one's `errorLimit.rows`.
-    pub fn count_earlier_rejects(&self, rows: u64) {
-        self.0.rejects.count_earlier(rows);
+    pub fn rejects(&self) -> &Rejects {
+        &self.0.rejects
     }
 
     /// Applies `errorLimit.percent`, which means something only once `counts` is a fair sample.

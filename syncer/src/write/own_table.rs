@@ -10,6 +10,8 @@ use crate::{Result, error, names};
 pub enum OwnTable {
     State,
     Rejects,
+    /// The rejected rows that a person has given up. Only `redoflow rejects --discard` creates it.
+    Discards,
     /// See [`super::register`].
     Claims,
 }
@@ -31,6 +33,8 @@ const REJECTS: [(&str, Type); 7] = [
     ("row_data", Type::TEXT),
 ];
 
+const DISCARDS: [(&str, Type); 2] = [("row_digest", Type::varchar(32)), ("writer", Type::varchar(128))];
+
 impl OwnTable {
     pub fn needed(target: &Pool, spec: &Common) -> Vec<OwnTable> {
         let tolerant = spec.error_limit.as_ref().is_some_and(|limit| {
@@ -46,6 +50,7 @@ impl OwnTable {
             OwnTable::State => ("redoflow_state", &STATE, 2),
             OwnTable::Claims => ("redoflow_claims", &STATE, 2),
             OwnTable::Rejects => ("redoflow_rejects", &REJECTS, 1),
+            OwnTable::Discards => ("redoflow_discards", &DISCARDS, 1),
         }
     }
 

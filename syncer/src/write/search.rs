@@ -46,6 +46,11 @@ impl Search {
         }
     }
 
+    /// The rows that have not been offered since they were last part of a refusal.
+    pub fn untried(&self) -> Vec<usize> {
+        self.pending.iter().flat_map(|part| &self.order[part.clone()]).copied().collect()
+    }
+
     fn halve(&mut self) {
         let Range { start, end } = self.current;
         self.pending.extend([start.midpoint(end)..end, start..start.midpoint(end)]);

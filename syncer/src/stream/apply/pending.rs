@@ -177,7 +177,7 @@ impl Pending {
         self.last.clear();
         self.bytes = 0;
         for (route, reject) in std::mem::take(&mut self.rejects) {
-            session.reject(routes[route].name(), &routes[route].load.table.name, &[reject]).await?;
+            session.reject(routes[route].name(), &[reject]).await?;
         }
         for mut step in std::mem::take(&mut self.steps) {
             let route = &routes[step.route];
@@ -199,7 +199,7 @@ impl Pending {
     async fn rekey(&self, step: &Step, route: &Route, session: &mut Session) -> Result<Batch> {
         let (rekey, mut waiting) = (route.load.write.by_key(Action::Rekey), step.keys.clone());
         loop {
-            let refused = session.write_sound_rows(route.name(), &rekey, &waiting, usize::MAX).await?;
+            let refused = session.offer(route.name(), &rekey, &waiting, usize::MAX).await?.refused;
             if refused.len() == waiting.len() {
                 break;
             }

@@ -10,7 +10,7 @@ use crate::data::{Batch, Row};
 use crate::db::Action;
 use crate::plan::Load;
 use crate::stream::route::Route;
-use crate::write::{Session, key_of};
+use crate::write::{Backlog, Destination, Session, key_of};
 
 /// Beyond this a refusal is final, so that memory stays flat.
 const MOST_BYTES: usize = 16 << 20;
@@ -68,7 +68,7 @@ impl Refused {
         if self.bytes > MOST_BYTES || removes && load.marker.is_some() {
             return write_finally(session, route, rows, removes).await;
         }
-        for (refused, _) in session.write_sound_rows(route.name(), &write, rows, usize::MAX).await? {
+        for (refused, _) in session.offer(route.name(), &write, rows, usize::MAX).await?.refused {
             let row = rows.row(refused);
             (self.count, self.bytes) = (self.count + 1, self.bytes + row.as_bytes().len() + size_of::<Waiting>());
             self.waiting
@@ -77,40 +77,20 @@ impl Refused {
         Ok(())
     }
 
-    /// Offers them again, in turn forwards and backwards, for as long as some get in.
+    /// Writes them in whichever order the target takes, and rejects the rest.
     pub async fn settle(&mut self, session: &mut Session, routes: &[Route]) -> Result<()> {
-        let mut before = usize::MAX;
-        while !self.waiting.is_empty() {
-            let mut all: Vec<Waiting> = std::mem::take(self).waiting.into_values().collect();
-            all.sort_by_key(|waiting| std::cmp::Reverse(waiting.order));
-            let is_stuck = std::mem::replace(&mut before, all.len()) == all.len();
-            if is_stuck {
-                make_room(session, routes, &all).await?;
-            }
-            for Waiting { route, removes, row, .. } in all {
-                let rows = Batch::from_iter([Row::from_bytes(&row)]);
-                match is_stuck {
-                    true => write_finally(session, &routes[route], &rows, removes).await?,
-                    false => self.write(session, route, &routes[route], &rows, removes).await?,
-                }
-            }
+        let mut all: Vec<Waiting> = std::mem::take(self).waiting.into_values().collect();
+        if all.is_empty() {
+            return Ok(());
         }
-        self.bytes = 0;
-        Ok(())
-    }
-}
-
-/// Rows that swap unique values each wait for the other. Where nothing is lost by it, they are removed and added anew.
-async fn make_room(session: &mut Session, routes: &[Route], stuck: &[Waiting]) -> Result<()> {
-    for waiting in stuck.iter().filter(|waiting| !waiting.removes && stuck.len() > 1) {
-        let (route, row, mut key) = (&routes[waiting.route], Row::from_bytes(&waiting.row), Batch::new());
-        let (load, write) = (&route.load, &route.load.write);
-        let is_whole =
-            !load.has_unmapped_columns() && write.update_columns.len() + write.key.len() == write.columns.len();
-        if is_whole && load.rows_can_collide() && !load.table.has_children() {
-            key.push_values(write.key.iter().map(|column| row.get(*column)));
-            session.write(route.name(), &write.by_key(Action::Delete), &key).await?;
+        all.sort_by_key(|waiting| waiting.order);
+        let backlog = Backlog::new(routes.iter().map(|route| route.load.clone()).collect(), session.target().spool());
+        for run in all.chunk_by(|one, next| (one.route, one.removes) == (next.route, next.removes)) {
+            let Route { load, feed_index, .. } = &routes[run[0].route];
+            let write = if run[0].removes { load.removal() } else { load.write.clone() };
+            let rows = run.iter().map(|waiting| Row::from_bytes(&waiting.row)).collect();
+            backlog.hold(&Destination::new(load, *feed_index, write), &rows)?;
         }
+        backlog.settle(session).await
     }
-    Ok(())
 }

@@ -115,6 +115,6 @@ pub fn postpone(dialect: &dyn Dialect, keys: &[ForeignKey]) -> Postponement {
     Postponement {
         begin: [alter_all("DEFERRABLE"), vec![format!("SET CONSTRAINTS {names} DEFERRED")]].concat(),
         end: [vec![format!("SET CONSTRAINTS {names} IMMEDIATE")], alter_all("NOT DEFERRABLE")].concat(),
-        after_rollback: Vec::new(),
+        ..Postponement::default()
     }
 }

@@ -1,0 +1,176 @@
+//! Tries again the rows that earlier runs rejected, and forgets those that have landed or left the source.
+//!
+//! A row that is refused again replaces its own record. So once a table's rows have all been tried, each record that
+//! this run has not written is out of date.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value as Json};
+
+use super::attempt::Attempt;
+use super::field::Field;
+use super::shares::Task;
+use crate::copy::{Transfer, read_batches, value_from_text};
+use crate::data::{self, Batch};
+use crate::db::{Action, KEYS_PER_LOOKUP};
+use crate::error::RejectKind;
+use crate::plan::{Load, Plan};
+use crate::write::{Backlog, Kept, RecordId, Target};
+use crate::{Reason, Result};
+
+/// Past this many, reading the whole table is about as quick as looking the keys up.
+const MOST_KEYS: usize = 10_000;
+
+/// The records that were in `redoflow_rejects` when the attempt began, by target table.
+#[derive(Default)]
+pub(super) struct Outstanding(BTreeMap<String, Vec<Record>>);
+
+struct Record {
+    id: RecordId,
+    /// The text of the key's columns.
+    key: Map<String, Json>,
+    /// This run selects the same rows as the one that rejected it. One for another day, say, cannot tell its fate.
+    is_selected: bool,
+}
+
+impl Outstanding {
+    /// `selections_vary` says that `where` and `query` may hold variables that change from run to run.
+    pub async fn read(plan: &Plan, target: &Target, selections_vary: bool) -> Result<Outstanding> {
+        let mut outstanding = Outstanding::default();
+        let Some(tables) = target.rejects().tables() else { return Ok(outstanding) };
+        let mut loads: BTreeMap<String, Vec<&Load>> = BTreeMap::new();
+        for load in &plan.loads {
+            loads.entry(load.table.name.to_string()).or_default().push(load);
+        }
+        read_batches(target.pool(), &tables.records(), |batch| {
+            for kept in batch.rows().map(Kept::of) {
+                let Some(loads) = loads.get(kept.table) else { continue };
+                let mut key: Map<String, Json> = serde_json::from_str(kept.row).unwrap_or_default();
+                key.retain(|name, _| loads.iter().any(|load| load.write.key_columns().any(|key| key.name == *name)));
+                let selects = |load: &&Load| {
+                    let reads_all = load.entry.where_sql.is_none() && load.entry.query.is_none();
+                    reads_all || kept.id.selection() == Some(&RecordId::selection_of(&load.entry))
+                };
+                let is_selected = !selections_vary || loads.iter().any(selects);
+                outstanding.0.entry(kept.table.to_owned()).or_default().push(Record { id: kept.id, key, is_selected });
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(outstanding)
+    }
+
+    fn of(&self, load: &Load) -> &[Record] {
+        self.0.get(&load.table.name.to_string()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a row of the table could not be deleted, which only a key comparison may try again.
+    pub fn has_removals(&self, load: &Load) -> bool {
+        self.of(load).iter().any(|record| record.id.kind() == Some(RejectKind::Removal))
+    }
+}
+
+impl Attempt {
+    /// Whether the table has rejected rows that its pass, if it `has_pass`, will not read anyway.
+    pub(super) fn must_retry_rejects(&self, task: &Task, has_pass: bool) -> bool {
+        task.leads && !self.outstanding.of(&task.load).is_empty() && !(has_pass && self.reads_every_row(task))
+    }
+
+    pub(super) async fn retry_rejects(&self, task: &Task, backlog: &Backlog) -> Result<()> {
+        let load = &task.load;
+        let mut keys = Batch::new();
+        let mut has_all_keys = true;
+        for record in self.outstanding.of(load) {
+            let is_keyed = self.push_key(load, record, &mut keys);
+            has_all_keys &= is_keyed || !record.is_selected;
+        }
+        let by_key = self.copier.scans_by_key(load, &keys).filter(|_| has_all_keys && keys.len() <= MOST_KEYS);
+        let transfer = match by_key {
+            Some(scans) if load.is_idempotent() => Transfer::new(load, scans),
+            _ => match self.second_reading(task)? {
+                Some(transfer) => transfer,
+                None => return Ok(()),
+            },
+        };
+        self.copier.copy(Transfer { backlog: Some(backlog.clone()), ..transfer }).await.map(drop)
+    }
+
+    /// Appends the record's key as the target has it, and says whether it has one.
+    fn push_key(&self, load: &Load, record: &Record, keys: &mut Batch) -> bool {
+        let limits = &self.copier.target.pool().dialect().capabilities().limits;
+        let mut push = |column: &data::Column| {
+            let value = value_from_text(record.key.get(&column.name)?.as_str()?, column).ok()?;
+            data::fit(value.row(0).get(0), column.ty, column, limits, keys).ok()
+        };
+        let is_keyed = record.id.kind() != Some(RejectKind::Unkeyed)
+            && !load.write.key.is_empty()
+            && load.write.key_columns().all(|column| push(column).is_some());
+        if is_keyed {
+            keys.end_row();
+        } else {
+            keys.abandon_row();
+        }
+        is_keyed
+    }
+
+    /// Removes the records that are out of date, and makes the resource `Degraded` for the others.
+    pub(super) async fn forget_landed_rejects(&self, field: &Field, all_tasks: &[std::sync::Arc<Task>]) -> Result<()> {
+        let target = &self.copier.target;
+        let Some(tables) = target.rejects().tables() else { return Ok(()) };
+        let mut outdated = Vec::new();
+        let mut seen = BTreeSet::new();
+        for task in all_tasks.iter().filter(|task| task.leads && seen.insert(&task.load.table.name)) {
+            let was_tried = !field.failed_tables.contains(&task.load.table.name);
+            let mut missing = 0;
+            let mut unselected = Vec::new();
+            for record in self.outstanding.of(&task.load) {
+                if target.rejects().has_recorded(&record.id) {
+                    continue;
+                } else if !was_tried || !self.can_read_again(task) {
+                    missing += 1;
+                } else if record.is_selected {
+                    outdated.push(record.id.clone());
+                } else {
+                    unselected.push(record);
+                }
+            }
+            let landed = self.selected_after_all(&task.load, &unselected).await?;
+            missing += unselected.len() - landed.len();
+            outdated.extend(landed);
+            if missing > 0 {
+                let message = format!(
+                    "{} still lacks rows that earlier runs rejected ({missing}); `redoflow rejects` lists them",
+                    task.load.table.name
+                );
+                self.context.progress.warn(Reason::RowsRejected, &task.load.table.name.to_string(), message);
+            }
+        }
+        if outdated.is_empty() {
+            return Ok(());
+        }
+        let mut session = target.session().await?;
+        tables.remove(session.transaction().await?, &outdated).await?;
+        session.finish(&[]).await.map(drop)
+    }
+
+    /// Of records from another selection, those whose keys this run's has too, and has therefore tried.
+    async fn selected_after_all(&self, load: &Load, records: &[&Record]) -> Result<Vec<RecordId>> {
+        let by_key = load.write.by_key(Action::Delete);
+        let mut selected = Vec::new();
+        for part in records.chunks(KEYS_PER_LOOKUP) {
+            let (mut keys, mut ids) = (Batch::new(), Vec::new());
+            for record in part {
+                if self.push_key(load, record, &mut keys) {
+                    ids.push(&record.id);
+                }
+            }
+            let missing = self.copier.still_missing(load, &by_key, &keys).await?;
+            for (key, id) in keys.rows().zip(ids) {
+                if !missing.rows().any(|other| other == key) {
+                    selected.push(id.clone());
+                }
+            }
+        }
+        Ok(selected)
+    }
+}

@@ -1,0 +1,172 @@
+//! The error limit, and the rows that `redoflow_rejects` keeps within it.
+
+mod record;
+mod tables;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use record::RecordId;
+pub(super) use record::{Fidelity, Record};
+use redoflow_crds::{Common, StoreKind};
+pub use tables::{Kept, RejectTables};
+
+use super::OwnTable;
+use crate::db::{Counts, Write};
+use crate::error::RejectKind;
+use crate::plan::Plan;
+use crate::transform::Reject;
+use crate::{Result, bail, error};
+
+pub struct Rejects {
+    writer: String,
+    /// `None` when no row may fail, and none ever has.
+    tables: Option<RejectTables>,
+    /// By feed: its target table, and [`RecordId::selection_of`] its entry.
+    feeds: HashMap<String, (String, String)>,
+    /// The digests of the rows that a person has given up.
+    discarded: HashSet<String>,
+    most_rows: u64,
+    most_percent: Option<f64>,
+    hides_keys: bool,
+    tally: Mutex<Tally>,
+}
+
+/// The rejects since the takeover.
+#[derive(Default)]
+struct Tally {
+    rows: u64,
+    recorded: HashSet<RecordId>,
+}
+
+impl Rejects {
+    pub(super) async fn open(plan: &Plan, spec: &Common, writer: &str) -> Result<Self> {
+        let is_tolerant = OwnTable::needed(&plan.target, spec).contains(&OwnTable::Rejects);
+        let tables = match is_tolerant {
+            true => Some(RejectTables::open(&plan.target, writer).await?),
+            false => RejectTables::find(&plan.target, writer).await?,
+        };
+        let discarded = match &tables {
+            Some(tables) => tables.discarded().await?,
+            None => HashSet::new(),
+        };
+        let mut feeds = HashMap::new();
+        for load in &plan.loads {
+            let place = (load.table.name.to_string(), RecordId::selection_of(&load.entry));
+            feeds.extend(load.feeds.iter().map(|feed| (feed.name.clone(), place.clone())));
+        }
+        let limit = spec.error_limit.clone().unwrap_or_default();
+        Ok(Rejects {
+            writer: writer.to_owned(),
+            tables,
+            feeds,
+            discarded,
+            most_rows: if is_tolerant { limit.rows().unwrap_or(u64::MAX) } else { 0 },
+            most_percent: limit.percent(),
+            hides_keys: spec.store() == StoreKind::Secret,
+            tally: Mutex::default(),
+        })
+    }
+
+    pub fn tables(&self) -> Option<&RejectTables> {
+        self.tables.as_ref()
+    }
+
+    /// Whether the row has been rejected since the takeover.
+    pub fn has_recorded(&self, id: &RecordId) -> bool {
+        self.tally().recorded.contains(id)
+    }
+
+    /// How many refused rows are worth finding, after `pending` that are yet to be admitted. More pass the limit.
+    pub(super) fn tolerance(&self, pending: u64) -> usize {
+        let tally = self.tally();
+        let left = usize::try_from(self.most_rows.saturating_sub(tally.rows + pending)).unwrap_or(usize::MAX);
+        left.saturating_add(self.discarded.len() + tally.recorded.len())
+    }
+
+    /// What [`Rejects::admit`] would add to the count, or its refusal, after `pending` other rows.
+    pub(super) fn foresee(&self, feed: &str, reject: &Reject, pending: u64) -> Result<u64> {
+        let (record, tally) = (self.record(feed, reject), self.tally());
+        if self.is_excused(&record, &tally) {
+            return Ok(0);
+        }
+        if tally.rows + pending >= self.most_rows {
+            return Err(self.refusal(&record));
+        }
+        Ok(1)
+    }
+
+    /// Counts the rejects against the limit, and gives a record for each that counts.
+    pub(super) fn admit<'a>(&'a self, feed: &str, rejects: &'a [Reject]) -> Result<Vec<Record<'a>>> {
+        let mut tally = self.tally();
+        let mut records = Vec::new();
+        for reject in rejects {
+            let record = self.record(feed, reject);
+            if self.is_excused(&record, &tally) {
+                continue;
+            }
+            if tally.rows >= self.most_rows {
+                return Err(self.refusal(&record));
+            }
+            tally.rows += 1;
+            tally.recorded.insert(record.id.clone());
+            records.push(record);
+        }
+        Ok(records)
+    }
+
+    /// The upsert of `redoflow_rejects`, for the records that [`Rejects::admit`] gave.
+    pub(super) fn write(&self) -> &Write {
+        &self.tables.as_ref().expect("no row is admitted without it").rejects
+    }
+
+    /// Applies `errorLimit.percent`, which means something only once `counts` is a fair sample.
+    pub fn check_share(&self, subject: &str, counts: Counts) -> Result<()> {
+        match self.most_percent {
+            Some(most) if counts.rejected as f64 * 100.0 > counts.read as f64 * most => bail!(
+                RowRejected,
+                "{subject}: {} of {} rows were rejected, more than errorLimit.percent ({most}); redoflow_rejects has them, with the causes",
+                counts.rejected,
+                counts.read
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn describe(&self, record: &Record<'_>) -> String {
+        let Record { table, reject, .. } = record;
+        let verb = if reject.kind == RejectKind::Removal { "give up" } else { "take" };
+        match self.hides_keys || reject.key.is_empty() {
+            true => format!("{table} cannot {verb} a row: {}", reject.cause),
+            false => format!("{table} cannot {verb} the row {}: {}", reject.key, reject.cause),
+        }
+    }
+
+    /// A row that is read again gets the same id, and so replaces its own record.
+    fn record<'a>(&'a self, feed: &str, reject: &'a Reject) -> Record<'a> {
+        let (table, selection) = &self.feeds[feed];
+        let digest = RecordId::digest_row(&self.writer, table, &reject.key, &reject.row);
+        Record { id: RecordId::new(reject.kind, selection, &digest), writer: &self.writer, table, reject }
+    }
+
+    /// A row that is rejected twice counts once. Without a key it may well be another row with the same values.
+    fn is_excused(&self, record: &Record<'_>, tally: &Tally) -> bool {
+        let is_discarded = record.id.row_digest().is_some_and(|digest| self.discarded.contains(digest));
+        is_discarded || !record.reject.key.is_empty() && tally.recorded.contains(&record.id)
+    }
+
+    fn refusal(&self, record: &Record<'_>) -> crate::Error {
+        let fix = match self.most_rows {
+            0 => "Correct the row or the mapping, or set errorLimit to keep such rows in redoflow_rejects".to_owned(),
+            most => format!(
+                "That is more than errorLimit.rows ({most}); correct the rows or the mapping, raise it, or give up \
+                 the rows that are kept with `redoflow rejects --discard`"
+            ),
+        };
+        error!(RowRejected, "{}. {fix}", self.describe(record))
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
