@@ -8,7 +8,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-cluster test-chinook test-oracle chaos chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-cluster test-chinook test-oracle differential chaos chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -47,6 +47,13 @@ test-cluster: tools dev
 test-oracle: tools dev
 	@test -n "$(ORACLE_URL)" || { echo "set ORACLE_URL=oracle://USER:PASSWORD@HOST:PORT/SERVICE" >&2; exit 2; }
 	$(CARGO_TEST) --test stream --test sync --test types --test verify
+
+## The long form of the generated cases. tests/e2e/tests/differential/main.rs lists the variables that replay one.
+differential: export DIFFERENTIAL_CASES ?= 10000
+differential: export DIFFERENTIAL_SEED ?= $(shell date +%s)
+differential: tools dev
+	@echo "DIFFERENTIAL_SEED=$(DIFFERENTIAL_SEED)"
+	$(CARGO_TEST) --test differential -- --nocapture
 
 ## The long form of the fault campaign. CHAOS_SEED replays one.
 chaos: export CHAOS_FAULTS ?= 90

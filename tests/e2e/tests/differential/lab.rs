@@ -1,0 +1,228 @@
+//! The databases of one worker. They start once, are emptied between cases, and keep their client sessions open.
+//!
+//! MariaDB and Oracle show all of a server's transactions, so one case's would hold another's watermark. Each worker
+//! therefore has servers of its own. PostgreSQL shows them by database, and is shared.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use redoflow_e2e::{Cells, Db, Doris, Endpoint, Flavor, Kind, Options, Server, Session};
+
+use crate::case::{Case, Row, System};
+use crate::model::{Found, Snapshot, by_key};
+use crate::sql::PIECE;
+
+/// The simulators keep their whole log in memory, so they are replaced after this many cases.
+const SIMULATOR_LIFE: usize = 100;
+
+static POSTGRES: LazyLock<Arc<Server>> = LazyLock::new(|| {
+    let server = Server::private(Kind::Postgres, Options::args(["--autovacuum=on", "--autovacuum_naptime=20"]));
+    // SCRAM in a debug build would take longer than the rest of a run.
+    let access = "local all all trust\nhost all all 127.0.0.1/32 trust\n";
+    std::fs::write(server.folder().join("data/pg_hba.conf"), access).unwrap();
+    server.signal("HUP");
+    server
+});
+
+#[derive(Default)]
+pub struct Lab {
+    servers: BTreeMap<System, Arc<Server>>,
+    sources: BTreeMap<System, Site>,
+    targets: BTreeMap<System, Site>,
+    cases: usize,
+}
+
+impl Lab {
+    /// An empty source and an empty target.
+    pub fn prepare(&mut self, case: &Case) -> (&mut Site, &mut Site) {
+        self.cases += 1;
+        if self.cases.is_multiple_of(SIMULATOR_LIFE) {
+            self.close(System::Oracle);
+            self.close(System::Doris);
+            self.servers.remove(&System::Oracle);
+        }
+        self.close(System::Sqlite);
+        let source = self.sources.entry(case.source).or_insert_with(|| Site::open(case.source, &mut self.servers));
+        let target = self.targets.entry(case.target).or_insert_with(|| Site::open(case.target, &mut self.servers));
+        source.reset(case.zoned);
+        target.reset(case.zoned);
+        (source, target)
+    }
+
+    /// Gives up the databases of a system, as is needed after a failed statement has ended a session.
+    pub fn close(&mut self, system: System) {
+        self.sources.remove(&system);
+        self.targets.remove(&system);
+    }
+}
+
+enum Place {
+    Sql(Db),
+    Doris(Doris),
+}
+
+/// One database with its open sessions.
+pub struct Site {
+    system: System,
+    session: Session,
+    /// For a transaction that stays open.
+    slow_session: Option<Session>,
+    place: Place,
+}
+
+impl Site {
+    fn open(system: System, servers: &mut BTreeMap<System, Arc<Server>>) -> Site {
+        let mut on_own_server =
+            |kind| servers.entry(system).or_insert_with(|| Server::private(kind, Options::default())).db();
+        let place = match system {
+            System::Postgres => Place::Sql(POSTGRES.db()),
+            System::MariaDb => Place::Sql(on_own_server(Kind::MariaDb)),
+            System::Oracle => Place::Sql(on_own_server(Kind::Oracle)),
+            System::Sqlite => Place::Sql(Db::new(Kind::Sqlite)),
+            System::Doris => Place::Doris(Doris::new(Flavor::Doris)),
+        };
+        Site { system, session: place.session(), slow_session: None, place }
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        match &self.place {
+            Place::Sql(db) => db.endpoint(),
+            Place::Doris(doris) => doris.endpoint(),
+        }
+    }
+
+    fn reset(&mut self, zoned: bool) {
+        let name = match &self.place {
+            Place::Sql(db) => db.name.clone(),
+            Place::Doris(_) => Doris::DATABASE.into(),
+        };
+        let recreate = format!("DROP DATABASE {name}; CREATE DATABASE {name}; USE {name}");
+        let sql = match self.system {
+            System::Postgres => {
+                let schemas = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)'";
+                format!(
+                    "DROP SCHEMA {} CASCADE; CREATE SCHEMA public; CREATE TYPE mood AS ENUM ('sad', 'glad');
+                     ALTER DATABASE {name} SET timezone = '{}'",
+                    self.session.rows(schemas).join(", "),
+                    if zoned { "Asia/Shanghai" } else { "UTC" }
+                )
+            }
+            System::MariaDb => format!("{recreate}; SET GLOBAL time_zone = '+0{}:00'", if zoned { 8 } else { 0 }),
+            System::Oracle => {
+                let drops = format!(
+                    "SELECT 'DROP VIEW ' || view_name FROM all_views WHERE owner = '{name}';
+                     SELECT 'DROP TABLE \"' || table_name || '\" CASCADE CONSTRAINTS PURGE' FROM all_tables
+                     WHERE owner = '{name}'"
+                );
+                self.session.rows(&drops).join(";")
+            }
+            System::Sqlite => "PRAGMA synchronous = OFF".into(),
+            System::Doris => recreate,
+        };
+        self.execute(&sql);
+    }
+
+    pub fn execute(&mut self, sql: &str) {
+        self.session.execute(sql);
+        if self.system == System::Oracle {
+            self.session.execute("COMMIT");
+        }
+    }
+
+    pub fn begin(&mut self, sql: &str) {
+        let session = self.slow_session.get_or_insert_with(|| self.place.session());
+        if self.system != System::Oracle {
+            session.execute("BEGIN");
+        }
+        session.execute(sql);
+    }
+
+    /// Commits what [`Site::begin`] left open, if anything.
+    pub fn commit(&mut self) {
+        if let Some(session) = &mut self.slow_session {
+            session.execute("COMMIT");
+        }
+    }
+
+    /// The columns of each table but the product's own, by the table's exact name.
+    pub fn catalog(&mut self) -> BTreeMap<String, Vec<(String, String)>> {
+        let cells = match self.system {
+            System::Postgres => self.session.cells(
+                "SELECT relname, attname, format_type(atttypid, atttypmod)
+                 FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+                 WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND attnum > 0 AND NOT attisdropped
+                 ORDER BY attnum",
+            ),
+            System::MariaDb => self.session.cells(
+                "SELECT table_name, column_name, concat_ws(' ', column_type, collation_name)
+                 FROM information_schema.columns WHERE table_schema = database() ORDER BY ordinal_position",
+            ),
+            System::Oracle => self.session.cells(
+                "SELECT table_name, column_name,
+                        data_type || ' ' || data_precision || ',' || data_scale || ' ' || char_length || char_used
+                 FROM all_tab_cols WHERE owner = USER AND hidden_column = 'NO' ORDER BY column_id",
+            ),
+            System::Sqlite => self.session.cells(
+                "SELECT t.name, c.name, c.type FROM sqlite_schema t, pragma_table_info(t.name) c
+                 WHERE t.type = 'table' ORDER BY c.cid",
+            ),
+            System::Doris => self.doris_columns(),
+        };
+        let mut tables: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for row in cells {
+            let [table, column, ty] = [0, 1, 2].map(|index| row[index].clone().unwrap_or_default());
+            if !table.to_lowercase().starts_with("redoflow_") && !table.starts_with(PIECE) {
+                tables.entry(table).or_default().push((column, ty));
+            }
+        }
+        tables
+    }
+
+    fn doris_columns(&mut self) -> Cells {
+        let mut cells = Cells::new();
+        for table in self.session.rows("SHOW TABLES") {
+            for column in self.session.cells(&format!("SHOW FULL COLUMNS FROM `{table}`")) {
+                cells.push(vec![Some(table.clone()), column[0].clone(), column[1].clone()]);
+            }
+        }
+        cells
+    }
+
+    pub fn snapshot(&mut self, case: &Case) -> Snapshot {
+        let mut snapshot = Snapshot::new();
+        for (table, columns) in self.catalog() {
+            let rows = self.read(&table, &columns, case);
+            snapshot.insert(table.to_lowercase(), Found { columns, rows: by_key(rows) });
+        }
+        snapshot
+    }
+
+    fn read(&mut self, table: &str, columns: &[(String, String)], case: &Case) -> Vec<Row> {
+        let select = |(name, ty): &(String, String)| match self.system {
+            // Its client prints a binary NULL like an empty value.
+            System::MariaDb if ty.contains("binary") || ty.contains("blob") => format!("HEX({name})"),
+            system => system.quote(name),
+        };
+        let names: Vec<_> = columns.iter().map(select).collect();
+        let mut sql = format!("SELECT {} FROM {}", names.join(", "), self.system.quote(table));
+        if self.system == System::Postgres {
+            // A child table's rows are its own, unless it is only a piece of this table.
+            sql += &format!(" WHERE tableoid::regclass::text ~ '^({table}$|{PIECE})'");
+        }
+        let value = |((name, _), cell): (&(String, String), Option<String>)| {
+            let (name, text) = (name.to_lowercase(), cell?);
+            let canonical = case.families.get(&name).map_or(text.clone(), |family| family.canonical(&text));
+            Some((name, canonical))
+        };
+        self.session.cells(&sql).into_iter().map(|row| columns.iter().zip(row).filter_map(value).collect()).collect()
+    }
+}
+
+impl Place {
+    fn session(&self) -> Session {
+        match self {
+            Place::Sql(db) => db.session(),
+            Place::Doris(doris) => doris.session(),
+        }
+    }
+}

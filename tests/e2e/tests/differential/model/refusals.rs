@@ -1,0 +1,34 @@
+//! The specs that cannot be carried out. Every other one must be.
+
+use crate::case::{System, World};
+use crate::spec::{Entry, Mode, Reading, Selection};
+
+/// Why the spec must be refused, by `check` and by a run alike.
+pub fn refusal(world: &World) -> Option<&'static str> {
+    if world.spec.second_schema {
+        return Some("two tables would fall into one target that the spec does not name");
+    }
+    let loads = world.spec.loads(&world.tables);
+    loads.iter().find_map(|entry| refusal_of_entry(world, entry, &loads))
+}
+
+fn refusal_of_entry(world: &World, entry: &Entry, loads: &[Entry]) -> Option<&'static str> {
+    let (table, options) = (&world.tables[entry.table], &entry.options);
+    let overwrites = options.mode == Mode::Overwrite;
+    let reads_the_same = !options.watermark && options.selection != Selection::Where && entry.reading != Reading::Query;
+    let shares_target = loads.iter().filter(|other| other.target == entry.target).count() > 1;
+    let rules = [
+        (!table.keyed && options.mode == Mode::Upsert, "Upsert needs a key"),
+        (
+            !table.keyed && options.mode == Mode::Insert && world.spec.scheduled && reads_the_same,
+            "each scheduled run would append the same rows",
+        ),
+        (shares_target && options.prunes() && options.scope.is_none(), "an entry would remove another's rows"),
+        (overwrites && options.scope.is_some() && world.target == System::Doris, "Doris cannot overwrite a scope"),
+        (
+            table.caches_ids && options.watermark && world.spec.tracks_commits,
+            "a session may use a low id from its cache at any time",
+        ),
+    ];
+    rules.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
+}

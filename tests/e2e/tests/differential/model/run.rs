@@ -1,0 +1,128 @@
+//! What a run leaves in the target.
+
+use std::collections::BTreeMap;
+
+use super::{Key, Rows, Snapshot, constraints, is_in_scope, is_soft_deleted, mapped_columns, selected_rows};
+use crate::case::{OWN_DEFAULT, Row, World};
+use crate::spec::{Entry, Mode};
+
+/// What becomes of one key of a target table. `None` is no row.
+#[derive(Clone, Debug, Default)]
+pub struct Fate {
+    pub before: Option<Row>,
+    /// What the spec asks for.
+    pub wanted: Option<Row>,
+    /// The target cannot take what is wanted, so the row stays as it was.
+    pub rejected: bool,
+    /// Results that the manual allows as well.
+    pub also_right: Vec<Option<Row>>,
+    /// The entry that writes the table replaces all its rows.
+    pub overwritten: bool,
+    /// The row is in a table of the job, and the source has dropped it.
+    pub left_source: bool,
+}
+
+impl Fate {
+    pub fn after(&self) -> &Option<Row> {
+        if self.rejected { &self.before } else { &self.wanted }
+    }
+
+    pub fn is_change(&self) -> bool {
+        *self.after() != self.before
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Expected {
+    pub tables: BTreeMap<String, BTreeMap<Key, Fate>>,
+    /// A row that does not fit, but need not be written, may be reported all the same.
+    pub may_reject: bool,
+    /// There is more than one right choice of the rows to reject, so each row may be as it was or as it is wanted.
+    pub ambiguous: bool,
+}
+
+impl Expected {
+    pub fn rejects(&self) -> usize {
+        self.tables.values().flat_map(BTreeMap::values).filter(|fate| fate.rejected).count()
+    }
+}
+
+pub fn run(world: &World, before: &Snapshot) -> Expected {
+    let mut expected = Expected::default();
+    for (name, found) in before {
+        let untouched = |row: &Row| Fate { before: Some(row.clone()), wanted: Some(row.clone()), ..Fate::default() };
+        let fates = found.rows.iter().map(|(key, row)| (key.clone(), untouched(row)));
+        expected.tables.insert(name.clone(), fates.collect());
+    }
+    for entry in world.spec.loads(&world.tables) {
+        let source = selected_rows(world, &entry);
+        let has_own_column = before.get(&entry.target).is_some_and(|found| found.has("own"));
+        let defaults = Row::from_iter(has_own_column.then(|| ("own".into(), OWN_DEFAULT.into())));
+        let fates = expected.tables.entry(entry.target.clone()).or_default();
+        remove_missing(&entry, &source, fates);
+        for (key, row) in &source {
+            let fate = fates.entry(key.clone()).or_default();
+            write(world, &entry, row, &defaults, fate);
+            expected.may_reject |= !constraints::fits(world, &entry.target, row);
+        }
+    }
+    constraints::reject_violations(world, &mut expected);
+    expected
+}
+
+fn remove_missing(entry: &Entry, source: &Rows, fates: &mut BTreeMap<Key, Fate>) {
+    for (key, fate) in fates {
+        if source.contains_key(key) || !fate.before.as_ref().is_some_and(|row| is_in_scope(entry, row)) {
+            continue;
+        }
+        fate.left_source = true;
+        if entry.options.prunes() {
+            fate.overwritten = entry.options.mode == Mode::Overwrite;
+            remove(entry, fate);
+        }
+    }
+}
+
+fn remove(entry: &Entry, fate: &mut Fate) {
+    match &mut fate.wanted {
+        Some(row) if entry.options.marks_deleted => _ = row.insert("removed".into(), "Y".into()),
+        wanted => *wanted = None,
+    }
+}
+
+fn write(world: &World, entry: &Entry, row: &Row, defaults: &Row, fate: &mut Fate) {
+    if is_soft_deleted(entry, row) {
+        return remove(entry, fate);
+    }
+    let options = &entry.options;
+    let mapped = mapped_columns(world, entry);
+    let updated_columns = if options.updates_only_amount { vec!["amount".into()] } else { mapped.clone() };
+    let inserted = Some(assign(entry, defaults, row, &mapped));
+    let updated = fate.before.as_ref().map(|old| assign(entry, old, row, &updated_columns));
+    fate.wanted = match options.mode {
+        Mode::Upsert => updated.or(inserted),
+        Mode::Insert => fate.before.clone().or(inserted),
+        Mode::Update => updated,
+        Mode::Overwrite => {
+            // The manual leaves open whether a replaced row keeps the values of the columns that are not mapped.
+            fate.also_right.extend(updated.map(Some));
+            fate.overwritten = true;
+            inserted
+        }
+    };
+    // A table without a key may wait for the open transaction before it takes newer rows.
+    if world.commit_pending && options.watermark && !world.tables[entry.table].keyed {
+        fate.also_right.push(fate.before.clone());
+    }
+}
+
+/// `base` with the values that `source` has in `columns`.
+fn assign(entry: &Entry, base: &Row, source: &Row, columns: &[String]) -> Row {
+    let kept = base.iter().filter(|(column, _)| !columns.contains(column));
+    let assigned = source.iter().filter(|(column, _)| columns.contains(column));
+    let mut row: Row = kept.chain(assigned).map(|(column, value)| (column.clone(), value.clone())).collect();
+    if entry.options.marks_deleted {
+        row.insert("removed".into(), "N".into());
+    }
+    row
+}

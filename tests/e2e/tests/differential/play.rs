@@ -1,0 +1,174 @@
+//! Plays a case's steps on real databases, and has each command of the product judged.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::Command;
+
+use redoflow_e2e::{Job, Outcome, binary, temp_dir};
+use tempfile::TempDir;
+
+use crate::case::{Action, Case, Step, World};
+use crate::lab::{Lab, Site};
+use crate::model;
+use crate::verdict::{self, Fault, Verdict};
+
+/// Seconds after which a command counts as hung.
+const TIMEOUT: &str = "120";
+
+/// How often each kind of expectation was put to the test.
+pub type Tally = BTreeMap<&'static str, usize>;
+
+pub fn play(lab: &mut Lab, case: &Case, tally: &mut Tally) -> Verdict {
+    let played = catch_unwind(AssertUnwindSafe(|| {
+        let (source, target) = lab.prepare(case);
+        let folder = temp_dir();
+        let mut player = Player { case, source, target, folder, tally, tag: rand::random(), has_succeeded: false };
+        let verdict = player.all_steps();
+        player.source.commit();
+        verdict
+    }));
+    played.unwrap_or_else(|panic| {
+        lab.close(case.source);
+        lab.close(case.target);
+        let detail = panic.downcast_ref::<String>().cloned().unwrap_or_default();
+        Err(Fault { symptom: "the harness failed".into(), detail })
+    })
+}
+
+struct Player<'a> {
+    case: &'a Case,
+    source: &'a mut Site,
+    target: &'a mut Site,
+    folder: TempDir,
+    tally: &'a mut Tally,
+    /// Part of each resource's name, since Doris remembers the labels of earlier cases' loads.
+    tag: u32,
+    has_succeeded: bool,
+}
+
+impl Player<'_> {
+    fn all_steps(&mut self) -> Verdict {
+        for (index, step) in self.case.steps.iter().enumerate() {
+            self.step(step).map_err(|fault| Fault { detail: format!("at step {index}: {}", fault.detail), ..fault })?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: &Step) -> Verdict {
+        match step {
+            Step::Source(sql) => self.source.execute(sql),
+            Step::Target(sql) => self.target.execute(sql),
+            Step::TargetIfCopied { table, sql } => {
+                if self.target.snapshot(self.case).get(table).is_some_and(|found| found.has("amount")) {
+                    self.target.execute(sql);
+                }
+            }
+            Step::Begin(sql) => self.source.begin(sql),
+            Step::Commit => self.source.commit(),
+            Step::SaveState => self.copy_folder("state", "backup"),
+            Step::RestoreState => self.copy_folder("backup", "state"),
+            Step::Product(Action::Run, world) => return self.run(world, &["run"]),
+            Step::Product(Action::FullRun, world) => return self.run(world, &["run", "--full"]),
+            Step::Product(Action::Check, world) => return self.check(world),
+            Step::Product(Action::Verify, world) => return self.verify(world),
+            Step::Product(Action::RivalRun, world) => return self.rival_run(world),
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, world: &World, args: &[&str]) -> Verdict {
+        if let Some(why) = model::refusal(world) {
+            return self.refused("a run", world, args, why);
+        }
+        let before = self.target.snapshot(self.case);
+        let expected = model::run(world, &before);
+        self.count(match expected.rejects() {
+            0 => "runs in which all rows must land",
+            _ if expected.ambiguous => "runs with a choice of rows to reject",
+            _ => "runs with certain rejects",
+        });
+        let outcome = self.command(world, args);
+        self.has_succeeded = outcome.code == Some(0);
+        let after = self.target.snapshot(self.case);
+        verdict::run(world, &expected, &outcome, &after)?;
+        if world.source == world.target && after.len() > before.len() {
+            verdict::created_alike(world, &self.source.catalog(), &before, &after)?;
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, world: &World) -> Verdict {
+        if let Some(why) = model::refusal(world) {
+            return self.refused("check", world, &["check"], why);
+        }
+        self.count("checks that must pass");
+        let outcome = self.without_change("check", world, &["check"])?;
+        verdict::succeeded("check", &outcome)
+    }
+
+    fn verify(&mut self, world: &World) -> Verdict {
+        // After a failed run, tables and columns may be missing.
+        if !self.has_succeeded {
+            return Ok(());
+        }
+        self.count("comparisons");
+        let expected = model::comparison(world, &self.target.snapshot(self.case));
+        let outcome = self.without_change("verify", world, &["verify"])?;
+        verdict::verify(&expected, &outcome)
+    }
+
+    fn rival_run(&mut self, world: &World) -> Verdict {
+        if !self.has_succeeded {
+            return Ok(());
+        }
+        let why = "another resource writes the table";
+        self.refused("a rival's check", world, &["check"], why)?;
+        self.refused("a rival's run", world, &["run"], why)
+    }
+
+    fn refused(&mut self, command: &str, world: &World, args: &[&str], why: &str) -> Verdict {
+        self.count("refusals");
+        let before = self.target.snapshot(self.case);
+        verdict::refused(command, &self.command(world, args), why)?;
+        verdict::unchanged(command, &before, &self.target.snapshot(self.case))
+    }
+
+    fn without_change(&mut self, command: &str, world: &World, args: &[&str]) -> Result<Outcome, Fault> {
+        let before = self.target.snapshot(self.case);
+        let outcome = self.command(world, args);
+        verdict::unchanged(command, &before, &self.target.snapshot(self.case))?;
+        Ok(outcome)
+    }
+
+    /// Unlike [`Job::run`] it waits without polling, and can run another build.
+    fn command(&self, world: &World, args: &[&str]) -> Outcome {
+        let mut job = Job::sync(self.source.endpoint(), self.target.endpoint(), &world.spec.yaml(&world.tables));
+        job.name = format!("{}-{:x}", world.spec.name, self.tag);
+        std::fs::write(self.folder.path().join("job.yaml"), job.manifest()).unwrap();
+
+        let program = std::env::var_os("DIFFERENTIAL_BINARY").map_or_else(|| binary("redoflow"), PathBuf::from);
+        let mut command = Command::new("timeout");
+        command.args(["--signal=KILL", TIMEOUT]).arg(program).args(args);
+        command.args(["-f", "job.yaml", "--state", "state", "-o", "json"]).current_dir(&self.folder);
+        command.env("TZ", if self.case.zoned { "America/Los_Angeles" } else { "UTC" });
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Outcome { code: output.status.code(), json: serde_json::from_str(&stdout).unwrap_or_default(), stdout, stderr }
+    }
+
+    fn copy_folder(&self, from: &str, to: &str) {
+        let [from, to] = [from, to].map(|name| self.folder.path().join(name));
+        if to.exists() {
+            std::fs::remove_dir_all(&to).unwrap();
+        }
+        std::fs::create_dir(&to).unwrap();
+        for file in std::fs::read_dir(from).into_iter().flatten().flatten() {
+            std::fs::copy(file.path(), to.join(file.file_name())).unwrap();
+        }
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+}
