@@ -5,12 +5,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 
+use super::census::Census;
 use super::finding::Findings;
 use super::form::Form;
-use super::judge::{self, Record};
+use super::judge::{self, Judgement, Record};
 use super::scope::Scope;
 use super::sieve::{Side, Sieve, Sums};
-use crate::copy::{Cuts, SORT_BYTES, Throttle, join_all, range_count, read_batches, read_with};
+use crate::copy::{
+    Cuts, SORT_BYTES, Throttle, join_all, range_count, read_batches, read_with, respell_keys, respell_rows,
+};
 use crate::data::{Batch, Type};
 use crate::db::{Action, Counts, Pool, Scan, Snapshot, Write};
 use crate::plan::{Feed, Load, Plan};
@@ -37,7 +40,12 @@ pub(super) struct Scans {
     /// Each with the index of its feed.
     pub source: Vec<(usize, Scan)>,
     pub target: Vec<Scan>,
+    /// Two of them may find the same row.
+    pub are_lookups: bool,
 }
+
+/// One for each feed, and the last for the target.
+pub(super) type Censuses = Arc<Vec<Census>>;
 
 /// Takes a row with its key. Each scan has a copy of its own.
 trait Visit: FnMut(&[u8], Record<'_>) -> Result<()> + Clone + Send + 'static {}
@@ -104,7 +112,19 @@ impl Comparison {
         Ok(scans)
     }
 
-    pub async fn sum(self: &Arc<Self>, scans: &Scans) -> Result<Arc<Sums>> {
+    /// The slow way: each table in one statement.
+    pub fn undivided(&self, snapshot: Option<&Snapshot>) -> Scans {
+        let source = (0..self.load.feeds.len()).map(|feed| (feed, self.source_scan(feed).at(snapshot.cloned())));
+        Scans { source: source.collect(), target: vec![self.target_scan()], are_lookups: false }
+    }
+
+    pub fn censuses(&self, snapshot: Option<&Snapshot>) -> Censuses {
+        let scans = self.undivided(snapshot);
+        let of_source = scans.source.iter().map(|(_, scan)| Census::new(&self.source, scan));
+        Arc::new(of_source.chain(scans.target.iter().map(|scan| Census::new(&self.target, scan))).collect())
+    }
+
+    pub async fn sum(self: &Arc<Self>, scans: &Scans, censuses: &Censuses) -> Result<Arc<Sums>> {
         let sums = Arc::new(Sums::new());
         let (this, shared, mut scratch) = (self.clone(), sums.clone(), Vec::new());
         let add = move |key: &[u8], record: Record<'_>| {
@@ -116,7 +136,7 @@ impl Comparison {
             shared.add(side, this.form.hash(key), digest);
             Ok(())
         };
-        self.read(scans, add).await.map(|()| sums)
+        self.read(scans, censuses, add).await.map(|()| sums)
     }
 
     pub fn sieve_of(&self, findings: &mut Findings) -> Result<Sieve> {
@@ -134,7 +154,7 @@ impl Comparison {
         scans: &Scans,
         sieve: Sieve,
         earlier: Option<&mut Findings>,
-    ) -> Result<Findings> {
+    ) -> Result<Judgement> {
         let (mut sorter, mut payload) = (Sorter::on(&self.spool, SORT_BYTES), Vec::new());
         let is_recheck = earlier.is_some();
         if let Some(earlier) = earlier {
@@ -146,13 +166,13 @@ impl Comparison {
             true => shared.lock().unwrap_or_else(PoisonError::into_inner).push(key, record.encode(&mut payload)),
             false => Ok(()),
         };
-        self.read(scans, gather).await?;
+        self.read(scans, &Censuses::default(), gather).await?;
         let unused = Sorter::on(&self.spool, 0);
         let sorter = std::mem::replace(&mut *sorter.lock().unwrap_or_else(PoisonError::into_inner), unused);
-        judge::judge(self, sorter.finish()?, is_recheck)
+        judge::judge(self, sorter.finish()?, is_recheck, scans.are_lookups)
     }
 
-    async fn read(self: &Arc<Self>, scans: &Scans, visit: impl Visit) -> Result<()> {
+    async fn read(self: &Arc<Self>, scans: &Scans, censuses: &Censuses, visit: impl Visit) -> Result<()> {
         let show = |scanning: bool| {
             for feed in &self.load.feeds {
                 self.progress.table(&feed.name, |figures| {
@@ -164,20 +184,23 @@ impl Comparison {
         show(true);
         let mut tasks = JoinSet::new();
         for (feed, scan) in &scans.source {
-            tasks.spawn(self.clone().read_source(*feed, scan.clone(), visit.clone()));
+            tasks.spawn(self.clone().read_source(*feed, scan.clone(), censuses.clone(), visit.clone()));
         }
         for scan in &scans.target {
-            tasks.spawn(self.clone().read_target(scan.clone(), visit.clone()));
+            tasks.spawn(self.clone().read_target(scan.clone(), censuses.clone(), visit.clone()));
         }
         let outcome = join_all(tasks).await;
         show(false);
         outcome.map(drop)
     }
 
-    async fn read_target(self: Arc<Self>, scan: Scan, mut visit: impl Visit) -> Result<()> {
+    async fn read_target(self: Arc<Self>, scan: Scan, censuses: Censuses, mut visit: impl Visit) -> Result<()> {
         let mut key = Vec::new();
         let take = |batch: Batch| {
             self.progress.advance();
+            if let Some(census) = censuses.last() {
+                census.count(&batch);
+            }
             batch.rows().try_for_each(|row| {
                 self.form.key(row, &mut key);
                 visit(&key, Record::Target(row))
@@ -186,21 +209,31 @@ impl Comparison {
         read_batches(&self.target, &scan, take).await
     }
 
-    async fn read_source(self: Arc<Self>, feed: usize, scan: Scan, mut visit: impl Visit) -> Result<()> {
-        let (this, feed) = (&self, &self.load.feeds[feed]);
+    async fn read_source(
+        self: Arc<Self>,
+        index: usize,
+        scan: Scan,
+        censuses: Censuses,
+        mut visit: impl Visit,
+    ) -> Result<()> {
+        let (this, feed) = (&self, &self.load.feeds[index]);
         let consume = |mut batches: Receiver<Batch>| async move {
             let mut key = Vec::new();
             while let Some(batch) = batches.recv().await {
                 this.throttle.admit(batch.len(), batch.byte_size()).await;
                 this.progress.count(&feed.name, Counts { read: batch.len() as u64, ..Counts::default() });
+                if let Some(census) = censuses.get(index) {
+                    census.count(&batch);
+                }
                 let mut content = Transformed::default();
                 feed.rows.transform.batch(&batch, &mut content);
+                respell_rows(&this.target, &this.load.write, &mut content.rows).await?;
                 for row in content.rows.rows() {
                     this.form.key(row, &mut key);
                     visit(&key, Record::Source(row))?;
                 }
                 if !content.rejects.is_empty() {
-                    this.visit_unfit(feed, &batch, &mut visit)?;
+                    this.visit_unfit(feed, &batch, &mut visit).await?;
                 }
             }
             Ok(())
@@ -209,15 +242,19 @@ impl Comparison {
     }
 
     /// A row that the target cannot take is still in the source, so its target row is no extra one.
-    fn visit_unfit(&self, feed: &Feed, batch: &Batch, visit: &mut impl Visit) -> Result<()> {
+    async fn visit_unfit(&self, feed: &Feed, batch: &Batch, visit: &mut impl Visit) -> Result<()> {
         let (transform, mut key) = (&feed.rows.transform, Vec::new());
         for (index, row) in batch.rows().enumerate() {
             let (mut alone, mut own_key) = (Transformed::default(), Batch::new());
             transform.batch(&batch.slice(index..index + 1), &mut alone);
             let Some(reject) = alone.rejects.first() else { continue };
-            match transform.key(&row.values().collect::<Vec<_>>(), &mut own_key) {
-                Ok(()) if !transform.key.is_empty() => key_of(&self.by_key, own_key.row(0), &mut key),
-                _ => key = self.form.hash(reject.row.as_bytes()).to_be_bytes().into(),
+            let has_key =
+                !transform.key.is_empty() && transform.key(&Vec::from_iter(row.values()), &mut own_key).is_ok();
+            if has_key {
+                respell_keys(&self.target, &self.by_key, &mut own_key).await?;
+                key_of(&self.by_key, own_key.row(0), &mut key);
+            } else {
+                key = self.form.hash(reject.row.as_bytes()).to_be_bytes().into();
             }
             visit(&key, Record::Unfit { label: &reject.key, cause: &reject.cause })?;
         }

@@ -10,6 +10,8 @@ use crate::spool::Sorted;
 use crate::transform::Reject;
 
 const AMBIGUOUS: &str = "the source has several different rows with this key";
+const REPEATED_IN_SOURCE: &str = "the source has several rows with this key";
+const REPEATED_IN_TARGET: &str = "the target has several rows with this key";
 
 #[derive(Clone, Copy)]
 pub(super) enum Record<'a> {
@@ -58,21 +60,36 @@ impl<'a> Record<'a> {
     }
 }
 
-pub(super) fn judge(comparison: &Comparison, mut records: Sorted, is_recheck: bool) -> Result<Findings> {
-    let mut findings = Findings::new(&comparison.spool);
+pub(super) struct Judgement {
+    pub findings: Findings,
+    /// A row of an earlier finding was not read again. It may be gone, or a lookup may have missed it.
+    pub has_lost_rows: bool,
+}
+
+pub(super) fn judge(
+    comparison: &Comparison,
+    mut records: Sorted,
+    is_recheck: bool,
+    may_repeat_rows: bool,
+) -> Result<Judgement> {
+    let mut judgement = Judgement { findings: Findings::new(&comparison.spool), has_lost_rows: false };
     let (mut group, mut key) = (Group::new(comparison), Vec::new());
     loop {
         let next = records.next()?;
         if next.is_none_or(|(next_key, _)| next_key != key) {
             group.note_ambiguity();
+            if !may_repeat_rows {
+                group.note_repeated_key();
+            }
+            judgement.has_lost_rows |= group.has_lost_rows();
             for finding in group.findings().into_iter().filter(|it| comparison.scope.counts(it.kind)) {
                 if let Some(finding) = if is_recheck { group.confirm(finding) } else { Some(finding) } {
-                    findings.push(&key, &finding)?;
+                    judgement.findings.push(&key, &finding)?;
                 }
             }
             group = Group::new(comparison);
         }
-        let Some((next_key, record)) = next else { return Ok(findings) };
+        let Some((next_key, record)) = next else { return Ok(judgement) };
         next_key.clone_into(&mut key);
         group.add(Record::decode(record));
     }
@@ -83,6 +100,8 @@ struct Variant {
     row: Vec<u8>,
     digest: u64,
     count: u64,
+    /// How often it was read, even where it counts once.
+    sightings: u64,
 }
 
 impl Variant {
@@ -116,8 +135,11 @@ impl<'a> Group<'a> {
             let digest = comparison.form.digest(row, &mut Vec::new());
             match variants.iter_mut().find(|variant| variant.digest == digest) {
                 // A run writes equal rows with one key once, and two lookups may find the same row.
-                Some(variant) => variant.count += u64::from(!has_key),
-                None => variants.push(Variant { row: row.as_bytes().into(), digest, count: 1 }),
+                Some(variant) => {
+                    variant.count += u64::from(!has_key);
+                    variant.sightings += 1;
+                }
+                None => variants.push(Variant { row: row.as_bytes().into(), digest, count: 1, sightings: 1 }),
             }
         };
         match record {
@@ -153,6 +175,32 @@ impl<'a> Group<'a> {
         if let ([first, _], false) = (&self.source[..], load.keys_are_unique) {
             self.obstacle = Some((Reject::of(&load.write, first.row(), String::new()).key, AMBIGUOUS.into(), 1));
         }
+    }
+
+    /// A view, a child table or a table without a unique index can show a key twice. Nothing that goes by keys can
+    /// tell those rows apart, so a repair must leave them.
+    fn note_repeated_key(&mut self) {
+        let load = &self.comparison.load;
+        let (true, None, Some(first)) = (self.has_key(), &self.obstacle, self.source.first()) else { return };
+        let has_its_key = |variant: &&Variant| {
+            load.write
+                .key
+                .iter()
+                .all(|&index| variant.row().get(index).canonical() == first.row().get(index).canonical())
+        };
+        let rows = |variants: &[Variant]| variants.iter().filter(has_its_key).map(|it| it.sightings).sum::<u64>();
+        let cause = match (rows(&self.source), rows(&self.target)) {
+            (_, 2..) => REPEATED_IN_TARGET,
+            (2.., _) if load.keys_are_unique => REPEATED_IN_SOURCE,
+            _ => return,
+        };
+        self.obstacle = Some((Reject::of(&load.write, first.row(), String::new()).key, cause.into(), 1));
+    }
+
+    fn has_lost_rows(&self) -> bool {
+        self.earlier.rows().map(|bytes| Finding::decode(bytes.as_bytes())).any(|earlier| {
+            earlier.source.is_some() && self.source.is_empty() || earlier.target.is_some() && self.target.is_empty()
+        })
     }
 
     fn findings(&self) -> Vec<Finding<'_>> {

@@ -27,7 +27,7 @@ pub(super) fn scans(comparison: &Comparison, findings: &mut Findings) -> Result<
     })?;
     let build = || {
         let target = by_keys(comparison.target.dialect(), &comparison.target_scan(), key, key, &keys)?;
-        let mut scans = Scans { source: Vec::new(), target };
+        let mut scans = Scans { source: Vec::new(), target, are_lookups: true };
         for (index, feed) in load.feeds.iter().enumerate() {
             let columns = feed.key_sources.as_ref()?;
             let leads = |name: &String| columns.iter().any(|column| column.name == *name);

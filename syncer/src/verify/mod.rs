@@ -7,6 +7,7 @@
 //! Equal tables cost one scan of each side and no disk. Keys are matched here, as bytes, so neither database's
 //! collation or ORDER BY matters.
 
+mod census;
 mod comparison;
 mod finding;
 mod form;
@@ -21,9 +22,11 @@ mod stream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use census::Census;
 use comparison::Comparison;
 use finding::Findings;
 pub use finding::Kind;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use redoflow_crds::{Resource, WriteMode};
 pub use report::{Report, Sample, TableReport, Tally};
@@ -40,6 +43,8 @@ use crate::write::{Onlooker, Target};
 use crate::{Context, Error, Reason, Result, bail, error, job};
 
 const RETRIES: u32 = 3;
+/// Of a table whose discrepancies keep changing, because it is being written.
+const MOST_READINGS: u32 = 3;
 /// The least time between two looks at a row, in which one that is being changed shows it.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 /// A value that changed and changed back can fool one more look at a stream's target, but hardly two.
@@ -80,6 +85,10 @@ struct Case {
     comparison: Arc<Comparison>,
     findings: Findings,
     report: TableReport,
+    /// How a server's own figures differ from what was read.
+    doubt: Option<String>,
+    /// Its ranges have yielded all the rows that the servers count.
+    trusts_ranges: bool,
 }
 
 impl Attempt<'_> {
@@ -90,6 +99,7 @@ impl Attempt<'_> {
             false => None,
         };
         let mut cases = self.first_look(&plan).await?;
+        Error::all(cases.iter().filter_map(|case| case.require_sound_reading().err()))?;
         let follows_stream = matches!(self.resource, Resource::CdcStream(_)) && !self.repair;
         for _ in 0..if follows_stream { STREAM_RECHECKS } else { 1 } {
             if cases.iter().all(|case| case.findings.is_empty()) {
@@ -185,34 +195,71 @@ fn is_history(load: &Load) -> bool {
 
 impl Case {
     async fn open(comparison: Arc<Comparison>, snapshot: Option<Snapshot>) -> Result<Case> {
-        let mut report = TableReport::new(&comparison.load);
-        let look = async {
-            let scans = comparison.whole(snapshot).await?;
-            let sums = comparison.sum(&scans).await?;
-            [report.source_rows, report.target_rows] = sums.rows();
-            match sums.unequal() {
-                None => Ok(Findings::new(&comparison.spool)),
-                Some(sieve) => comparison.examine(&scans, sieve, None).await,
+        let findings = Findings::new(&comparison.spool);
+        let mut case =
+            Case { report: TableReport::new(&comparison.load), findings, doubt: None, trusts_ranges: true, comparison };
+        case.first_look(snapshot).await.map_err(|error| error.at(&case.comparison.load.table.name))?;
+        Ok(case)
+    }
+
+    /// If the servers' own figures disagree with what was read, it reads again without ranges. A discrepancy that
+    /// comes out the same twice is not the work of an application.
+    async fn first_look(&mut self, snapshot: Option<Snapshot>) -> Result<()> {
+        let comparison = &self.comparison;
+        let (mut scans, mut earlier) = (comparison.whole(snapshot.clone()).await?, None);
+        let mut readings = 0;
+        let sums = loop {
+            let censuses = comparison.censuses(snapshot.as_ref());
+            let sums = comparison.sum(&scans, &censuses).await?;
+            let discrepancies = try_join_all(censuses.iter().map(Census::discrepancy)).await?;
+            let discrepancy = discrepancies.into_iter().flatten().next();
+            readings += 1;
+            if discrepancy.is_none() || discrepancy == earlier {
+                self.doubt = discrepancy;
+                break sums;
+            } else if readings == MOST_READINGS {
+                break sums;
             }
+            (scans, earlier) = (comparison.undivided(snapshot.as_ref()), discrepancy);
         };
-        let findings = look.await.map_err(|error: Error| error.at(&comparison.load.table.name))?;
-        Ok(Case { comparison, findings, report })
+        self.trusts_ranges = readings == 1;
+        [self.report.source_rows, self.report.target_rows] = sums.rows();
+        if let Some(sieve) = sums.unequal() {
+            self.findings = comparison.examine(&scans, sieve, None).await?.findings;
+        }
+        Ok(())
     }
 
     /// Keeps the findings that still hold, and counts the rows of the others.
     async fn look_again(&mut self) -> Result<u64> {
-        let (comparison, before) = (&self.comparison, self.findings.tally().total());
+        let before = self.findings.tally().total();
         if before > 0 {
-            let look = async {
-                let scans = match lookup::scans(comparison, &mut self.findings)? {
-                    Some(scans) => scans,
-                    None => comparison.whole(None).await?,
-                };
-                let sieve = comparison.sieve_of(&mut self.findings)?;
-                comparison.examine(&scans, sieve, Some(&mut self.findings)).await
-            };
-            self.findings = look.await.map_err(|error| error.at(&comparison.load.table.name))?;
+            self.findings = self.recheck().await.map_err(|error| error.at(&self.comparison.load.table.name))?;
         }
         Ok(before.saturating_sub(self.findings.tally().total()))
+    }
+
+    /// Only a scan proves that a row is gone: a lookup also finds nothing if the server spells the key otherwise.
+    async fn recheck(&mut self) -> Result<Findings> {
+        let (comparison, earlier) = (&self.comparison, &mut self.findings);
+        if let Some(lookups) = lookup::scans(comparison, earlier)? {
+            let judgement = comparison.examine(&lookups, comparison.sieve_of(earlier)?, Some(earlier)).await?;
+            if !judgement.has_lost_rows {
+                return Ok(judgement.findings);
+            }
+        }
+        let scans = if self.trusts_ranges { comparison.whole(None).await? } else { comparison.undivided(None) };
+        Ok(comparison.examine(&scans, comparison.sieve_of(earlier)?, Some(earlier)).await?.findings)
+    }
+
+    /// Rows that arrive otherwise than the server has them can be neither called equal nor repaired.
+    fn require_sound_reading(&self) -> Result<()> {
+        let Some(doubt) = &self.doubt else { return Ok(()) };
+        bail!(
+            Unsupported,
+            "{}: {doubt}, so the comparison proves nothing, and the copy may be wrong in the same way; \
+             if a view or `query` gives other rows each time, make it stable, and otherwise report this as a bug",
+            self.comparison.load.table.name
+        )
     }
 }

@@ -36,9 +36,14 @@ pub(super) fn reason_to_leave(load: &Load, kind: Kind) -> Option<&'static str> {
     let reads_a_part = entry.where_sql.is_some() || entry.query.is_some();
     match kind {
         Kind::Missing => None,
-        _ if load.write.key.is_empty() => {
-            Some("a row without a key cannot be removed; load the table again with `writeMode: Overwrite`")
-        }
+        _ if load.write.key.is_empty() && reads_a_part && load.write.scope.is_none() => Some(
+            "a row without a key cannot be removed, and extra rows may be from an earlier run's `where` or `query`; \
+             say with `targetScope` which rows this one owns",
+        ),
+        _ if load.write.key.is_empty() => Some(
+            "a row without a key cannot be removed; if the target is to hold only what the source has now, \
+             run once with `writeMode: Overwrite` and no watermark",
+        ),
         Kind::Extra if entry.deletes || entry.prunes => None,
         _ if entry.mode == WriteMode::Insert => Some("`writeMode: Insert` changes no row that is there; use Upsert"),
         Kind::Extra if reads_a_part && load.write.scope.is_none() => Some(

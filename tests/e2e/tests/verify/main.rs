@@ -3,6 +3,7 @@
 mod finding;
 mod live;
 mod repair;
+mod witness;
 
 use redoflow_e2e::{Db, Job, Kind, Outcome};
 
