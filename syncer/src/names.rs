@@ -23,7 +23,7 @@ pub fn require_distinct_columns<'a>(names: impl IntoIterator<Item = &'a str>) ->
     let mut seen = std::collections::HashMap::new();
     for name in names {
         if let Some(other) = seen.insert(name.to_ascii_lowercase(), name) {
-            bail!(InvalidSpec, "the target takes {other} and {name} for one column; rename one under `columns`");
+            bail!(InvalidSpec, "the target takes {other} and {name} for one column; rename one {UNDER_COLUMNS}");
         }
     }
     Ok(())
@@ -57,6 +57,33 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 /// `; did you mean X?`, or nothing.
 pub fn hint<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(typed, candidates).map_or(String::new(), |name| format!("; did you mean {name}?"))
+}
+
+/// `wanted`, or a longer form of it that is none of `taken`, in any letter case.
+pub fn unused<'a>(wanted: &str, taken: impl IntoIterator<Item = &'a str>) -> String {
+    let taken: Vec<&str> = taken.into_iter().collect();
+    let mut name = wanted.to_owned();
+    while taken.iter().any(|other| same_but_for_case(other, &name)) {
+        name.push('_');
+    }
+    name
+}
+
+/// Ends advice to use `columns`. Whoever listed only the one column would stop copying all the others.
+pub const UNDER_COLUMNS: &str = "under `columns`, along with all other columns to copy";
+
+/// `text` as it must be written after a field's name in a manifest.
+pub fn in_yaml(text: &str) -> String {
+    let starts_plainly = text.starts_with(|first: char| first.is_alphanumeric() || "(_".contains(first));
+    let is_plain = starts_plainly && !text.contains(": ") && !text.contains(" #") && !text.contains(char::is_control);
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+}
+
+/// A column's name as an expression, or a list in a manifest, takes it.
+pub fn as_typed(name: &str) -> String {
+    let is_word = !name.starts_with(|first: char| first.is_ascii_digit())
+        && name.chars().all(|character| character.is_alphanumeric() || character == '_');
+    if is_word { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
 /// Cuts `SCHEMA.TABLE` at the first dot that is outside quotes and braces. The parts keep their quotes.

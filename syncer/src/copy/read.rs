@@ -32,7 +32,7 @@ pub async fn read_with<F: Future<Output = Result<()>>>(
     scan: &Scan,
     consume: impl FnOnce(mpsc::Receiver<Batch>) -> F,
 ) -> Result<()> {
-    let query = scan.query(pool.dialect());
+    let query = scan.within_size_limit(pool.dialect()).query(pool.dialect());
     let mut connection = pool.get().await?;
     let (outlet, batches) = Outlet::channel(&query);
     let read = async {

@@ -84,6 +84,11 @@ impl Batch {
         self.bytes.len()
     }
 
+    /// All rows, encoded.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.ends.clear();

@@ -116,6 +116,18 @@ pub trait Dialect: Send + Sync {
         sql.to_owned()
     }
 
+    /// The length of `sql`, which is text or bytes, in characters, UTF-8 bytes or UTF-16 units.
+    /// `None` where the server's figure need not be that of the value as it is read.
+    fn length(&self, _sql: &str, _column: &Column) -> Option<String> {
+        None
+    }
+
+    /// `sql`, with a [`super::oversize::STAND_IN`] for each value above our limit.
+    /// `None` where there can be none, or the connection sees to it.
+    fn within_size_limit(&self, _sql: &str, _column: &Column) -> Option<String> {
+        None
+    }
+
     /// Whether `column` may give a value back in a spelling of its own, as `aa:0b` for `AA-0B`.
     fn respells(&self, _column: &Column) -> bool {
         false
@@ -207,6 +219,11 @@ pub trait Dialect: Send + Sync {
             self.table(table),
             self.list(&mut key.iter().map(String::as_str))
         )
+    }
+
+    /// Advice for a person who is to make a change of ours by hand.
+    fn how_to_run(&self, statements: &[String]) -> String {
+        format!("run: {}", statements.join("; "))
     }
 
     /// Adds a nullable column.

@@ -2,9 +2,9 @@
 
 use tokio::sync::mpsc;
 
-use super::{Dialect, TableName};
-use crate::data::{Batch, Column, MAX_VALUE_BYTES, Type, Value};
-use crate::{Result, bail, error};
+use super::{Dialect, TableName, oversize};
+use crate::data::{Batch, Column, Type, Value};
+use crate::{Result, error};
 
 /// One moment of a database that any of its connections can read: an SCN, or an exported snapshot's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -121,17 +121,6 @@ pub fn key_predicate(dialect: &dyn Dialect, columns: &[Column], keys: &Batch) ->
     each.collect::<Vec<_>>().join(" OR ")
 }
 
-pub fn check_value_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_VALUE_BYTES {
-        let (size, most) = (bytes.div_ceil(1 << 20), MAX_VALUE_BYTES >> 20);
-        bail!(
-            LimitExceeded,
-            "a value has {size} MiB, and the limit is {most}; leave its column out, or its row with `where`"
-        );
-    }
-    Ok(())
-}
-
 /// Takes the batches of a read. A full channel holds the read back, which keeps memory flat.
 #[derive(Clone)]
 pub struct Outlet {
@@ -158,24 +147,14 @@ impl Outlet {
 
     /// Fails once nobody wants the rows any more.
     pub async fn send(&self, batch: Batch) -> Result<()> {
-        self.check_sizes(&batch)?;
+        oversize::check_batch(&batch, &self.names)?;
         self.sender.send(batch).await.map_err(abandoned)
     }
 
     /// [`Outlet::send`] for a driver's own thread.
     pub fn blocking_send(&self, batch: Batch) -> Result<()> {
-        self.check_sizes(&batch)?;
+        oversize::check_batch(&batch, &self.names)?;
         self.sender.blocking_send(batch).map_err(abandoned)
-    }
-
-    fn check_sizes(&self, batch: &Batch) -> Result<()> {
-        if batch.byte_size() <= MAX_VALUE_BYTES {
-            return Ok(());
-        }
-        batch.rows().flat_map(|row| row.values().zip(&self.names)).try_for_each(|(value, name)| {
-            let bytes = if let Value::Bytes(bytes) = value { bytes.len() } else { value.as_str().map_or(0, str::len) };
-            check_value_size(bytes).map_err(|error| error.at(format_args!("column {name}")))
-        })
     }
 }
 

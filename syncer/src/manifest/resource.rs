@@ -57,6 +57,9 @@ pub fn parse(kind: Kind, mut object: Value) -> Result<Resource, Vec<Error>> {
     unknown_keys(&object["metadata"], &METADATA, "metadata.", &mut faults);
     unknown_fields(&object["spec"], &schema::of(kind)["properties"]["spec"], "spec", &mut faults);
     drop_nulls(&mut object);
+    if object["metadata"].is_object() && object["metadata"]["name"].is_null() {
+        faults.push(error!(InvalidSpec, "metadata.name: it is missing; the saved position goes by it"));
+    }
     let mistyped = schema::check(kind, &object);
     if !mistyped.is_empty() {
         faults.extend(mistyped.into_iter().map(fault));

@@ -8,6 +8,7 @@ use super::mapping::{Mapper, ROWID_TARGET, is_keyed_by_rowid};
 use super::{Entry, Mapped, Origin};
 use crate::data::Type;
 use crate::db::{Index, Table};
+use crate::names::{self, UNDER_COLUMNS};
 use crate::{Result, bail};
 
 fn set(names: &[String]) -> BTreeSet<&str> {
@@ -32,7 +33,7 @@ pub(super) fn choose(mapper: &Mapper<'_>, source: &Table, mapped: &[Mapped]) -> 
             .collect::<Result<_>>()?,
     };
     if let Some(stray) = given.iter().find(|name| !is_mapped(name)) {
-        bail!(KeyMissing, "primaryKey: nothing is mapped to the column {stray}; add it under `columns`");
+        bail!(KeyMissing, "primaryKey: nothing is mapped to the column {stray}; add it {UNDER_COLUMNS}");
     }
     let of_target = mapper.target.and_then(|table| {
         let usable: Vec<&Index> = table.keys().filter(|key| key.columns.iter().all(is_mapped)).collect();
@@ -77,7 +78,7 @@ fn unenforced(mapper: &Mapper<'_>, table: &Table, key: &[String]) -> crate::Erro
             KeyMissing,
             "({listed}) is only part of the key of {}, so one row would overwrite others; set `primaryKey: [{}]`",
             table.name,
-            whole.columns.join(", ")
+            Vec::from_iter(whole.columns.iter().map(|name| names::in_yaml(&names::as_typed(name)))).join(", ")
         );
     }
     let fix = mapper.dialect.how_to_add_key(&table.name, key);

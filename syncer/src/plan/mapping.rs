@@ -7,6 +7,7 @@ use super::catalog::Catalog;
 use crate::data::{Column, Type};
 use crate::db::{Dialect, Relation, Scan, Table};
 use crate::expr::Expression;
+use crate::names::UNDER_COLUMNS;
 use crate::{Error, Result, bail, error, names};
 
 /// The source column that stands for Oracle's ROWID under `primaryKey: [ROWID]`.
@@ -212,7 +213,7 @@ fn admit(mapped: Mapped, earlier: &[Mapped], source: &Table) -> Result<Mapped> {
     if let Some(twin) = earlier.iter().find(|other| other.target == mapped.target) {
         bail!(
             InvalidSpec,
-            "{} and {} would both go to the column {}; give each its own `target` under `columns`",
+            "{} and {} would both go to the column {}; give each its own `target` {UNDER_COLUMNS}",
             twin.origin,
             mapped.origin,
             mapped.target
@@ -221,7 +222,7 @@ fn admit(mapped: Mapped, earlier: &[Mapped], source: &Table) -> Result<Mapped> {
     match &mapped.origin {
         Origin::Column(column) | Origin::Sql(_, column) if column.ty == Type::Unsupported => bail!(
             TypeUnsupported,
-            "{}.{} has the type {}, which redoflow cannot carry; list it in `excludeColumns`, or convert it with `sourceSql`",
+            "{}.{} has the type {}, which redoflow cannot carry; list it in `excludeColumns`, or convert it with `sourceSql` {UNDER_COLUMNS}",
             source.name,
             mapped.origin,
             column.declared

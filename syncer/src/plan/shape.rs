@@ -4,6 +4,7 @@ use redoflow_crds::SchemaChanges;
 
 use crate::data::{Column, Length, Twin, Type};
 use crate::db::{Dialect, Index, Table, TableName};
+use crate::names::UNDER_COLUMNS;
 use crate::{Result, bail, error};
 
 pub(super) struct Shape<'a> {
@@ -160,10 +161,10 @@ impl<'a> Shape<'a> {
         if self.exists && self.schema_changes == SchemaChanges::Stop {
             bail!(
                 SchemaChanged,
-                "{} {fault} {}, and schemaChanges is Stop; set it to Evolve or Ignore, or run: {}",
+                "{} {fault} {}, and schemaChanges is Stop; set it to Evolve or Ignore, or {}",
                 self.table.name,
                 need.name,
-                statements.join("; ")
+                self.dialect.how_to_run(statements)
             );
         }
         Ok(())
@@ -173,12 +174,12 @@ impl<'a> Shape<'a> {
         let capabilities = self.dialect.capabilities();
         if need.name.len() > capabilities.max_name_bytes {
             let (database, most) = (capabilities.name, capabilities.max_name_bytes);
-            bail!(LimitExceeded, "{} is longer than {database}'s {most} bytes; rename it under `columns`", need.name);
+            bail!(LimitExceeded, "{} is longer than {database}'s {most} bytes; rename it {UNDER_COLUMNS}", need.name);
         }
         let (ty, declared) = self.dialect.natural_type(need.ty, need.in_key()).ok_or_else(|| {
             error!(
                 TypeUnsupported,
-                "{} has no {}type for the column {}; convert it with an `expression`, leave it out, or create {} yourself",
+                "{} has no {}type for the column {}; convert it with an `expression` {UNDER_COLUMNS}; or leave it out, or create {} yourself",
                 capabilities.name,
                 if need.in_key() { "key " } else { "" },
                 need.name,

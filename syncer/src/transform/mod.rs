@@ -7,6 +7,7 @@ pub use reject::Reject;
 
 use crate::data::{self, Batch, Column, Limits, Misfit, Type, Value};
 use crate::expr::Expression;
+use crate::names::{self, UNDER_COLUMNS};
 
 pub struct Transform {
     /// How many values a source row has.
@@ -221,10 +222,8 @@ impl Output {
 
     /// Its origin as part of an expression.
     fn operand(&self) -> String {
-        let is_word = self.origin.chars().all(|character| character.is_alphanumeric() || character == '_');
         match self.source {
-            _ if is_word => self.origin.clone(),
-            Source::Input(_) => format!("\"{}\"", self.origin.replace('"', "\"\"")),
+            Source::Input(_) => names::as_typed(&self.origin),
             _ => format!("({})", self.origin),
         }
     }
@@ -232,7 +231,8 @@ impl Output {
     fn explain(&self, misfit: &Misfit) -> String {
         let operand = self.operand();
         let remedy = misfit.remedy.as_ref().map(|remedy| {
-            format!("; to convert it on purpose, map the column with `expression: {}`", remedy.replace("{}", &operand))
+            let expression = names::in_yaml(&remedy.replace("{}", &operand));
+            format!("; to convert it on purpose, map it {UNDER_COLUMNS}, with `expression: {expression}`")
         });
         format!(
             "column {} ({}): {}{}",

@@ -120,6 +120,7 @@ impl DorisConnection {
     ) -> Result<Load<'a>> {
         let Writer { epoch, spool, .. } = self.writer()?;
         let (flavor, number) = (shared.dialect.flavor, LOADS.fetch_add(1, Relaxed));
+        let sequence_field = names::unused(SEQUENCE_FIELD, write.names());
         let (mut constants, mut options) = (Vec::new(), Vec::new());
         let sent: Vec<usize> = if updates {
             write.key.iter().chain(&write.update_columns).copied().collect()
@@ -130,8 +131,8 @@ impl DorisConnection {
             constants.push((if flavor == Flavor::Doris { "__DORIS_DELETE_SIGN__" } else { "__op" }, "1".to_owned()));
         }
         if model.sequence == Sequence::Ours {
-            constants.push((SEQUENCE_FIELD, format!("\"{}\"", i128::from(epoch) << 64 | i128::from(number))));
-            options.push(("function_column.sequence_col", SEQUENCE_FIELD.to_owned()));
+            constants.push((&sequence_field, format!("\"{}\"", i128::from(epoch) << 64 | i128::from(number))));
+            options.push(("function_column.sequence_col", sequence_field.clone()));
         }
         if (updates || write.action == Action::Delete) && model.takes_parts && sent.len() < model.columns {
             options.push((if flavor == Flavor::Doris { "partial_columns" } else { "partial_update" }, "true".into()));

@@ -116,6 +116,10 @@ impl Dialect for DorisDialect {
         }
     }
 
+    fn length(&self, sql: &str, column: &Column) -> Option<String> {
+        matches!(column.ty, Type::Text { .. }).then(|| format!("LENGTH({sql})"))
+    }
+
     fn placeholder(&self, _: usize) -> String {
         "?".into()
     }

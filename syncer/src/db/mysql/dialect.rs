@@ -7,7 +7,8 @@ use jiff::tz::{Offset, TimeZone};
 use super::encode::{Encoder, Syntax};
 use super::{charset, portable_text, qualified, quote, sizes, statements, twin, types};
 use crate::Result;
-use crate::data::{Batch, Column, Limits, Type, Value};
+use crate::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, Value};
+use crate::db::oversize::STAND_IN;
 use crate::db::{
     Capabilities, Dialect, ForeignKey, Narrowing, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
 };
@@ -75,6 +76,20 @@ impl Dialect for MysqlDialect {
             Value::TimestampTz(..) => format!("CONVERT_TZ({literal}, '+00:00', @@session.time_zone)"),
             _ => literal.into_owned(),
         }
+    }
+
+    fn length(&self, sql: &str, column: &Column) -> Option<String> {
+        Some(if matches!(column.ty, Type::Bytes { .. }) {
+            format!("LENGTH({sql})")
+        } else {
+            format!("CHAR_LENGTH({sql})")
+        })
+    }
+
+    fn within_size_limit(&self, sql: &str, column: &Column) -> Option<String> {
+        let is_long = ["long", "json"].iter().any(|name| column.declared.starts_with(name));
+        let stand_in = format!("CONCAT('{}', LENGTH({sql}))", *STAND_IN);
+        is_long.then(|| format!("IF(LENGTH({sql}) > {MAX_VALUE_BYTES}, {stand_in}, {sql})"))
     }
 
     fn placeholder(&self, _position: usize) -> String {
@@ -157,6 +172,16 @@ impl Dialect for MysqlDialect {
     /// `MODIFY` would also reset the column's default, collation and comment, so the connection completes it.
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {
         vec![statements::widening(table, column)]
+    }
+
+    fn how_to_run(&self, statements: &[String]) -> String {
+        let Some([table, column, declared]) = statements.iter().find_map(|sql| statements::parse_widening(sql)) else {
+            return format!("run: {}", statements.join("; "));
+        };
+        format!(
+            "make {column} a {declared} with ALTER TABLE ... MODIFY, repeating the attributes that \
+             SHOW CREATE TABLE {table} lists for it, which would otherwise be lost"
+        )
     }
 
     fn quote(&self, name: &str) -> String {

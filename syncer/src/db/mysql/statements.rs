@@ -57,7 +57,7 @@ impl std::fmt::Display for Statement {
     }
 }
 
-const KEYS_PER_STATEMENT: usize = 900;
+pub const KEYS_PER_STATEMENT: usize = 900;
 
 fn names<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
     columns.map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
@@ -143,13 +143,15 @@ fn with_keys(start: String, write: &Write) -> Statement {
     }
 }
 
-/// The text protocol rounds a FLOAT to six digits, unless it is widened first.
-pub fn select(write: &Write, columns: &[Column]) -> Statement {
-    let item = |column: &Column| match column.ty.is_number() && !column.ty.is_exact_number() {
-        true => format!("{} * 1e0", quote(&column.name)),
-        false => charset::select_item(&quote(&column.name), column),
+/// A column with one of `cuts` is read only up to so many characters.
+pub fn select(write: &Write, columns: &[Column], cuts: &[Option<usize>]) -> Statement {
+    let item = |(place, column): (usize, &Column)| match (quote(&column.name), cuts.get(place)) {
+        // The text protocol rounds a FLOAT to six digits, unless it is widened first.
+        (name, _) if column.ty.is_number() && !column.ty.is_exact_number() => format!("{name} * 1e0"),
+        (name, Some(Some(cut))) => charset::select_item(&format!("LEFT({name}, {cut})"), column),
+        (name, _) => charset::select_item(&name, column),
     };
-    let items: Vec<_> = columns.iter().map(item).collect();
+    let items: Vec<_> = columns.iter().enumerate().map(item).collect();
     with_keys(format!("SELECT {} FROM {}", items.join(", "), qualified(&write.table)), write)
 }
 
@@ -212,7 +214,7 @@ pub fn explain(write: &Write, table: &Table) -> Result<String> {
         Action::Append => return Ok(add),
         Action::Delete => return Ok(delete(write).to_string()),
         Action::Rekey => return Ok(change.to_string()),
-        _ => vec![select(write, &compared_columns(write)).to_string()],
+        _ => vec![select(write, &compared_columns(write), &[]).to_string()],
     };
     if write.action != Action::Insert && !write.update_columns.is_empty() {
         steps.push(format!("-- for the rows that differ:\n{change}"));

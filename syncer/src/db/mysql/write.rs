@@ -7,13 +7,15 @@ use super::encode::Encoder;
 use super::session::Session;
 use super::statements::{self, Statement};
 use super::{catalog, errors};
-use crate::data::{Batch, Row};
+use crate::data::{Batch, Length, Row, Type, Value};
 use crate::db::{Action, Counts, Table, TableName, Write};
 use crate::{Reason, Result, bail};
 
 /// For fewer rows, the extra round trip of `LOAD DATA` costs more than it saves.
 const LEAST_LOADED_ROWS: usize = 50;
 const STATEMENT_BYTES: usize = 1 << 20;
+/// Of the long values that one lookup may bring back, in characters.
+const LOOKUP_LENGTH: usize = 4 << 20;
 const LOAD_PACKET_BYTES: usize = 64 << 10;
 
 /// What a connection remembers between batches.
@@ -90,12 +92,13 @@ impl Step<'_> {
     async fn look_up(&mut self, rows: &[Row<'_>]) -> Result<Vec<Found>> {
         let (write, columns) = (self.write, statements::compared_columns(self.write));
         let positions: Vec<_> = write.key.iter().chain(&write.update_columns).take(columns.len()).copied().collect();
-        let (select, decoder) = (statements::select(write, &columns), self.session.client.decoder);
+        let decoder = self.session.client.decoder;
         let mut found = Vec::with_capacity(rows.len());
         let (mut sql, mut stored, mut values, mut wanted) = (Vec::new(), Batch::new(), Vec::new(), Vec::new());
         while found.len() < rows.len() {
             let rest = &rows[found.len()..];
-            let taken = self.fill(&select, rest, &mut sql)?;
+            let (most_rows, cuts) = bound_lookup(write, &positions, rest);
+            let taken = self.fill(&statements::select(write, &columns, &cuts), &rest[..most_rows], &mut sql)?;
             stored.clear();
             for row in self.session.client.raw_rows(&sql).await? {
                 decoder.push_row(&row, &columns, &mut stored)?;
@@ -221,4 +224,36 @@ impl Step<'_> {
         sql.extend_from_slice(statement.tail.as_bytes());
         Ok(taken)
     }
+}
+
+/// How many of `rows` to look up at once, and where to cut each of the columns at `positions`.
+///
+/// A stored value that is longer than any new one differs from them all, whatever the rest of it is.
+fn bound_lookup(write: &Write, positions: &[usize], rows: &[Row<'_>]) -> (usize, Vec<Option<usize>>) {
+    let is_long = |index: &usize| match write.columns[*index].ty {
+        _ if write.key.contains(index) => false,
+        Type::Text { length: Some(Length::Chars(most) | Length::Bytes(most)), .. }
+        | Type::Bytes { length: Some(most) } => most > 1024,
+        ty => matches!(ty, Type::Text { .. } | Type::Bytes { .. } | Type::Json),
+    };
+    let mut cuts: Vec<_> = positions.iter().map(|index| is_long(index).then_some(0)).collect();
+    if cuts.iter().all(Option::is_none) {
+        return (rows.len(), cuts);
+    }
+    let mut taken = 0;
+    for row in rows.iter().take(statements::KEYS_PER_STATEMENT) {
+        let values: Vec<_> = row.values().collect();
+        // MySQL adds blanks to JSON.
+        let widen = |(cut, &index): (&Option<usize>, &usize)| Some((*cut)?.max(2 * byte_length(values[index]) + 1));
+        let wider: Vec<_> = cuts.iter().zip(positions).map(widen).collect();
+        if taken > 0 && (taken + 1) * wider.iter().flatten().sum::<usize>() > LOOKUP_LENGTH {
+            break;
+        }
+        (taken, cuts) = (taken + 1, wider);
+    }
+    (taken, cuts)
+}
+
+fn byte_length(value: Value<'_>) -> usize {
+    if let Value::Bytes(bytes) = value { bytes.len() } else { value.as_str().map_or(0, str::len) }
 }

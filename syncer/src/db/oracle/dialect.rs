@@ -60,6 +60,15 @@ impl Dialect for OracleDialect {
         value::literal(value, column)
     }
 
+    fn length(&self, sql: &str, column: &Column) -> Option<String> {
+        match Kind::of(column) {
+            Kind::Text | Kind::NationalText => Some(format!("LENGTH({sql})")),
+            Kind::Clob | Kind::Nclob | Kind::Blob => Some(format!("DBMS_LOB.GETLENGTH({sql})")),
+            Kind::Raw => Some(format!("UTL_RAW.LENGTH({sql})")),
+            _ => None,
+        }
+    }
+
     fn placeholder(&self, position: usize) -> String {
         format!(":{position}")
     }

@@ -85,6 +85,15 @@ impl Dialect for PostgresDialect {
         }
     }
 
+    fn length(&self, sql: &str, column: &Column) -> Option<String> {
+        match column.ty {
+            Type::Bytes { .. } => Some(format!("octet_length({sql})")),
+            // A few encodings have one character for two of Unicode's.
+            _ if column.encoding.is_some() => None,
+            _ => Some(format!("octet_length(convert_to(({sql})::text, 'UTF8'))")),
+        }
+    }
+
     fn placeholder(&self, position: usize) -> String {
         format!("${position}")
     }

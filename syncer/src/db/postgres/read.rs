@@ -9,7 +9,8 @@ use super::catalog::with_family;
 use super::encoding;
 use super::link::Link;
 use super::types::Wire;
-use crate::data::{Column, Type};
+use crate::data::{Column, MAX_VALUE_BYTES, Type};
+use crate::db::oversize::STAND_IN;
 use crate::db::{Dialect, Outlet, Query, TableName};
 use crate::{Result, bail};
 
@@ -27,6 +28,10 @@ async fn prepare(link: &Link, query: &Query) -> Result<(Statement, Vec<Wire>)> {
     if described.columns().len() != query.columns.len() {
         bail!(SchemaChanged, "the query now has {} columns, not {}", described.columns().len(), query.columns.len());
     }
+    let small_tables = match query.columns.iter().any(is_unbounded) {
+        true => without_large_values(link, &described).await?,
+        false => Vec::new(),
+    };
     let (mut wires, mut items, mut names) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (actual, wanted)) in described.columns().iter().zip(&query.columns).enumerate() {
         let (name, oid) = (format!("c{index}"), actual.type_().oid());
@@ -35,21 +40,52 @@ async fn prepare(link: &Link, query: &Query) -> Result<(Statement, Vec<Wire>)> {
             Type::Text { .. } | Type::Other => Wire::Text,
             _ => Wire::of(oid),
         };
-        items.push(match *actual.type_() {
+        let item = match *actual.type_() {
             _ if let Some(encoding) = &wanted.encoding => encoding::as_bytes(&name, encoding),
             _ if Wire::native(oid) == Some(wire) => name.clone(),
             // The cast would add /32 to a single address.
             Pg::INET => format!("abbrev({name})"),
             _ => format!("{name}::{}", wire.types().0.name()),
-        });
+        };
+        let needs_guard = is_unbounded(wanted) && !small_tables.contains(&actual.table_oid());
+        items.push(if needs_guard { within_size_limit(&name, &item, wire) } else { item });
         wires.push(wire);
         names.push(name);
     }
     if items == names {
         return Ok((copy, wires));
     }
-    let cast = format!("SELECT {} FROM ({}\n) q ({})", items.join(", "), query.sql, names.join(", "));
+    // The OFFSET keeps the planner from computing an expression once for each mention.
+    let (items, names) = (items.join(", "), names.join(", "));
+    let cast = format!("SELECT {items} FROM (SELECT * FROM ({}\n) q OFFSET 0) q ({names})", query.sql);
     Ok((link.client.prepare(&copy_out(&cast)).await?, wires))
+}
+
+fn is_unbounded(column: &Column) -> bool {
+    matches!(column.ty, Type::Text { length: None, padded: false } | Type::Bytes { .. } | Type::Json | Type::Other)
+}
+
+/// The result's tables that store so little out of line that not even compression could hide a value above our limit.
+async fn without_large_values(link: &Link, result: &Statement) -> Result<Vec<Option<u32>>> {
+    let sql = "SELECT oid FROM pg_class WHERE oid = ANY ($1::oid[]) AND relkind IN ('r', 'm') AND NOT relhassubclass
+               AND coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0) < 512 * 1024";
+    let tables: Vec<u32> = result.columns().iter().filter_map(|column| column.table_oid()).collect();
+    Ok(link.rows(sql, &[&tables]).await?.iter().map(|row| row.get(0)).collect())
+}
+
+/// `item` is what is sent for the column `name`. The stored size spares a small value its conversion to text.
+fn within_size_limit(name: &str, item: &str, wire: Wire) -> String {
+    let size =
+        if wire == Wire::Bytea { format!("octet_length({item})") } else { format!("octet_length({name}::text)") };
+    let text = format!("'{}' || {size}", *STAND_IN);
+    let (stand_in, sent) = match wire {
+        Wire::Bytea | Wire::TextBytes => (format!("convert_to({text}, 'UTF8')"), "bytea"),
+        Wire::Jsonb => (format!("to_jsonb({text})"), "jsonb"),
+        _ => (text, "text"),
+    };
+    format!(
+        "CASE WHEN pg_column_size({name}) > 65536 AND {size} > {MAX_VALUE_BYTES} THEN {stand_in} ELSE ({item})::{sent} END"
+    )
 }
 
 pub async fn stream(link: &Link, query: &Query, outlet: Outlet) -> Result<()> {

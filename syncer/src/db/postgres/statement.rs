@@ -69,11 +69,12 @@ pub fn from_arrays(dialect: &dyn Dialect, write: &Write, inputs: &[Input]) -> St
         // Unchanged rows drop out after one probe, without a lock and without a line of WAL.
         Action::Upsert if !write.update_columns.is_empty() => {
             let is_new = format!("target.{} IS NULL", sql.name(write.key[0]));
+            let new = sql.own_name("redoflow_new");
             format!(
-                "WITH redoflow_changes AS MATERIALIZED (SELECT source.*, {is_new} AS redoflow_new FROM {rows} \
+                "WITH redoflow_changes AS MATERIALIZED (SELECT source.*, {is_new} AS {new} FROM {rows} \
                  LEFT JOIN {table} target ON {same_key} WHERE {is_new} OR {changed}), \
-                 redoflow_updated AS ({update} AND NOT redoflow_new RETURNING 1), \
-                 redoflow_inserted AS ({insert} FROM redoflow_changes source WHERE redoflow_new RETURNING 1) \
+                 redoflow_updated AS ({update} AND NOT source.{new} RETURNING 1), \
+                 redoflow_inserted AS ({insert} FROM redoflow_changes source WHERE source.{new} RETURNING 1) \
                  SELECT (SELECT count(*) FROM redoflow_updated), (SELECT count(*) FROM redoflow_inserted)",
                 changed = sql.changed(),
                 update = sql.update("redoflow_changes source"),
@@ -96,10 +97,12 @@ pub fn from_arrays(dialect: &dyn Dialect, write: &Write, inputs: &[Input]) -> St
 
 /// Yields the places, from 0, of the rows for which one of the predicates holds.
 pub fn matching(dialect: &dyn Dialect, write: &Write, inputs: &[Input], predicates: &[String]) -> String {
-    let each = predicates.iter().map(|it| format!("SELECT redoflow_place FROM redoflow_rows source WHERE {it}"));
+    let sql = Parts { dialect, write, inputs };
+    let place = sql.own_name("redoflow_place");
+    let each = predicates.iter().map(|it| format!("SELECT {place} FROM redoflow_rows source WHERE {it}"));
     format!(
-        "WITH redoflow_rows AS MATERIALIZED (SELECT *, row_number() OVER () - 1 AS redoflow_place FROM {}) {} ORDER BY 1",
-        Parts { dialect, write, inputs }.rows(),
+        "WITH redoflow_rows AS MATERIALIZED (SELECT *, row_number() OVER () - 1 AS {place} FROM {}) {} ORDER BY 1",
+        sql.rows(),
         joined(each, " UNION ")
     )
 }
@@ -113,7 +116,15 @@ struct Parts<'a> {
 impl Parts<'_> {
     /// Past the columns lies the old key of a `Rekey`.
     fn name(&self, index: usize) -> String {
-        self.write.columns.get(index).map_or(format!("redoflow_old_{index}"), |column| self.dialect.quote(&column.name))
+        match self.write.columns.get(index) {
+            Some(column) => self.dialect.quote(&column.name),
+            None => self.own_name(&format!("redoflow_old_{index}")),
+        }
+    }
+
+    /// For a value of ours that stands beside the user's columns.
+    fn own_name(&self, wanted: &str) -> String {
+        crate::names::unused(wanted, self.write.names())
     }
 
     /// Subqueries hide the arrays' length, so the planner expects few rows and probes the key's index.

@@ -6,7 +6,8 @@ use super::types::{self, Affinity};
 use super::values::{self, Scratch};
 use super::write::Statements;
 use crate::Result;
-use crate::data::{Batch, Column, Limits, Type, Value};
+use crate::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, Value};
+use crate::db::oversize::STAND_IN;
 use crate::db::{Capabilities, Dialect, ForeignKey, Postponement, Privilege, Spellings, Table, TableName, Write};
 
 pub struct SqliteDialect(Capabilities);
@@ -78,6 +79,22 @@ impl Dialect for SqliteDialect {
         ordered(sql, column)
     }
 
+    /// In other columns a number may stand for a text. The division is for files in UTF-16.
+    fn length(&self, sql: &str, column: &Column) -> Option<String> {
+        let is_text = matches!(column.ty, Type::Text { .. });
+        match Affinity::of(&column.declared) {
+            Affinity::Text if is_text => Some(format!("octet_length({sql}) / octet_length('a')")),
+            Affinity::None if !is_text => Some(format!("length(CAST({sql} AS BLOB))")),
+            _ => None,
+        }
+    }
+
+    fn within_size_limit(&self, sql: &str, column: &Column) -> Option<String> {
+        let stand_in = format!("'{}' || octet_length({sql})", *STAND_IN);
+        let guarded = format!("CASE WHEN octet_length({sql}) > {MAX_VALUE_BYTES} THEN {stand_in} ELSE {sql} END");
+        may_be_large(column).then_some(guarded)
+    }
+
     fn placeholder(&self, position: usize) -> String {
         format!("?{position}")
     }
@@ -103,6 +120,13 @@ impl Dialect for SqliteDialect {
         Vec::new()
     }
 
+    /// `ALTER TABLE` can add no constraint here.
+    fn how_to_add_key(&self, table: &TableName, key: &[String]) -> String {
+        let index = self.quote(&format!("{}_{}_key", table.name, key.join("_")));
+        let columns = self.list(&mut key.iter().map(String::as_str));
+        format!("run: CREATE UNIQUE INDEX {index} ON {} ({columns})", self.table(table))
+    }
+
     fn widen_column(&self, _table: &TableName, _column: &Column) -> Vec<String> {
         Vec::new()
     }
@@ -120,4 +144,9 @@ pub fn ordered(sql: &str, column: &Column) -> String {
 
 pub fn is_decimal_text(column: &Column) -> bool {
     column.ty.is_exact_number() && Affinity::of(&column.declared) == Affinity::Text
+}
+
+/// `octet_length` measures such a value without loading it.
+pub fn may_be_large(column: &Column) -> bool {
+    matches!(column.ty, Type::Text { .. } | Type::Bytes { .. } | Type::Json | Type::Other)
 }

@@ -2,7 +2,7 @@
 
 use rusqlite::{CachedStatement, Connection};
 
-use super::dialect::{is_decimal_text, ordered};
+use super::dialect::{is_decimal_text, may_be_large, ordered};
 use super::quote;
 use super::types::Affinity;
 use super::values::{self, Scratch};
@@ -76,7 +76,15 @@ pub fn may_update(write: &Write) -> String {
     // Row values keep the expression flat, however many columns there are.
     let old = each(write, &write.update_columns, ", ", |column, _| format!("target.{}", quote(&column.name)));
     let new = each(write, &write.update_columns, ", ", |_, position| format!("?{position} COLLATE BINARY"));
-    let mut conditions = vec![has_key(write, 0), format!("({old}) IS NOT ({new})")];
+    let mut differs = format!("({old}) IS NOT ({new})");
+    // A stored value is loaded only if it is as long as the new one.
+    let large: Vec<_> = write.update_columns.iter().copied().filter(|&at| may_be_large(&write.columns[at])).collect();
+    if !large.is_empty() {
+        let old = each(write, &large, ", ", |column, _| format!("octet_length(target.{})", quote(&column.name)));
+        let new = each(write, &large, ", ", |_, position| format!("octet_length(?{position})"));
+        differs = format!("(({old}) IS NOT ({new}) OR {differs})");
+    }
+    let mut conditions = vec![has_key(write, 0), differs];
     conditions.extend(write.version.map(|index| is_not_newer(&write.columns[index], index + 1)));
     conditions.extend(write.update_when.as_ref().map(|predicate| holds(write, predicate)));
     conditions.join(" AND ")

@@ -222,7 +222,11 @@ impl Watch<'_> {
         // A small table is read faster than its index would be.
         let matters = self.is_plain_table() && table.estimated_rows.is_none_or(|rows| rows >= 1000);
         if let Some(column) = self.feed.watermark.iter().find(|column| matters && !is_indexed(column)) {
-            let index = dialect.quote(&dialect.usual_name(&format!("{}_{}", table.name.name, column.name)));
+            let mut index = format!("{}_{}", table.name.name, column.name);
+            if index.len() > dialect.capabilities().max_name_bytes {
+                index = format!("watermark_{}", crate::names::digest([&index]));
+            }
+            let index = dialect.quote(&dialect.usual_name(&index));
             let ddl =
                 format!("CREATE INDEX {index} ON {} ({})", dialect.table(&table.name), dialect.quote(&column.name));
             let message =

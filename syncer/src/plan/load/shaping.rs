@@ -5,6 +5,7 @@ use redoflow_crds::WriteMode;
 use super::request::{Input, Request};
 use crate::data::{Column, Type};
 use crate::db::Table;
+use crate::names::UNDER_COLUMNS;
 use crate::plan::catalog::Catalog;
 use crate::plan::created::{Choice, Chooser, Origins};
 use crate::plan::mapping::Mapper;
@@ -80,7 +81,7 @@ impl Request<'_> {
         {
             problems.push(error!(
                 InvalidSpec,
-                "History needs the column name {twice} for itself; rename it under `columns`"
+                "History needs the column name {twice} for itself; rename it {UNDER_COLUMNS}"
             ));
         }
         let (table, ddl) = shape.finish(key);

@@ -5,16 +5,6 @@ use redoflow_e2e::Kind;
 use crate::Pair;
 
 #[test]
-fn a_value_past_the_limit() {
-    let db = Pair::new(Kind::Postgres);
-    db.source
-        .execute("CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t VALUES (1, repeat('x', 257 << 20))");
-    db.job("tables: [{source: t}]").run().fails("LimitExceeded").says("column body: a value has 257 MiB");
-    assert_eq!(db.target.count("t"), 0);
-    db.job("tables: [{source: t, excludeColumns: [body]}]").run().succeeds();
-}
-
-#[test]
 fn too_many_tables() {
     let db = Pair::new(Kind::Sqlite);
     let tables: String = (0..1501).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY);")).collect();

@@ -28,11 +28,13 @@ macro_rules! on {
     };
 }
 
+mod advice;
 mod command;
 mod concurrent;
 mod deletes;
 mod keys;
 mod limits;
+mod memory;
 mod modes;
 mod overwrite;
 mod reading;
@@ -41,6 +43,7 @@ mod resuming;
 mod schema;
 mod statements;
 mod terminal;
+mod text;
 mod warnings;
 mod watermarks;
 

@@ -183,6 +183,7 @@ impl Cells for Fetched<'_> {
                 Cell::days(span.days, [span.hours, span.minutes, span.seconds], span.fseconds)
             }
             InnerValue::Blob(_) => {
+                check_lob_size(value.get::<oracle::sql_type::Blob>())?;
                 *self.bytes = value.get().map_err(failure)?;
                 Cell::Bytes(self.bytes)
             }
@@ -199,12 +200,18 @@ impl Cells for Fetched<'_> {
     }
 }
 
+fn check_lob_size<L: oracle::sql_type::Lob>(lob: oracle::Result<L>) -> Result<L> {
+    let lob = lob.map_err(failure)?;
+    crate::db::check_value_size(lob.size().map_err(failure)? as usize)?;
+    Ok(lob)
+}
+
 /// Through `Read`, which refuses bad bytes and never cuts a character.
 fn read_clob(value: &SqlValue<'_>, out: &mut String) -> Result<()> {
     use std::io::Read;
     let read = match value.oracle_type().map_err(failure)? {
-        OracleType::NCLOB => value.get::<oracle::sql_type::Nclob>().map_err(failure)?.read_to_string(out),
-        _ => value.get::<oracle::sql_type::Clob>().map_err(failure)?.read_to_string(out),
+        OracleType::NCLOB => check_lob_size(value.get::<oracle::sql_type::Nclob>())?.read_to_string(out),
+        _ => check_lob_size(value.get::<oracle::sql_type::Clob>())?.read_to_string(out),
     };
     read.map(drop).map_err(|cause| match cause.kind() {
         std::io::ErrorKind::InvalidData => broken_text(),

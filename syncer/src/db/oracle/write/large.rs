@@ -7,7 +7,7 @@ use crate::Result;
 use crate::data::{Column, Type, Value};
 use crate::db::oracle::dialect::table_sql;
 use crate::db::oracle::driver::Binds;
-use crate::db::oracle::read::select_item;
+use crate::db::oracle::read::{as_lob, select_item};
 use crate::db::oracle::session::Session;
 use crate::db::oracle::types::{Kind, RAW_BYTES, VARCHAR_BYTES};
 use crate::db::{Action, Query, Write};
@@ -56,8 +56,9 @@ impl LargeRow<'_> {
         ];
         let flags =
             flags.map(|condition| (format!("CASE WHEN {condition} THEN 1 ELSE 0 END"), Column::new("", Type::Bool)));
-        let stored =
-            |field: &Field<'_>| (select_item(&format!("target.{}", field.name()), field.column), field.column.clone());
+        let stored = |field: &Field<'_>| {
+            (select_item(&unless_longer(field, self.values[field.index]), field.column), field.column.clone())
+        };
         let (items, columns): (Vec<_>, _) = flags.into_iter().chain(updated().filter(large).map(stored)).unzip();
         let (items, table) = (items.join(", "), table_sql(&write.table));
         let lookup =
@@ -104,6 +105,18 @@ impl LargeRow<'_> {
     fn updated(&self) -> impl Iterator<Item = &Field<'_>> {
         self.write.update_columns.iter().map(|&index| &self.fields[index])
     }
+}
+
+/// The stored LOB, or NULL where its length alone shows that it is not `new`, so that it need not be fetched.
+fn unless_longer(field: &Field<'_>, new: Value<'_>) -> String {
+    let stored = format!("target.{}", field.name());
+    if !field.kind.is_large() || field.kind.is_long() {
+        return stored;
+    }
+    let bytes = if let Value::Bytes(bytes) = new { bytes.len() } else { new.as_str().map_or(0, str::len) };
+    // The server lays XML out in its own way, and rounding keeps the distinct statements few.
+    let most = (2 * bytes).next_power_of_two();
+    format!("CASE WHEN DBMS_LOB.GETLENGTH({}) <= {most} THEN {stored} END", as_lob(&stored, field.kind))
 }
 
 fn is_bound_directly(kind: Kind) -> bool {
