@@ -4,11 +4,40 @@ use std::collections::HashSet;
 
 use super::{Copier, respell_keys};
 use crate::data::{self, Batch, Column, Row, Type, Value};
-use crate::db::{Dialect, KEYS_PER_LOOKUP, Pool, Relation, Scan, Write, key_predicate};
+use crate::db::{Connection, Dialect, KEYS_PER_LOOKUP, Pool, Query, Scan, Write, key_predicate};
 use crate::plan::{Feed, Load};
 use crate::transform::Transformed;
 use crate::write::key_of;
 use crate::{Error, Reason, Result};
+
+/// Where a lookup runs.
+pub(super) enum Finder<'a> {
+    Aside(&'a Pool),
+    On(&'a Pool, &'a mut dyn Connection),
+}
+
+impl<'a> Finder<'a> {
+    pub fn pool(&self) -> &'a Pool {
+        let (Finder::Aside(pool) | Finder::On(pool, _)) = self;
+        pool
+    }
+
+    async fn fetch(&mut self, query: &Query) -> Result<Batch> {
+        match self {
+            Finder::Aside(pool) => pool.fetch_aside(query).await,
+            Finder::On(_, connection) => connection.fetch(query).await,
+        }
+    }
+}
+
+/// Which of a source's rows count.
+#[derive(Clone, Copy)]
+pub(super) enum Rows {
+    /// Those that belong in the target.
+    Selected,
+    /// Also those that are filtered out or soft-deleted.
+    All,
+}
 
 impl Copier {
     /// The keys that the target has for the rows of a [`key_scan`].
@@ -29,11 +58,16 @@ impl Copier {
         Ok(keys.rows)
     }
 
-    /// The keys of the load's target rows that the target takes for one of `keys`.
-    pub(super) async fn stored_keys(&self, load: &Load, by_key: &Write, keys: &Batch) -> Result<Batch> {
-        let target = self.target.pool();
-        let scan = Scan::new(target.dialect(), Relation::Table(by_key.table.clone()), &by_key.columns);
-        look_up(target, &scan.and(load.write.scope.clone()), &by_key.columns, keys).await
+    /// [`Copier::target_keys`], whatever the filter says.
+    async fn unfiltered_keys(&self, feed: &Feed, by_key: &Write, batch: &Batch) -> Result<Batch> {
+        let transform = &feed.keys.as_ref().expect("the scan came from it").transform;
+        let mut keys = Batch::new();
+        for row in batch.rows() {
+            // A key that does not fit the target is none of its keys.
+            _ = transform.key(&row.values().collect::<Vec<_>>(), &mut keys);
+        }
+        respell_keys(self.target.pool(), by_key, &mut keys).await?;
+        Ok(keys)
     }
 
     /// Reads the source rows that become the target rows with these keys. `None` if only reading all is sure to.
@@ -49,6 +83,17 @@ impl Copier {
 
     /// Looks the keys up in the source once more, since a row may have come back after the scan passed it.
     pub async fn still_missing(&self, load: &Load, by_key: &Write, candidates: &Batch) -> Result<Batch> {
+        self.missing_from(Rows::Selected, load, by_key, candidates).await
+    }
+
+    /// Those of the target's keys that none of these source rows has.
+    pub(super) async fn missing_from(
+        &self,
+        among: Rows,
+        load: &Load,
+        by_key: &Write,
+        candidates: &Batch,
+    ) -> Result<Batch> {
         let (mut found, mut key) = (HashSet::new(), Vec::new());
         let limits = &self.source.dialect().capabilities().limits;
         for feed in &load.feeds {
@@ -62,8 +107,19 @@ impl Copier {
                     Err(_) => wanted.abandon_row(),
                 }
             }
-            let rows = look_up(&self.source, key_scan(feed), columns, &wanted).await?;
-            for row in self.target_keys(feed, by_key, &rows).await?.rows() {
+            let mut source = Finder::Aside(&self.source);
+            let keys = match among {
+                Rows::Selected => {
+                    let rows = look_up(&mut source, key_scan(feed), columns, &wanted).await?;
+                    self.target_keys(feed, by_key, &rows).await?
+                }
+                Rows::All => {
+                    let scan = Scan { predicates: Vec::new(), ..key_scan(feed).clone() };
+                    let rows = look_up(&mut source, &scan, columns, &wanted).await?;
+                    self.unfiltered_keys(feed, by_key, &rows).await?
+                }
+            };
+            for row in keys.rows() {
                 key_of(by_key, row, &mut key);
                 found.insert(key.clone());
             }
@@ -111,23 +167,16 @@ pub(super) fn key_scan(feed: &Feed) -> &Scan {
     &feed.keys.as_ref().expect("a load that deletes has a key").scan
 }
 
-/// A target row whose key only the collation takes for a source row's is that row, and gets its spelling.
-/// That needs proof that the source no longer has the old spelling, so the key must be a plain copy.
-pub(super) fn follows_key_spelling(load: &Load) -> bool {
-    load.write.key_columns().any(|column| column.loose_collation)
-        && load.feeds.iter().all(|feed| feed.key_sources.is_some())
-        && (!load.shared || load.write.scope.is_some())
-}
-
 /// The rows of `scan` that have one of `keys`. A key that the database cannot even read as its column's is not there.
-async fn look_up(pool: &Pool, scan: &Scan, columns: &[Column], keys: &Batch) -> Result<Batch> {
+pub(super) async fn look_up(finder: &mut Finder<'_>, scan: &Scan, columns: &[Column], keys: &Batch) -> Result<Batch> {
+    let pool = finder.pool();
     let query = |predicate: String| scan.clone().and([predicate]).query(pool.dialect());
     let is_about_a_key = |error: &Error| matches!(error.reason, Reason::SqlFailed | Reason::RowRejected);
     let mut found = Batch::new();
     let mut pending = Vec::from_iter((!keys.is_empty()).then(|| keys.clone()));
     while let Some(part) = pending.pop() {
         let has_key = key_predicate(pool.dialect(), columns, &part);
-        match pool.fetch_aside(&query(has_key.clone())).await {
+        match finder.fetch(&query(has_key.clone())).await {
             Ok(rows) => found.append(&rows),
             Err(error) if !is_about_a_key(&error) => return Err(error),
             Err(_) if part.len() > 1 => {
@@ -136,8 +185,8 @@ async fn look_up(pool: &Pool, scan: &Scan, columns: &[Column], keys: &Batch) -> 
             }
             // The key is to blame only if the statement fails with it, and not without it, before it meets any row.
             Err(error) => {
-                pool.fetch_aside(&query("1 = 0".into())).await?;
-                match pool.fetch_aside(&query(format!("1 = 0 AND ({has_key})"))).await {
+                finder.fetch(&query("1 = 0".into())).await?;
+                match finder.fetch(&query(format!("1 = 0 AND ({has_key})"))).await {
                     Err(again) if is_about_a_key(&again) => {}
                     _ => return Err(error),
                 }

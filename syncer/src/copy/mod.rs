@@ -11,6 +11,7 @@ mod lookup;
 mod prune;
 mod ranges;
 mod read;
+mod rekey;
 mod spelling;
 mod throttle;
 mod writers;

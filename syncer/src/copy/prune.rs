@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::Receiver;
 
-use super::lookup::{follows_key_spelling, key_scan};
+use super::lookup::{Finder, key_scan};
+use super::rekey::OtherSpelling;
 use super::{Copier, SORT_BYTES, read_batches, read_with};
 use crate::Result;
 use crate::data::{self, Batch, Row};
@@ -99,10 +100,10 @@ impl Copier {
         }
 
         let mut strays = Sorter::new(&self.spool, SORT_BYTES / 4);
-        let mut absent = follows_key_spelling(load).then(|| Sorter::new(&self.spool, SORT_BYTES / 4));
+        let mut absent = OtherSpelling::of(load).map(|_| Sorter::new(&self.spool, SORT_BYTES / 4));
         let mut count = match_keys(all.finish()?, &mut strays, absent.as_mut())?;
         if let Some(absent) = absent.filter(|_| count > 0) {
-            self.find_by_collation(load, &by_key, absent.finish()?, &mut strays).await?;
+            self.find_respelt(load, &by_key, absent.finish()?, &mut strays).await?;
             let candidates = std::mem::replace(&mut strays, Sorter::new(&self.spool, SORT_BYTES / 4));
             count = match_keys(candidates.finish()?, &mut strays, None)?;
         }
@@ -125,8 +126,8 @@ impl Copier {
         read_with(&self.source, key_scan(feed), consume).await
     }
 
-    /// Adds, with no payload, the stored keys that the target's collation takes for one of the `absent` keys.
-    async fn find_by_collation(&self, load: &Load, by_key: &Write, mut absent: Sorted, out: &mut Sorter) -> Result<()> {
+    /// Adds, with no payload, the stored keys that are former spellings of one of the `absent` keys.
+    async fn find_respelt(&self, load: &Load, by_key: &Write, mut absent: Sorted, out: &mut Sorter) -> Result<()> {
         let (mut wanted, mut key) = (Batch::new(), Vec::new());
         loop {
             let next = absent.next()?;
@@ -134,7 +135,11 @@ impl Copier {
                 wanted.push_row(Row::from_bytes(absent_key));
             }
             if next.is_none() || wanted.len() == KEYS_PER_LOOKUP {
-                for row in self.stored_keys(load, by_key, &std::mem::take(&mut wanted)).await?.rows() {
+                for row in self
+                    .former_keys(&mut Finder::Aside(self.target.pool()), load, by_key, &std::mem::take(&mut wanted))
+                    .await?
+                    .rows()
+                {
                     key_of(by_key, row, &mut key);
                     out.push(&key, &[])?;
                 }

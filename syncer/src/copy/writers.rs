@@ -7,6 +7,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::rekey::OtherSpelling;
 use super::{Copier, Parcel, Transfer};
 use crate::data::Batch;
 use crate::db::{Action, Counts};
@@ -136,12 +137,31 @@ impl<'a> Writer<'a> {
         let has_deletes = load.is_idempotent() && !content.deleted.is_empty();
         let holds_deletes = has_deletes && backlog.remove(&mut self.session, load, feed, &content.deleted).await?;
         let rows = with_tail(content.rows, tail.as_ref());
+        if self.write_or_rekey(&to, &rows).await? {
+            return Ok(holds_deletes);
+        }
         if *holds_all {
             backlog.hold(&to, &rows)?;
             return Ok(true);
         }
         let holds_rows = !self.append_if_new(&to, &rows).await? && backlog.write(&mut self.session, &to, &rows).await?;
         Ok(holds_deletes || holds_rows)
+    }
+
+    /// Where the target may spell the rows' keys otherwise, it gets their spelling. Says whether they are written too.
+    async fn write_or_rekey(&mut self, to: &Destination, rows: &Batch) -> Result<bool> {
+        let Transfer { load, holds_all, .. } = self.transfer;
+        let may_be_stored = !self.expect_new && to.write.action != Action::Append && !rows.is_empty();
+        let Some(spelling) = OtherSpelling::of(load).filter(|_| may_be_stored) else { return Ok(false) };
+        // An insert that the key's index takes proves that there is nothing to look up.
+        let index_would_refuse = spelling == OtherSpelling::Collation && to.write.action != Action::Update;
+        if index_would_refuse && !holds_all && !self.copier.target.is_over_batch(rows.len()) {
+            match self.session.write_whole(&to.feed, &to.write, rows).await {
+                Err(error) if error.reason == Reason::RowRejected => {}
+                outcome => return outcome.map(|()| true).map_err(|error| error.at(&to.write.table)),
+            }
+        }
+        self.copier.rekey(&mut self.session, &to.feed, load, rows).await.map(|()| false)
     }
 
     /// Says whether the rows went in by the faster path for new keys.
