@@ -84,6 +84,14 @@ pub fn may_update(write: &Write) -> String {
         let new = each(write, &large, ", ", |_, position| format!("octet_length(?{position})"));
         differs = format!("(({old}) IS NOT ({new}) OR {differs})");
     }
+    // A column without an affinity keeps 1 and 1.0 apart, though they are equal.
+    let is_untyped = |&at: &usize| Affinity::of(&write.columns[at].declared) == Affinity::None;
+    let untyped: Vec<_> = write.update_columns.iter().copied().filter(is_untyped).collect();
+    if !untyped.is_empty() {
+        let old = each(write, &untyped, ", ", |column, _| format!("typeof(target.{})", quote(&column.name)));
+        let new = each(write, &untyped, ", ", |_, position| format!("typeof(?{position})"));
+        differs = format!("(({old}) <> ({new}) OR {differs})");
+    }
     let mut conditions = vec![has_key(write, 0), differs];
     conditions.extend(write.version.map(|index| is_not_newer(&write.columns[index], index + 1)));
     conditions.extend(write.update_when.as_ref().map(|predicate| holds(write, predicate)));
