@@ -193,7 +193,8 @@ impl Mapper<'_> {
                 bail!(InvalidSpec, "{field}.sourceSql yields no value");
             };
             let ty = column.ty;
-            (Origin::Sql(sql, Column { name: format!("#{field}"), ..column }), ty)
+            let name = names::unused(&format!("#{field}"), source.columns.iter().map(|own| own.name.as_str()));
+            (Origin::Sql(sql, Column { name, ..column }), ty)
         } else {
             let typed = mapping.source.as_deref().unwrap_or(&mapping.target);
             let column = find_column(source, typed, &format!("{field}.source"))?;

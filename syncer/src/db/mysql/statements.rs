@@ -160,7 +160,7 @@ pub fn delete(write: &Write) -> Statement {
 }
 
 /// One statement for each row, for `Rekey` too.
-pub fn update(write: &Write) -> Result<Statement> {
+pub fn update(write: &Write, syntax: Syntax) -> Result<Statement> {
     let is_rekey = write.action == Action::Rekey;
     let mut row = Template::default();
     row.text(&format!("UPDATE {} AS target SET ", qualified(&write.table)));
@@ -174,21 +174,25 @@ pub fn update(write: &Write) -> Result<Statement> {
         row.text(&format!(" AND ({0} IS NULL OR {0} <= ", quote(&write.columns[index].name))).hole(index).text(")");
     }
     if let Some(predicate) = &write.update_when {
-        with_source_values(predicate, write, row.text(" AND ("))?;
+        with_source_values(predicate, write, syntax, row.text(" AND ("))?;
         row.text("\n)");
     }
     Ok(Statement { row, separator: ";\n", most_rows: KEYS_PER_STATEMENT, ..Statement::default() })
 }
 
 /// Puts a hole for each `source.column`. Unlike a derived table's column, a literal takes on any collation.
-fn with_source_values(predicate: &str, write: &Write, row: &mut Template) -> Result<()> {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+fn with_source_values(predicate: &str, write: &Write, syntax: Syntax, row: &mut Template) -> Result<()> {
+    fn references_outside(strings: &str) -> Regex {
         let reference = r#"(?:\bsource|`source`|"source")\s*\.\s*(?:([\w$]+)|`((?:[^`]|``)+)`|"([^"]+)")"#;
-        let skipped = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:#|--\s)[^\n]*|/\*.*?\*/"#;
-        Regex::new(&format!("(?is){reference}|{skipped}")).expect("the pattern is valid")
-    });
+        let skipped = r"`[^`]*`|(?:#|--\s)[^\n]*|/\*.*?\*/";
+        Regex::new(&format!("(?is){reference}|{strings}|{skipped}")).expect("the pattern is valid")
+    }
+    static WITH_ESCAPES: LazyLock<Regex> =
+        LazyLock::new(|| references_outside(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#));
+    static WITHOUT_ESCAPES: LazyLock<Regex> = LazyLock::new(|| references_outside(r#"'[^']*'|"[^"]*""#));
+    let tokens = if syntax.backslash_escapes { &WITH_ESCAPES } else { &WITHOUT_ESCAPES };
     let mut start = 0;
-    for token in TOKEN.captures_iter(predicate) {
+    for token in tokens.captures_iter(predicate) {
         let Some(name) = token.iter().skip(1).flatten().next() else { continue };
         let name = name.as_str().replace("``", "`");
         let position = write.names().position(|column| column.to_lowercase() == name.to_lowercase());
@@ -208,7 +212,7 @@ pub fn explain(write: &Write, table: &Table) -> Result<String> {
     let add = format!("{}\n-- or, where the server allows it: {}", insert(write), load(write, &encoders));
     let change = match can_update_by_insert(write, table) {
         true => update_by_insert(write),
-        false => update(write)?,
+        false => update(write, syntax)?,
     };
     let mut steps = match write.action {
         Action::Append => return Ok(add),

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::encode::Encoder;
+use super::encode::{Encoder, Syntax};
 use super::session::Session;
 use super::statements::{self, Statement};
 use super::{catalog, errors};
@@ -35,7 +35,7 @@ impl Writing {
         let updates_by_insert = write.action == Action::Upsert
             && statements::can_update_by_insert(write, self.table(session, &write.table).await?);
         session.client.run("SAVEPOINT batch").await?;
-        let mut step = Step { session, write, encoders, updates_by_insert };
+        let mut step = Step { session, write, syntax, encoders, updates_by_insert };
         let applied = step.apply(&batch.rows().collect::<Vec<_>>()).await;
         if applied.as_ref().is_err_and(|error| error.reason == Reason::RowRejected) {
             step.undo("batch").await?;
@@ -56,6 +56,7 @@ impl Writing {
 struct Step<'a> {
     session: &'a mut Session,
     write: &'a Write,
+    syntax: Syntax,
     encoders: Vec<Encoder<'a>>,
     updates_by_insert: bool,
 }
@@ -73,7 +74,7 @@ impl Step<'_> {
         let (inserted, updated) = match write.action {
             Action::Delete => return self.run(&statements::delete(write), rows).await.map(Counts::deleted),
             Action::Append => (self.append(rows).await?, 0),
-            Action::Rekey => (0, self.run(&statements::update(write)?, rows).await?),
+            Action::Rekey => (0, self.run(&statements::update(write, self.syntax)?, rows).await?),
             Action::Insert | Action::Upsert | Action::Update => {
                 let found = self.look_up(rows).await?;
                 let those = |wanted| -> Vec<_> {
@@ -140,7 +141,7 @@ impl Step<'_> {
                 outcome => return outcome.map(|_| rows.len() as u64),
             }
         }
-        if rows.is_empty() { Ok(0) } else { self.run(&statements::update(self.write)?, rows).await }
+        if rows.is_empty() { Ok(0) } else { self.run(&statements::update(self.write, self.syntax)?, rows).await }
     }
 
     async fn append(&mut self, rows: &[Row<'_>]) -> Result<u64> {

@@ -113,7 +113,8 @@ impl Place {
     fn of_each(columns: &[Column], names: &[String], lacks_substitute: bool) -> Vec<Place> {
         let mut next = 0;
         let place = |column: &Column| {
-            let has_short_copy = names.get(next).is_some_and(|name| name == SHORT_COPY);
+            let is_lob = matches!(Kind::of(column), Kind::Clob | Kind::Nclob | Kind::Blob);
+            let has_short_copy = is_lob && names.get(next).is_some_and(|name| name == SHORT_COPY);
             next += 1 + usize::from(has_short_copy);
             let refuses_substitute = lacks_substitute && !Kind::of(column).is_national();
             Place { ty: column.ty, index: next - 1, has_short_copy, refuses_substitute }

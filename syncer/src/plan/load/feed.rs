@@ -113,7 +113,11 @@ impl ReaderBuilder<'_> {
     /// A column that is copied as it is stored may also be read as its own type, for an expression.
     fn item_name(&self, column: &Column) -> String {
         let is_retyped = self.table.column(&column.name).is_some_and(|own| own.ty != column.ty);
-        if is_retyped { format!("#{}", column.name) } else { column.name.clone() }
+        if !is_retyped {
+            return column.name.clone();
+        }
+        let own_names = self.table.columns.iter().map(|own| own.name.as_str());
+        crate::names::unused(&format!("{} (as stored)", column.name), own_names)
     }
 
     /// Copied columns come first and in the target's order, so that a plain copy needs no rearranging.

@@ -64,6 +64,7 @@ fn names_like_ours(db: Pair) {
         "REDOFLOW$SHORT",
         "BLANK$1",
         "_rowid_",
+        "#body",
     ];
     let columns: String = ours.iter().map(|name| format!("\"{name}\" {{varchar}}(9), ")).collect();
     let row = |value: &str| vec![value; ours.len()].join(", ");

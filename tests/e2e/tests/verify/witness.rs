@@ -53,5 +53,5 @@ fn a_key_that_the_target_holds_twice_is_a_difference() {
 
     assert_eq!(samples(&job.verify().exits(1).says("the target has several rows")), ["different id=2"]);
     repair(&job).exits(1);
-    assert_eq!(target.count("t WHERE id = 2"), 2);
+    assert_eq!(target.rows("SELECT name FROM t ORDER BY name"), ["Ann", "Bo", "Bo"]);
 }

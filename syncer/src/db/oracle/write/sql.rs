@@ -26,16 +26,17 @@ pub struct Field<'a> {
     pub index: usize,
     pub column: &'a Column,
     pub kind: Kind,
+    /// Quoted. See [`Field::has_blank_mark`].
+    mark_name: String,
 }
 
 impl<'a> Field<'a> {
     pub fn all(write: &'a Write) -> Vec<Field<'a>> {
-        write
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(index, column)| Field { index, column, kind: Kind::of(column) })
-            .collect()
+        let field = |(index, column): (usize, &'a Column)| {
+            let mark_name = quote(&crate::names::unused(&format!("BLANK${index}"), write.names()));
+            Field { index, column, kind: Kind::of(column), mark_name }
+        };
+        write.columns.iter().enumerate().map(field).collect()
     }
 
     pub fn name(&self) -> String {
@@ -69,7 +70,7 @@ impl<'a> Field<'a> {
 
     /// The same two, as columns of [`source`].
     fn selected(&self) -> (String, String) {
-        (format!("source.\"BLANK${}\"", self.index), format!("source.{}", self.name()))
+        (format!("source.{}", self.mark_name), format!("source.{}", self.name()))
     }
 
     /// What the column is set to.
@@ -168,7 +169,7 @@ pub fn source<'a>(fields: impl IntoIterator<Item = &'a Field<'a>>) -> String {
     let mut placeholders = Placeholders::default();
     let item = |field: &Field<'_>| match field.bound(&mut placeholders) {
         (mark, value) if field.has_blank_mark() => {
-            format!("{mark} \"BLANK${}\", {value} {}", field.index, field.name())
+            format!("{mark} {}, {value} {}", field.mark_name, field.name())
         }
         (_, value) => format!("{value} {}", field.name()),
     };
