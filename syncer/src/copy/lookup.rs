@@ -142,6 +142,7 @@ pub fn lookups(dialect: &dyn Dialect, scan: &Scan, from: &[Column], to: &[Column
     let is_reversible = |(from, to): (&Column, &Column)| match (from.ty, to.ty) {
         (Type::Text { padded, .. }, Type::Text { padded: also, .. }) => also || !padded,
         (Type::Bytes { .. }, Type::Bytes { .. }) => true,
+        (Type::Other, Type::Other) => from.declared == to.declared,
         (one, other) if one.is_point_in_time() => one == other && !limits.any_value,
         (one, other) => one.is_exact_number() && other.is_exact_number() || one == Type::Uuid && other == one,
     };

@@ -11,7 +11,7 @@ use super::attempt::Attempt;
 use super::field::Field;
 use super::shares::Task;
 use crate::copy::{Transfer, read_batches, value_from_text};
-use crate::data::{self, Batch};
+use crate::data::{self, Batch, Type};
 use crate::db::{Action, KEYS_PER_LOOKUP};
 use crate::error::RejectKind;
 use crate::plan::{Load, Plan};
@@ -99,6 +99,10 @@ impl Attempt {
     fn push_key(&self, load: &Load, record: &Record, keys: &mut Batch) -> bool {
         let limits = &self.copier.target.pool().dialect().capabilities().limits;
         let mut push = |column: &data::Column| {
+            // Where a column takes any kind of value, the text does not say which kind it was.
+            if column.ty == Type::Other && limits.any_value {
+                return None;
+            }
             let value = value_from_text(record.key.get(&column.name)?.as_str()?, column).ok()?;
             data::fit(value.row(0).get(0), column.ty, column, limits, keys).ok()
         };

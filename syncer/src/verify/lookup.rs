@@ -3,8 +3,8 @@
 use super::comparison::{Comparison, Scans};
 use super::finding::Findings;
 use crate::Result;
-use crate::data::{self, Batch, Column, Row, Type, Value};
-use crate::db::{Dialect, KEYS_PER_LOOKUP, Scan, key_predicate};
+use crate::copy::lookups;
+use crate::data::Batch;
 
 /// Past this many, another scan is about as quick.
 const MOST_KEYS: u64 = 10_000;
@@ -26,13 +26,13 @@ pub(super) fn scans(comparison: &Comparison, findings: &mut Findings) -> Result<
         Ok(())
     })?;
     let build = || {
-        let target = by_keys(comparison.target.dialect(), &comparison.target_scan(), key, key, &keys)?;
+        let target = lookups(comparison.target.dialect(), &comparison.target_scan(), key, key, &keys)?;
         let mut scans = Scans { source: Vec::new(), target, are_lookups: true };
         for (index, feed) in load.feeds.iter().enumerate() {
             let columns = feed.key_sources.as_ref()?;
             let leads = |name: &String| columns.iter().any(|column| column.name == *name);
             let is_indexed = feed.table.indexes.iter().any(|index| index.columns.first().is_some_and(leads));
-            let found = by_keys(comparison.source.dialect(), &comparison.source_scan(index), key, columns, &keys)?;
+            let found = lookups(comparison.source.dialect(), &comparison.source_scan(index), key, columns, &keys)?;
             if found.len() > 1 && !is_indexed {
                 return None;
             }
@@ -41,31 +41,4 @@ pub(super) fn scans(comparison: &Comparison, findings: &mut Findings) -> Result<
         Some(scans)
     };
     Ok(all_known.then(build).flatten())
-}
-
-/// `keys` are of the columns `from`, and are looked for in `to`.
-fn by_keys(dialect: &dyn Dialect, scan: &Scan, from: &[Column], to: &[Column], keys: &Batch) -> Option<Vec<Scan>> {
-    let limits = &dialect.capabilities().limits;
-    // The text '01' became the number 1, which finds no such text. SQLite has many spellings of one time.
-    let is_reversible = |(from, to): (&Column, &Column)| match (from.ty, to.ty) {
-        (Type::Text { .. }, Type::Text { .. }) | (Type::Bytes { .. }, Type::Bytes { .. }) => true,
-        (one, other) if one.is_point_in_time() => one == other && !limits.any_value,
-        (one, other) => one.is_exact_number() && other.is_exact_number() || one == Type::Uuid && other == one,
-    };
-    from.iter().zip(to).all(is_reversible).then_some(())?;
-    let mut fitted = Batch::new();
-    let mut fit = |key: Row<'_>| {
-        for ((value, from), to) in key.values().zip(from).zip(to) {
-            (!matches!(value, Value::Null | Value::Native(_))).then_some(())?;
-            data::fit(value, from.ty, to, limits, &mut fitted).ok()?;
-        }
-        fitted.end_row();
-        Some(())
-    };
-    keys.rows().try_for_each(&mut fit)?;
-    let lookup = |start: usize| {
-        let keys = fitted.slice(start..fitted.len().min(start + KEYS_PER_LOOKUP));
-        scan.clone().and([key_predicate(dialect, to, &keys)])
-    };
-    Some((0..fitted.len()).step_by(KEYS_PER_LOOKUP).map(lookup).collect())
 }

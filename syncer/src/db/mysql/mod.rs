@@ -62,6 +62,13 @@ impl Database for Mysql {
         &self.dialect
     }
 
+    fn begin_consistent_read(&self) -> Option<&'static [&'static str]> {
+        Some(&[
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        ])
+    }
+
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let session = session::Session::open(&self.settings, &address_of(&self.settings)?).await?;
         Ok(Box::new(connection::MysqlConnection::new(session, self.monitor.clone())))

@@ -87,7 +87,8 @@ impl Parking {
         }
         if has_unknown_index {
             self.has_doubt = true;
-            let could_be_indexed = |column: &&Column| matches!(column.ty, Type::Text { .. }) || column.ty.is_number();
+            let could_be_indexed =
+                |column: &&Column| matches!(column.ty, Type::Text { .. } | Type::Other) || column.ty.is_number();
             let suspect = |column: &Column| Unique { columns: vec![column.clone()], is_suspected: true };
             uniques.extend(settable.iter().copied().filter(could_be_indexed).map(suspect));
         }

@@ -85,6 +85,7 @@ impl Spare {
             }
             (_, Type::Uuid) => Some(uuid::Uuid::from_u128(rand::random()).to_string()),
             (_, Type::Text { length, .. }) => Some(self.text(own.as_str().unwrap_or_default(), serial, length)),
+            (_, Type::Other) => Some(self.text(own.as_str().unwrap_or_default(), serial, None)),
             (Spare::High, _) => extremes.beyond(distance),
             (Spare::Low, _) => extremes.beyond(-distance),
         };

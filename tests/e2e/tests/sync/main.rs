@@ -29,8 +29,10 @@ macro_rules! on {
 }
 
 mod advice;
+mod cascades;
 mod command;
 mod concurrent;
+mod constraints;
 mod deletes;
 mod keys;
 mod limits;
@@ -40,6 +42,7 @@ mod overwrite;
 mod reading;
 mod rejects;
 mod resuming;
+mod retries;
 mod schema;
 mod statements;
 mod terminal;

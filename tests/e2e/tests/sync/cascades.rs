@@ -1,0 +1,122 @@
+//! No delete reaches a row through the target's own cascades.
+
+use redoflow_e2e::Kind;
+
+use crate::{Pair, figure};
+
+on_each_database!(
+    a_delete_spares_rows_of_other_tables,
+    a_soft_delete_spares_children_that_the_source_keeps,
+    children_follow_the_cascades_of_the_source,
+    overwrite_replaces_parents_and_children,
+    overwrite_names_the_rows_that_the_table_refuses,
+);
+
+const PARENT: &str = "CREATE TABLE p (id {int} PRIMARY KEY, gone {int})";
+
+fn child(name: &str, parent: &str, on_delete: &str) -> String {
+    format!(
+        "CREATE TABLE {name} (id {{int}} PRIMARY KEY, up {{int}}, FOREIGN KEY (up) REFERENCES {parent} (id) {on_delete})"
+    )
+}
+
+fn a_delete_spares_rows_of_other_tables(db: Pair) {
+    db.both(PARENT);
+    db.target.execute(&format!("{}; {}", child("c", "p", "ON DELETE CASCADE"), child("n", "p", "ON DELETE SET NULL")));
+    db.target.insert("p", ["1, 0", "2, 0", "3, 0"]);
+    db.target.execute("INSERT INTO c VALUES (1, 1); INSERT INTO n VALUES (1, 2)");
+    for entry in ["deletes: {compareKeysEvery: 1h}", "writeMode: Overwrite"] {
+        let mut job = db.job(&format!("tables: [{{source: p, {entry}}}]"));
+        job.run().fails("RowRejected").says("refer to it");
+        job.spec += "\nerrorLimit: {rows: 2}";
+        for _run in 0..2 {
+            assert_eq!(figure(&job.run().succeeds().says("RowsRejected"), "rejected"), 2);
+        }
+        job.spawn(&["verify", "--repair"]).finish().exits(1);
+        assert_eq!(db.target.rows("SELECT id FROM p ORDER BY 1"), ["1", "2"]);
+        assert_eq!(db.target.rows("SELECT up FROM c UNION ALL SELECT up FROM n"), ["1", "2"]);
+    }
+}
+
+#[test]
+fn a_child_in_another_database_is_spared() {
+    let db = Pair::new(Kind::MariaDb);
+    db.both("CREATE TABLE \"p-é\" (id int PRIMARY KEY)");
+    db.target.insert("\"p-é\"", ["1"]);
+    let elsewhere = db.target.sibling();
+    elsewhere.admin(&child("c", &format!("{}.\"p-é\"", db.target.name), "ON DELETE CASCADE"));
+    elsewhere.insert("c", ["1, 1"]);
+    let job = db.job("tables: [{source: p-é, writeMode: Overwrite}]");
+    job.check().fails("PermissionDenied");
+    job.run().fails("PermissionDenied");
+    elsewhere.admin(&format!("GRANT SELECT ON c TO {}", db.target.name));
+    job.run().fails("RowRejected");
+    assert_eq!(elsewhere.count("c"), 1);
+}
+
+fn a_soft_delete_spares_children_that_the_source_keeps(db: Pair) {
+    db.both(&format!("{PARENT}; {}", child("c", "p", "ON DELETE CASCADE")));
+    db.source.execute("INSERT INTO p VALUES (1, 0); INSERT INTO c VALUES (1, 1); INSERT INTO c VALUES (2, 1)");
+    let job = db.job("tables: [{source: p, deletes: {when: gone = 1}}, {source: c, watermark: {columns: [id]}}]");
+    job.run().succeeds();
+    db.source.execute("UPDATE p SET gone = 1");
+    job.run().fails("RowRejected").says("markDeleted");
+    db.source.execute("UPDATE p SET gone = 0");
+    job.run().succeeds();
+    db.assert_equal("c");
+}
+
+fn children_follow_the_cascades_of_the_source(db: Pair) {
+    let tables = [
+        child("c", "p", "ON DELETE CASCADE"),
+        child("g", "c", "ON DELETE CASCADE"),
+        child("n", "p", "ON DELETE SET NULL"),
+    ];
+    db.both(&format!("{PARENT}; {}", tables.join("; ")));
+    db.source.insert("p", ["1, 0", "2, 0"]);
+    for table in ["c", "g", "n"] {
+        db.source.insert(table, ["1, 1", "2, 2"]);
+    }
+    let job = db.job(
+        "tables:
+           - {source: p, deletes: {compareKeysEvery: 0s}}
+           - {source: '{c,g,n}', watermark: {columns: [id]}}",
+    );
+    job.run().succeeds();
+    db.source.execute(
+        "DELETE FROM g WHERE id = 1; DELETE FROM c WHERE id = 1; UPDATE n SET up = NULL WHERE id = 1; DELETE FROM p WHERE id = 1",
+    );
+    assert_eq!(figure(&job.run().succeeds(), "deleted"), 3);
+    for table in ["p", "c", "g", "n"] {
+        db.assert_equal(table);
+    }
+}
+
+fn overwrite_replaces_parents_and_children(db: Pair) {
+    db.both(&format!("{PARENT}; {}", child("c", "p", "")));
+    db.source.execute("INSERT INTO p VALUES (2, 1); INSERT INTO p VALUES (3, 1); INSERT INTO c VALUES (5, 3)");
+    db.target.execute("INSERT INTO p VALUES (1, 0); INSERT INTO p VALUES (2, 0); INSERT INTO c VALUES (4, 1)");
+    let job = db.job("tables: [{source: '*', writeMode: Overwrite}]");
+    assert_eq!(figure(&job.run().succeeds(), "written"), 3);
+    job.run().succeeds();
+    db.assert_equal("p");
+    db.assert_equal("c");
+}
+
+fn overwrite_names_the_rows_that_the_table_refuses(db: Pair) {
+    db.source.execute("CREATE TABLE t (id {int} PRIMARY KEY, size_cm {int})");
+    db.target.execute(
+        "CREATE TABLE t (id {int} PRIMARY KEY, size_cm {int}, CHECK (size_cm > 0)); INSERT INTO t VALUES (9, 9)",
+    );
+    db.source.insert("t", ["1, 1", "2, -2", "3, 3"]);
+    let mut job = db.job("tables: [{source: t, writeMode: Overwrite}]");
+    job.run().fails("RowRejected").says("=2");
+    assert_eq!(db.rows(), ["9|9"]);
+    job.spec += "\nerrorLimit: {rows: 1}";
+    let run = job.run().succeeds().says("RowsRejected");
+    assert_eq!(["written", "rejected"].map(|name| figure(&run, name)), [2, 1]);
+    assert_eq!(db.rows(), ["1|1", "3|3"]);
+    db.source.execute("UPDATE t SET size_cm = 2 WHERE id = 2");
+    job.run().succeeds().never_says("RowsRejected");
+    assert_eq!(db.target.count("redoflow_rejects"), 0);
+}
