@@ -57,7 +57,12 @@ pub fn mapped_columns(world: &World, entry: &Entry) -> Vec<String> {
 fn selected_rows(world: &World, entry: &Entry) -> Rows {
     let mapped = mapped_columns(world, entry);
     let mut rows = world.tables[entry.table].rows.clone();
-    rows.retain(|row| entry.options.selection == Selection::All || row["grp"] != FILTERED_GROUP);
+    rows.retain(|row| match entry.options.selection {
+        Selection::All => true,
+        Selection::Where => row["grp"] != FILTERED_GROUP,
+        // Such a row is read, so its soft delete arrives.
+        Selection::Filter => row["grp"] != FILTERED_GROUP || is_soft_deleted(entry, row),
+    });
     for row in &mut rows {
         row.retain(|column, _| mapped.contains(column));
     }
