@@ -8,7 +8,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-cluster test-chinook test-oracle differential chaos chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-cluster test-chinook test-pagila test-hr test-oracle differential chaos chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -28,14 +28,14 @@ demo: dev
 	@if why=$$(tests/cluster.sh usable); then $(MAKE) tools && $(IN_CLUSTER) target/debug/demo; \
 	else echo "No cluster can start here, since $$why. Running the same manifests with \`redoflow run\`."; target/debug/demo; fi
 
-## Every test. With CHINOOK_DIR, those on the Chinook sample database too.
-test: test-local $(if $(CHINOOK_DIR),test-chinook) test-cluster
+## Every test. With CHINOOK_DIR, PAGILA_DIR or HR_DIR, those on that sample database too.
+test: test-local $(if $(CHINOOK_DIR),test-chinook) $(if $(PAGILA_DIR),test-pagila) $(if $(HR_DIR),test-hr) test-cluster
 
 test-local: tools dev
 	$(CARGO_TEST)
 
-test-chinook: tools dev
-	$(CARGO_TEST) --test chinook
+test-chinook test-pagila test-hr: test-%: tools dev
+	$(CARGO_TEST) --test $*
 
 ## Needs root. The tests that take the API server or the operator away come last, each alone.
 test-cluster: tools dev
@@ -76,7 +76,7 @@ bench: tools build
 
 lint: tools
 	cargo fmt --all --check
-	cargo clippy --workspace --locked --all-targets --test chinook --test cluster -- --deny warnings
+	cargo clippy --workspace --locked --all-targets --test chinook --test pagila --test hr --test cluster -- --deny warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git apply --check tests/mutants/*.patch
 	helm lint --strict --quiet charts/redoflow

@@ -21,6 +21,7 @@ mod oracle;
 mod pgbouncer;
 mod process;
 mod proxy;
+pub mod sample;
 mod server;
 mod wait;
 

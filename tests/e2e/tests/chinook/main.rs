@@ -1,7 +1,7 @@
 //! The Chinook sample database (github.com/lerocha/chinook-database), from the scripts in the folder `CHINOOK_DIR`.
 //! Each copy is compared with its source, value by value, through the databases' own clients.
 
-use redoflow_e2e::{Db, Job, Kind};
+use redoflow_e2e::{Db, Job, Kind, sample};
 
 /// As the PostgreSQL script names them, with their numbers of rows. The other scripts leave out the `_`.
 const TABLES: [(&str, usize); 11] = [
@@ -20,9 +20,7 @@ const TABLES: [(&str, usize); 11] = [
 
 /// From its first table on, without the lines that only SQL*Plus understands.
 fn script(file: &str) -> String {
-    let folder = std::env::var("CHINOOK_DIR").expect("CHINOOK_DIR names the folder of the Chinook scripts");
-    let path = std::path::Path::new(&folder).join(file);
-    let text = std::fs::read_to_string(&path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
+    let text = sample::script("CHINOOK_DIR", file);
     text[text.find("\nCREATE TABLE ").unwrap()..].replace("\nexit;", "")
 }
 

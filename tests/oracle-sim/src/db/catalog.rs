@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::{Container, Database, TableId};
 use crate::error::Result;
-use crate::sql::ast::{Name, Query, Stored};
+use crate::sql::ast::{Name, Query, SequenceOptions, Stored};
 use crate::value::Moment;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,15 +50,20 @@ impl Kind {
 pub struct Sequence {
     next: AtomicI64,
     pub step: i64,
+    max: i64,
 }
 
 impl Sequence {
-    pub fn new(start: i64, step: i64) -> Arc<Self> {
-        Arc::new(Self { next: start.into(), step })
+    pub fn new(SequenceOptions { start, step, max }: SequenceOptions) -> Arc<Self> {
+        Arc::new(Self { next: start.into(), step, max })
     }
 
-    pub fn next(&self) -> i64 {
-        self.next.fetch_add(self.step, Relaxed)
+    pub fn next(&self) -> Result<i64> {
+        let value = self.next.fetch_add(self.step, Relaxed);
+        if value > self.max {
+            bail!(8004, "sequence NEXTVAL exceeds MAXVALUE and cannot be instantiated");
+        }
+        Ok(value)
     }
 }
 

@@ -27,6 +27,7 @@ pub struct Table {
     pub children: BTreeSet<TableId>,
     pub log_groups: Vec<(String, Logging)>,
     pub logging: bool,
+    pub index_organized: bool,
     pub counted_rows: Option<usize>,
     /// Rises when the columns change, which makes earlier redo undecodable.
     pub version: u32,
@@ -197,6 +198,7 @@ impl Table {
             children: BTreeSet::new(),
             log_groups: Vec::new(),
             logging: true,
+            index_organized: false,
             counted_rows: None,
             version: 0,
             ddl_scn: 0,

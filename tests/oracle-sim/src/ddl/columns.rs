@@ -128,8 +128,8 @@ fn define(column: &mut Column, definition: &ColumnDefinition) {
     match (&definition.computed, &definition.default, definition.identity) {
         (Some(formula), ..) => column.generation = Generation::Virtual(formula.clone()),
         (_, Some(default), _) => column.generation = Generation::Default(default.clone()),
-        (.., Some((always, start, step))) => {
-            column.generation = Generation::Identity { always, sequence: Sequence::new(start, step) }
+        (.., Some((always, options))) => {
+            column.generation = Generation::Identity { always, sequence: Sequence::new(options) }
         }
         _ => {}
     }

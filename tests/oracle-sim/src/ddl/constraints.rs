@@ -127,6 +127,9 @@ impl Definer<'_> {
             bail!(2273, "this unique/primary key is referenced by some foreign keys");
         }
         let table = &mut self.db.tables[id];
+        if !enable && table.index_organized && matches!(table.constraints[at].kind, ConstraintKind::Primary) {
+            bail!(25188, "cannot drop/disable/defer the primary key constraint for index-organized tables");
+        }
         table.indexes.retain(|index| !(index.implicit && index.name == name));
         (table.constraints[at].enabled, table.constraints[at].validated) = (false, enable);
         if enable { self.switch_on(id, name) } else { Ok(()) }

@@ -33,8 +33,8 @@ pub fn run(ddl: &Ddl, text: &str, db: &mut Database, session: &Context) -> Resul
 impl Definer<'_> {
     fn run(&mut self, ddl: &Ddl) -> Result<()> {
         match ddl {
-            Ddl::CreateTable { name, elements, query, logging } => {
-                self.create_table(name, elements, query.as_ref(), *logging)
+            Ddl::CreateTable { name, elements, query, logging, index_organized } => {
+                self.create_table(name, elements, query.as_ref(), *logging, *index_organized)
             }
             Ddl::AlterTable(name, alterations) => {
                 let id = self.table(name, "ALTER")?;
@@ -57,8 +57,8 @@ impl Definer<'_> {
             Ddl::CreateSynonym { name, replace, target } => {
                 self.create(self.key(name), *replace, Kind::Synonym(self.key(target)))
             }
-            Ddl::CreateSequence { name, start, step } => {
-                self.create(self.key(name), false, Kind::Sequence(Sequence::new(*start, *step)))
+            Ddl::CreateSequence { name, options } => {
+                self.create(self.key(name), false, Kind::Sequence(Sequence::new(*options)))
             }
             Ddl::Drop(kind, name) => {
                 let key = self.key(name);

@@ -14,12 +14,13 @@ impl Definer<'_> {
         elements: &[Element],
         query: Option<&ast::Query>,
         logging: bool,
+        index_organized: bool,
     ) -> Result<()> {
         let key = self.key(name);
         self.check_creatable(&key, "TABLE")?;
         self.db.check_unused(&key)?;
         let (id, object_id) = (self.db.tables.len(), self.db.new_id());
-        self.db.tables.push(Table { logging, ..Table::new(key.clone(), object_id) });
+        self.db.tables.push(Table { logging, index_organized, ..Table::new(key.clone(), object_id) });
         self.db.register(key.clone(), object_id, Kind::Table(id));
         self.object = Some((key.clone(), object_id));
         self.redefine(id, |definer| definer.fill(id, elements, query)).inspect_err(|_| {
@@ -41,6 +42,9 @@ impl Definer<'_> {
         let (columns, rest): (Vec<_>, Vec<_>) =
             elements.iter().partition(|element| matches!(element, Element::Column(_)));
         columns.into_iter().chain(rest).try_for_each(|element| self.add(id, element))?;
+        if self.db.tables[id].index_organized && self.db.tables[id].primary_key().is_none() {
+            bail!(25175, "no PRIMARY KEY constraint found");
+        }
         self.log();
         let mut planner = self.planner();
         let (rules, all) = (planner.rules(id)?, Vec::from_iter(0..self.db.tables[id].columns.len()));

@@ -99,7 +99,8 @@ fn all_objects(env: &Env, name: Option<&str>) -> Rows {
 
 fn all_tables(env: &Env, name: Option<&str>) -> Rows {
     per_table(env, name, |table| {
-        vec![row!["N", "NO", "N", "NO", Value::Null, "NO", yes_no(table.logging), table.counted_rows]]
+        let iot_type = table.index_organized.then_some("IOT");
+        vec![row!["N", "NO", "N", "NO", iot_type, "NO", yes_no(table.logging), table.counted_rows]]
     })
 }
 

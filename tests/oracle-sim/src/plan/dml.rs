@@ -161,7 +161,7 @@ impl Planner<'_> {
                 Generation::Default(default) => self.expr(&default.tree)?.converted(column.ty)?.expr,
                 Generation::Identity { sequence, .. } => {
                     let sequence = sequence.clone();
-                    Typed::call(column.ty, Vec::new(), move |_, _| Ok(sequence.next().into())).expr
+                    Typed::call(column.ty, Vec::new(), move |_, _| Ok(sequence.next()?.into())).expr
                 }
                 Generation::Virtual(formula) => {
                     let value = self.within(vec![relation.clone()], |planner| planner.expr(&formula.tree))?;

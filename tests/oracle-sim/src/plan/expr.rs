@@ -251,7 +251,7 @@ impl Planner<'_> {
         Ok(Typed::call(Type::NUMBER, Vec::new(), move |_, env| {
             let mut drawn = env.session.drawn.borrow_mut();
             if advance {
-                drawn.insert(id, sequence.next());
+                drawn.insert(id, sequence.next()?);
             }
             drawn
                 .get(&id)

@@ -246,6 +246,7 @@ pub enum Ddl {
         elements: Vec<Element>,
         query: Option<Query>,
         logging: bool,
+        index_organized: bool,
     },
     AlterTable(Name, Vec<Alteration>),
     DropTable {
@@ -274,8 +275,7 @@ pub enum Ddl {
     },
     CreateSequence {
         name: Name,
-        start: i64,
-        step: i64,
+        options: SequenceOptions,
     },
     /// A view, synonym or sequence.
     Drop(&'static str, Name),
@@ -330,7 +330,7 @@ pub struct ColumnDefinition {
     pub default_on_null: bool,
     pub computed: Option<Stored<Expr>>,
     /// Whether it is ALWAYS, its start and its step.
-    pub identity: Option<(bool, i64, i64)>,
+    pub identity: Option<(bool, SequenceOptions)>,
 }
 
 #[derive(Debug, Clone)]
@@ -390,4 +390,11 @@ pub struct NamedQuery {
     pub name: String,
     pub columns: Vec<String>,
     pub query: Query,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SequenceOptions {
+    pub start: i64,
+    pub step: i64,
+    pub max: i64,
 }

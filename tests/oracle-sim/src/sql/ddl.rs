@@ -1,7 +1,7 @@
 //! DDL, apart from the insides of tables.
 
 use super::Parser;
-use super::ast::{Alteration, Ddl, Name};
+use super::ast::{Alteration, Ddl, Name, SequenceOptions};
 use super::lexer::Token;
 use crate::error::Result;
 
@@ -50,7 +50,10 @@ impl Parser<'_> {
             let name = self.name()?;
             let columns = if self.at("(") { self.enclosed_list(Self::identifier)? } else { Vec::new() };
             self.expect("AS")?;
-            Ddl::CreateView { name, replace, columns, query: self.stored(Self::query)? }
+            let query = self.stored(Self::query)?;
+            // No view can be written through here.
+            self.take("WITH READ ONLY");
+            Ddl::CreateView { name, replace, columns, query }
         } else if self.at("SYNONYM") || self.at("PUBLIC SYNONYM") {
             let name = self.synonym()?;
             self.expect("FOR")?;
@@ -69,8 +72,7 @@ impl Parser<'_> {
             self.physical_attributes()?;
             Ddl::CreateIndex { name, table, unique, keys }
         } else if self.take("SEQUENCE") {
-            let (name, (start, step)) = (self.name()?, self.sequence_options()?);
-            Ddl::CreateSequence { name, start, step }
+            Ddl::CreateSequence { name: self.name()?, options: self.sequence_options()? }
         } else if self.take("USER") {
             self.user(true)?
         } else {
@@ -102,18 +104,22 @@ impl Parser<'_> {
         self.name()
     }
 
-    /// The start and the step.
-    pub(super) fn sequence_options(&mut self) -> Result<(i64, i64)> {
-        let (mut start, mut step) = (1, 1);
+    pub(super) fn sequence_options(&mut self) -> Result<SequenceOptions> {
+        let (mut start, mut step, mut max) = (1, 1, i64::MAX);
         loop {
             if self.take("START WITH") {
                 start = self.integer()?;
             } else if self.take("INCREMENT BY") {
                 step = self.integer()?;
+            } else if self.take("MAXVALUE") {
+                max = self.integer()?;
             } else if self.take("CACHE") {
                 self.integer()?;
             } else if !self.take_any(&["NOCACHE", "NOCYCLE", "ORDER", "NOORDER", "NOMAXVALUE", "NOMINVALUE"]) {
-                return Ok((start, step));
+                if start > max {
+                    bail!(4008, "START WITH cannot be more than MAXVALUE");
+                }
+                return Ok(SequenceOptions { start, step, max });
             }
         }
     }

@@ -1,0 +1,111 @@
+//! Oracle's sample schema HR (github.com/oracle-samples/db-sample-schemas), from the scripts in the folder `HR_DIR`.
+//! Departments and employees refer to each other, and employees to themselves. The Oracle side rests on the simulator.
+
+use redoflow_e2e::{Db, Kind, sample};
+
+const TABLES: [(&str, usize); 7] = [
+    ("countries", 25),
+    ("departments", 27),
+    ("employees", 107),
+    ("job_history", 10),
+    ("jobs", 19),
+    ("locations", 23),
+    ("regions", 5),
+];
+const FOREIGN_KEYS: u64 = 10;
+
+/// Without the lines that only SQL*Plus understands.
+fn script(file: &str) -> String {
+    let is_sql = |line: &&str| {
+        let first_word = line.split(' ').next().unwrap_or_default().to_lowercase();
+        !["rem", "prompt", "set"].contains(&first_word.as_str())
+    };
+    sample::script("HR_DIR", file).lines().filter(is_sql).map(|line| format!("{line}\n")).collect()
+}
+
+fn loaded() -> Db {
+    let db = Db::new(Kind::Oracle);
+    db.execute(&script("hr_create.sql"));
+    // A line with a slash ends each PL/SQL block.
+    for part in script("hr_populate.sql").split("\n/\n") {
+        db.execute(part);
+    }
+    db
+}
+
+/// The script's tables and constraints in standard SQL.
+fn portable_schema() -> String {
+    let script = script("hr_create.sql");
+    let mut statements = Vec::new();
+    for statement in script.split(';') {
+        let statement = portable_words(statement);
+        if statement.starts_with("CREATE TABLE") {
+            statements.push(statement.replace("ORGANIZATION INDEX", ""));
+        } else if let Some((alter, list)) = statement.split_once(" ADD ( CONSTRAINT ") {
+            let constraints = list.strip_suffix(')').unwrap().split(", CONSTRAINT ");
+            statements.extend(constraints.map(|constraint| format!("{alter} ADD CONSTRAINT {constraint}")));
+        }
+    }
+    statements.join(";\n")
+}
+
+fn portable_words(statement: &str) -> String {
+    let spaced = statement.replace('(', " ( ").replace(')', " ) ");
+    let words: Vec<_> = spaced.split_whitespace().collect();
+    let mut portable = Vec::new();
+    let mut rest = &words[..];
+    while !rest.is_empty() {
+        let (text, used) = match rest {
+            ["VARCHAR2", ..] => ("VARCHAR".into(), 1),
+            ["NUMBER", "(", ..] => ("DECIMAL".into(), 1),
+            ["NUMBER", ..] => ("DECIMAL(38)".into(), 1),
+            ["DATE", ..] => ("{timestamp}".into(), 1),
+            // MariaDB has no names for NOT NULL, and needs the parent's key spelled out.
+            ["CONSTRAINT", _, "NOT", ..] => ("NOT".into(), 3),
+            ["REFERENCES", parent, next, ..] if *next != "(" => {
+                (format!("REFERENCES {parent} ({}_id)", parent.trim_end_matches('s')), 2)
+            }
+            _ => (rest[0].to_owned(), 1),
+        };
+        portable.push(text);
+        rest = &rest[used..];
+    }
+    portable.join(" ")
+}
+
+#[test]
+fn loads_twice_into_its_own_empty_schema() {
+    let source = loaded();
+    let target = source.sibling();
+    let name = &target.name;
+    target.admin(&format!(
+        "REVOKE DBA FROM {name};
+         GRANT CREATE SESSION, CREATE TABLE, CREATE VIEW, CREATE SEQUENCE, UNLIMITED TABLESPACE TO {name}"
+    ));
+    target.execute(&script("hr_create.sql"));
+
+    sample::loads_twice(&source, &target, &TABLES);
+
+    let enforced = "all_constraints WHERE owner = USER AND constraint_type = 'R' AND status = 'ENABLED'";
+    assert_eq!(target.count(enforced), FOREIGN_KEYS);
+}
+
+#[test]
+fn loads_twice_into_the_same_schema_in_postgres() {
+    loads_twice_into(Kind::Postgres, "current_schema");
+}
+
+#[test]
+fn loads_twice_into_the_same_schema_in_mariadb() {
+    loads_twice_into(Kind::MariaDb, "database()");
+}
+
+fn loads_twice_into(kind: Kind, schema: &str) {
+    let target = Db::new(kind);
+    target.execute(&portable_schema());
+
+    sample::loads_twice(&loaded(), &target, &TABLES);
+
+    let keys = "information_schema.table_constraints WHERE constraint_type = 'FOREIGN KEY'";
+    assert_eq!(target.count(&format!("{keys} AND table_schema = {schema}")), FOREIGN_KEYS);
+}
