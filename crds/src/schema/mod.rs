@@ -3,7 +3,7 @@
 mod check;
 mod rules;
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 pub use check::{FieldError, check};
 use kube::CustomResourceExt;
@@ -16,9 +16,9 @@ const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 /// The `openAPIV3Schema` of a kind.
 pub fn of(kind: Kind) -> &'static Value {
-    static SCHEMAS: LazyLock<[Value; 2]> =
-        LazyLock::new(|| Kind::ALL.map(|kind| crd(kind).pointer(SCHEMA).cloned().expect("a derived CRD has a schema")));
-    &SCHEMAS[kind as usize]
+    // Deriving a schema is most of the time that a command takes to start, so only the one that is needed is derived.
+    static SCHEMAS: [OnceLock<Value>; 2] = [OnceLock::new(), OnceLock::new()];
+    SCHEMAS[kind as usize].get_or_init(|| crd(kind).pointer_mut(SCHEMA).expect("a derived CRD has a schema").take())
 }
 
 /// The CustomResourceDefinition of a kind.
