@@ -13,6 +13,7 @@ mod context;
 mod copy;
 pub mod data;
 mod db;
+mod digest;
 mod error;
 pub mod expr;
 mod import;

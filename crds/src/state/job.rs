@@ -90,6 +90,20 @@ pub struct TableCheckpoint {
     pub last_full_pass: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub last_key_comparison: Option<Timestamp>,
+    /// What the rows behind the marks rest on. A position without one adopts what it finds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub basis: Option<Basis>,
+    /// By source column: when recent highest values were first seen, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sightings: BTreeMap<String, Vec<Sighting>>,
+    /// The rows at and just behind the marks, among which more may yet appear.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tail: Option<Tail>,
+    /// Whether the target was empty after the last `postSql`. `None` if that was not seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_landing: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub keyless: Keyless,
 }
 
 impl TableCheckpoint {
@@ -121,6 +135,131 @@ pub struct Bound {
     /// Where the next read starts, if rows below `value` could still be stamped when it was noted.
     #[serde(skip_serializing_if = "is_default")]
     pub read_from: Option<String>,
+}
+
+/// Digests of what changes when rows change without their watermark. An empty one is not known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Basis {
+    /// The source's server, and its timeline or incarnation.
+    pub history: String,
+    /// How far its log had got.
+    #[serde(skip_serializing_if = "is_default")]
+    pub position: Option<u64>,
+    /// When that was, in seconds since 1970.
+    pub at: i64,
+    pub source: Stamp,
+    pub target: Stamp,
+    /// The columns that are read and written: one digest for all, or without a key one for each.
+    pub columns: String,
+    /// The columns from which the probes' digests were made.
+    pub probed: String,
+    /// A row at each of the latest highest values, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub probes: Vec<Probe>,
+    /// Without a key: a row at the lowest value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lowest: Option<Probe>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Stamp {
+    /// A digest for each table or partition that holds the rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub storage: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub definition: String,
+}
+
+/// One source row that had this value in the first watermark column.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Probe {
+    pub value: String,
+    /// Empty where too many rows share the value to single one out.
+    pub row: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Sighting {
+    /// In seconds since 1970, by the source's clock.
+    pub at: i64,
+    pub value: String,
+}
+
+/// A value for some of the watermark's columns.
+pub type Values = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tail {
+    /// A column that is missing here has no lower end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub from: Values,
+    pub to: Values,
+    /// The rows from `from` that are below `to`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub behind: Tally,
+    /// Without a key: the rows at `to`, and those without a watermark. `None` if they were not counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ties: Option<Tally>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tally {
+    pub rows: u64,
+    /// Of all the rows, in any order. Empty if they were only counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub digest: String,
+    /// Without a key, and while they are few: a digest of each row as it was written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub receipts: Option<String>,
+}
+
+/// What it takes to give each row once to a target without a key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Keyless {
+    /// The target may have rows above the marks, so these move by comparison alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_adrift: bool,
+    /// Earlier tails that are yet to be looked at again, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unchecked: Vec<Tail>,
+    /// The rows that are yet to be compared with the target's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recheck: Option<Extent>,
+    /// The epoch of the run that last began that comparison.
+    #[serde(skip_serializing_if = "is_default")]
+    pub begun: Option<i64>,
+    /// Target columns in which older rows may not be what the source would give now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unlike: BTreeSet<String>,
+    /// The source may have given the key of a row in the target to another row.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reuses_keys: bool,
+    /// A digest of the settings that choose the rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub selection: String,
+    /// `postSql` has been seen to remove rows from the target.
+    #[serde(skip_serializing_if = "is_default")]
+    pub loses_rows: bool,
+    /// The target had rows that no saved position accounts for, and they have not been compared yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_stranger: bool,
+}
+
+/// How far back from the oldest unchecked tail a comparison reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Extent {
+    Ties,
+    Tail,
+    Whole,
 }
 
 /// One read of a table, in ranges.

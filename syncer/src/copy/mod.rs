@@ -7,10 +7,13 @@
 
 mod children;
 mod duplicates;
+mod lacking;
 mod lookup;
+mod pairing;
 mod prune;
 mod ranges;
 mod read;
+mod receipts;
 mod rekey;
 mod spelling;
 mod throttle;
@@ -20,10 +23,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 
+pub use lacking::{Identity, Present};
 pub use lookup::lookups;
 pub use prune::Deleting;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
-pub use read::{read_batches, read_with};
+pub use read::{read_batches, read_first, read_with};
+pub use receipts::Receipts;
 use redoflow_crds::Common;
 pub use spelling::{respell_keys, respell_rows};
 pub use throttle::Throttle;
@@ -70,6 +75,8 @@ pub struct Transfer {
     pub backlog: Option<Backlog>,
     /// Every row goes to the backlog, and so all commit together with its settlement.
     pub holds_all: bool,
+    /// For a target without a key: only the rows that it lacks are written.
+    pub present: Option<Present>,
 }
 
 pub struct Copied {
@@ -92,6 +99,7 @@ impl Transfer {
             notes: Vec::new(),
             backlog: None,
             holds_all: false,
+            present: None,
         }
     }
 }
@@ -121,6 +129,7 @@ impl Copier {
             transfer.holds_all = transfer.backlog.is_some();
         }
         let backlog = transfer.backlog.clone().unwrap_or_else(|| self.backlog_of(&transfer.load));
+        let pairing = self.gather_present(&transfer).await?;
         // The target's connection comes first. Were it the source's, two transfers could each hold what the other needs.
         let mut session = self.target.session().await?;
         session.work = transfer.notes.first().filter(|_| transfer.atomic).map(Note::work);
@@ -136,6 +145,12 @@ impl Copier {
             let unsorted = std::mem::replace(&mut parcels, distinct);
             let (copier, transfer, reads) = (self.clone(), transfer.clone(), std::mem::take(&mut tasks));
             tasks.spawn(async move { copier.drop_duplicates(&transfer, unsorted, join_all(reads), sender).await });
+        }
+        if let Some(pairing) = pairing {
+            let (sender, lacking) = mpsc::channel(1);
+            let offered = std::mem::replace(&mut parcels, lacking);
+            let (copier, transfer, reads) = (self.clone(), transfer.clone(), std::mem::take(&mut tasks));
+            tasks.spawn(async move { copier.drop_present(&transfer, pairing, offered, join_all(reads), sender).await });
         }
         // The channel closes when a read fails too, so nothing may be noted as whole before every read has succeeded.
         let writing = self.write(session, transfer.clone(), parcels, backlog.clone());

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::{Copier, Parcel, Transfer, respell_keys};
 use crate::data::Batch;
-use crate::db::{Action, Counts, Outlet, Pool, Scan};
+use crate::db::{Action, Counts, Outlet, Pool, Query, Scan};
 use crate::plan::{Feed, Load};
 use crate::transform::Transformed;
 use crate::{Result, error};
@@ -16,14 +16,22 @@ use crate::{Result, error};
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Runs a scan on a pooled connection, and gives each batch to `take` while the next is being read.
-pub async fn read_batches(pool: &Pool, scan: &Scan, mut take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-    read_with(pool, scan, |mut batches| async move {
-        while let Some(batch) = batches.recv().await {
-            take(batch)?;
-        }
-        Ok(())
-    })
-    .await
+pub async fn read_batches(pool: &Pool, scan: &Scan, take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+    read_with(pool, scan, |batches| take_each(batches, take)).await
+}
+
+/// [`read_batches`] for no more than `rows` rows. The scan must have a predicate.
+pub async fn read_first(pool: &Pool, scan: &Scan, rows: u64, take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+    let query = scan.within_size_limit(pool.dialect()).query(pool.dialect());
+    let query = Query { sql: pool.dialect().first_rows(&query.sql, rows), ..query };
+    read_query(pool, query, |batches| take_each(batches, take)).await
+}
+
+async fn take_each(mut batches: mpsc::Receiver<Batch>, mut take: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+    while let Some(batch) = batches.recv().await {
+        take(batch)?;
+    }
+    Ok(())
 }
 
 /// [`read_batches`] for a consumer that waits.
@@ -32,7 +40,14 @@ pub async fn read_with<F: Future<Output = Result<()>>>(
     scan: &Scan,
     consume: impl FnOnce(mpsc::Receiver<Batch>) -> F,
 ) -> Result<()> {
-    let query = scan.within_size_limit(pool.dialect()).query(pool.dialect());
+    read_query(pool, scan.within_size_limit(pool.dialect()).query(pool.dialect()), consume).await
+}
+
+async fn read_query<F: Future<Output = Result<()>>>(
+    pool: &Pool,
+    query: Query,
+    consume: impl FnOnce(mpsc::Receiver<Batch>) -> F,
+) -> Result<()> {
     let mut connection = pool.get().await?;
     let (outlet, batches) = Outlet::channel(&query);
     let read = async {

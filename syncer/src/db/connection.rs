@@ -2,7 +2,9 @@
 
 use async_trait::async_trait;
 
-use super::{Counts, Dialect, Outlet, Query, Snapshot, Table, TableKind, TableName, Write, Writer};
+use super::{
+    Counts, Dialect, Footing, History, Outlet, Query, Relation, Snapshot, Table, TableKind, TableName, Write, Writer,
+};
 use crate::Result;
 use crate::data::{Batch, Column, Twin, Value};
 
@@ -107,12 +109,22 @@ pub trait Connection: Send {
     /// Empty where there are none.
     async fn physical_ranges(&mut self, table: &Table, ranges: usize) -> Result<Vec<String>>;
 
+    /// Only a source is asked.
+    async fn history(&mut self) -> Result<History> {
+        Ok(History::default())
+    }
+
+    /// One for each relation, which is empty if that does not exist.
+    async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
+        Ok(vec![Footing::default(); relations.len()])
+    }
+
     async fn clock(&mut self) -> Result<Clock>;
 
-    /// Other sessions' transactions that may have taken a time or an id for a row of `table` and not committed it.
+    /// Other sessions' transactions that may have taken a time or an id for a row and not committed it.
     /// Fails with `LateCommitsUnknown`, naming the grant or cause, where that cannot be known.
     /// `by_id` says that the watermark is a number, and so may come from a sequence.
-    async fn open_transactions(&mut self, table: Option<&Table>, by_id: bool) -> Result<Vec<OpenTransaction>>;
+    async fn open_transactions(&mut self, by_id: bool) -> Result<Vec<OpenTransaction>>;
 
     /// The session, if any can be seen, that holds a lock for which a write to `table` is waiting.
     async fn blocker(&mut self, table: &TableName) -> Result<Option<String>>;

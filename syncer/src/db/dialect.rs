@@ -165,9 +165,13 @@ pub trait Dialect: Send + Sync {
         sql.to_owned()
     }
 
-    /// Cuts a query that has a WHERE clause and no ORDER BY after its first row.
+    /// Cuts a query that has a WHERE clause and no ORDER BY after so many rows.
+    fn first_rows(&self, query: &str, rows: u64) -> String {
+        format!("{query} LIMIT {rows}")
+    }
+
     fn first_row(&self, query: &str) -> String {
-        format!("{query} LIMIT 1")
+        self.first_rows(query, 1)
     }
 
     /// A quoted list of names.

@@ -16,6 +16,7 @@ use super::positions::{Positions, feed_of, worker_of};
 use super::resume::{Evidence, Resumption, note};
 use super::retry::Outstanding;
 use super::shares::{self, Task};
+use super::survey::Survey;
 use crate::copy::{Copier, hold_snapshot};
 use crate::db::{Connection, Snapshot, TableName};
 use crate::plan::{Plan, Planner};
@@ -32,6 +33,7 @@ pub(super) struct Attempt {
     pub run_id: i64,
     /// The target tables that were missing when this attempt began.
     pub created: BTreeSet<TableName>,
+    pub survey: Survey,
     pub outstanding: Outstanding,
 }
 
@@ -46,19 +48,23 @@ pub(super) async fn recall_layouts(planner: &mut Planner<'_>, context: &Context)
     Ok(())
 }
 
+/// `spec` is `written` with its variables filled in.
 /// It leaves its positions in `slot`, so that they can be saved even if it is cancelled.
 pub(super) async fn run(
     spec: &Arc<SyncJobSpec>,
+    written: &SyncJobSpec,
     mut planner: Planner<'_>,
     at: Option<Timestamp>,
     context: &Context,
     slot: &mut Option<Arc<Positions>>,
 ) -> Result<()> {
     recall_layouts(&mut planner, context).await?;
-    let plan = planner.resolve().await?;
+    let mut plan = planner.resolve().await?;
+    plan.problems.extend(super::endless::problems(written, &plan));
     if plan.loads.is_empty() || plan.problems.iter().any(|problem| problem.error.reason == Reason::InvalidSpec) {
         return plan.require_sound();
     }
+    let altered = plan.loads.iter().filter(|load| !load.ddl.is_empty()).map(|load| load.table.name.clone()).collect();
     let created = plan.loads.iter().filter(|load| !load.exists).map(|load| load.table.name.clone()).collect();
     let plan = planner.prepare(plan).await?;
     let Takeover { target, checkpoint, notes } = Target::take_over(&plan, &spec.common, context).await?;
@@ -66,6 +72,7 @@ pub(super) async fn run(
     let selections_vary = spec.variables.iter().any(|variable| variable.value.is_none());
     let attempt = Arc::new(Attempt {
         outstanding: Outstanding::read(&plan, &target, selections_vary).await?,
+        survey: Survey::begin_run(spec, &plan, altered, context).await?,
         spec: spec.clone(),
         context: context.clone(),
         copier: Copier::new(&plan.source, &target, &spec.common, context),
@@ -104,8 +111,10 @@ impl Attempt {
         if !again.is_empty() {
             self.round(&mut field, again.clone(), again, &[]).await?;
         }
+        self.catch_up(&mut field, &all_tasks, &empty).await;
         self.forget_landed_rejects(&field, &all_tasks).await?;
-        self.run_post_sql(&mut field).await?;
+        self.run_post_sql(&mut field, &empty).await?;
+        self.survey_targets_again(&field.tasks).await?;
         Error::all(field.errors)
     }
 
@@ -120,7 +129,7 @@ impl Attempt {
         }
     }
 
-    async fn target_is_empty(&self, task: &Task) -> Result<bool> {
+    pub(super) async fn target_is_empty(&self, task: &Task) -> Result<bool> {
         let pool = self.copier.target.pool();
         if !task.load.exists || task.load.entry.mode == WriteMode::Overwrite {
             return Ok(!task.load.exists);
@@ -174,7 +183,7 @@ impl Attempt {
     ) -> Result<()> {
         let planned: BTreeSet<&str> =
             plan.loads.iter().flat_map(|load| &load.feeds).map(|feed| feed.name.as_str()).collect();
-        let emptied = empty.iter().filter(|task| task.load.exists && !self.drains_its_target(task));
+        let emptied = empty.iter().filter(|task| task.load.exists && !self.is_drained(task));
         let emptied: BTreeSet<&str> =
             emptied.flat_map(|task| &task.load.feeds).map(|feed| feed.name.as_str()).collect();
         let under_way = if evidence.notes.is_none() { self.under_way(empty).await? } else { BTreeSet::new() };
@@ -187,8 +196,15 @@ impl Attempt {
         for task in field.tasks.clone() {
             let (load, target_is_empty) = (&*task.load, contains(empty, &task));
             let after_pre_sql = prepared.contains_key(&load.entry.index);
-            let resumption =
-                Resumption { plan, entry: self.entry(&task), load, evidence, target_is_empty, after_pre_sql };
+            let resumption = Resumption {
+                plan,
+                entry: self.entry(&task),
+                load,
+                evidence,
+                target_is_empty,
+                has_post_sql: self.survey.has_post_sql,
+                after_pre_sql,
+            };
             for (feed, part) in task.feeds() {
                 self.context.progress.table(&feed.name, |_| {});
                 match resumption.position(feed, part, saved.remove(&part.name)) {

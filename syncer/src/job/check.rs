@@ -1,20 +1,29 @@
 //! Finds, without writing, all that would stop a run.
 
+use std::collections::BTreeMap;
+
+use redoflow_crds::state::job::TableCheckpoint;
 use redoflow_crds::{LateCommits, SyncJobSpec};
 
-use super::watermark::Watch;
+use super::resume::foreseen;
+use super::survey::Survey;
+use super::watermark::Watcher;
 use crate::db::Privilege;
 use crate::plan::{Entry, Load, Plan, Planner, Privileges, Problem};
 use crate::{Context, Error, Result};
 
 /// The plan, with every problem in it.
-pub async fn check(spec: &SyncJobSpec, context: &Context) -> Result<Plan> {
-    let spec = super::resolve_variables(spec, context).await?;
+pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
+    let spec = super::resolve_variables(written, context).await?;
     let mut planner = Planner::open(&spec.common, Entry::of_job(&spec), context).await?;
     super::attempt::recall_layouts(&mut planner, context).await?;
     let mut plan = planner.resolve().await?;
+    plan.problems.extend(super::endless::problems(written, &plan));
+    let saved = context.store.load().await?.checkpoint.job.unwrap_or_default().tables;
+    let (source, survey) = (plan.source.clone(), Survey::take(&spec, &plan).await?);
+    let watcher = Watcher { source: &source, survey: &survey, progress: &context.progress };
     for load in plan.loads.clone() {
-        for error in probe(&spec, &plan, &load, context).await {
+        for error in probe(&spec, &plan, &load, watcher, &saved).await {
             if error.reason.is_transient() {
                 return Err(error);
             }
@@ -27,18 +36,26 @@ pub async fn check(spec: &SyncJobSpec, context: &Context) -> Result<Plan> {
     Ok(plan)
 }
 
-async fn probe(spec: &SyncJobSpec, plan: &Plan, load: &Load, context: &Context) -> Vec<Error> {
+async fn probe(
+    spec: &SyncJobSpec,
+    plan: &Plan,
+    load: &Load,
+    watcher: Watcher<'_>,
+    saved: &BTreeMap<String, TableCheckpoint>,
+) -> Vec<Error> {
+    let entry = &spec.tables[load.entry.index];
     let mut errors = plan.probe(load).await;
     for feed in &load.feeds {
-        if let Some(watermark) = spec.tables[load.entry.index].watermark.as_ref().filter(|_| errors.is_empty()) {
-            let watch = Watch {
-                source: &plan.source,
-                spec: watermark,
-                feed,
-                scan: &feed.rows.scan,
-                exactly_once: !load.is_idempotent(),
-            };
-            errors.extend(watch.check(&context.progress).await.err());
+        if let Some(watermark) = entry.watermark.as_ref().filter(|_| errors.is_empty()) {
+            let position = saved.get(&feed.name).cloned();
+            let position =
+                position.map(|saved| foreseen(plan, entry, (load, feed), saved, watcher.survey.has_post_sql));
+            match position.transpose() {
+                Ok(position) => errors.extend(
+                    watcher.watch(watermark, load, feed, &feed.rows.scan).check(position.flatten()).await.err(),
+                ),
+                Err(error) => errors.push(error),
+            }
         }
     }
     errors

@@ -3,7 +3,8 @@
 use redoflow_crds::state::job::Marks;
 use redoflow_crds::{SyncJobSpec, WriteMode};
 
-use super::watermark::Watch;
+use super::survey::Survey;
+use super::watermark::Watcher;
 use crate::plan::{Load, Plan};
 use crate::{Context, Result, bail};
 
@@ -19,6 +20,7 @@ pub async fn delivered_rows(
         return Ok(Vec::new());
     }
     let saved = context.store.load().await?.checkpoint.job.unwrap_or_default().tables;
+    let watcher = Watcher { source: &plan.source, survey: &Survey::default(), progress: &context.progress };
     let mut predicates = Vec::new();
     for feed in &load.feeds {
         let (position, watermark) = (saved.get(&feed.name), spec.tables[load.entry.index].watermark.as_ref());
@@ -30,8 +32,7 @@ pub async fn delivered_rows(
             );
         }
         let predicate = watermark.zip(position).map(|(spec, position)| {
-            let watch = Watch { source: &plan.source, spec, feed, scan: &feed.rows.scan, exactly_once: true };
-            watch.predicate(&Marks::new(), &position.watermarks, true)
+            watcher.watch(spec, load, feed, &feed.rows.scan).predicate(&Marks::new(), &position.watermarks, true)
         });
         predicates.push(predicate.transpose()?.flatten());
     }

@@ -7,9 +7,13 @@
 mod attempt;
 mod check;
 mod delivered;
+mod endless;
 mod field;
 mod first_load;
 mod group;
+mod heirs;
+mod keyless;
+mod landing;
 mod overwrite;
 mod pass;
 mod positions;
@@ -17,6 +21,7 @@ mod resume;
 mod retry;
 mod shares;
 mod statements;
+mod survey;
 mod variables;
 mod watermark;
 
@@ -44,10 +49,10 @@ const RETRIES_TO_CONNECT: u32 = 2;
 pub async fn run(spec: &SyncJobSpec, context: &Context) -> Result<()> {
     let began = Timestamp::now();
     let at = scheduled_time(spec, context)?;
-    let spec = Arc::new(resolve_variables(spec, context).await?);
+    let (written, spec) = (spec, Arc::new(resolve_variables(spec, context).await?));
     let mut positions = None;
     let outcome = tokio::select! {
-        outcome = retrying(&spec, at, context, &mut positions) => outcome,
+        outcome = retrying(&spec, written, at, context, &mut positions) => outcome,
         () = context.stop.cancelled() => Err(error!(Interrupted, "the run was stopped; the next one carries on from here")),
         error = deadline(&spec, context) => Err(error),
     };
@@ -78,6 +83,7 @@ fn scheduled_time(spec: &SyncJobSpec, context: &Context) -> Result<Option<Timest
 
 async fn retrying(
     spec: &Arc<SyncJobSpec>,
+    written: &SyncJobSpec,
     at: Option<Timestamp>,
     context: &Context,
     positions: &mut Option<Arc<Positions>>,
@@ -88,7 +94,7 @@ async fn retrying(
         let outcome = match Planner::open(&spec.common, Entry::of_job(spec), context).await {
             Ok(planner) => {
                 has_connected = true;
-                attempt::run(spec, planner, at, context, positions).await
+                attempt::run(spec, written, planner, at, context, positions).await
             }
             Err(error) => Err(error),
         };

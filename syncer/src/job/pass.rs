@@ -11,12 +11,12 @@ use tokio::sync::Mutex;
 use super::attempt::Attempt;
 use super::resume;
 use super::shares::{Part, Task};
-use super::watermark::Watch;
-use crate::copy::{Copied, Copier, Cuts, Transfer, join_in_order, range_count};
+use super::watermark::{Watch, Watcher};
+use crate::copy::{Copied, Copier, Cuts, Present, Transfer, join_in_order, range_count};
 use crate::db::{Action, Counts, Scan, Snapshot};
 use crate::plan::Feed;
 use crate::write::{Backlog, Note};
-use crate::{Reason, Result, bail};
+use crate::{Reason, Result};
 
 /// Below this, a tenth of the usual is no news.
 const NOTABLE_ROWS: u64 = 100;
@@ -81,10 +81,10 @@ impl Attempt {
             }
             let watch = self.watch(task, feed, part);
             let watermarks = match &watch {
-                Some(watch) => watch.observe(&mut table, &self.context.progress).await?,
+                Some(watch) => watch.observe(&mut table).await?,
                 None => Default::default(),
             };
-            let full = self.is_full(task, feed, &table)?;
+            let full = self.is_full(task, &table);
             let cuts = if full {
                 Cuts::choose(&self.copier.source, feed, self.ranges(task, feed)).await?
             } else {
@@ -184,9 +184,11 @@ impl Attempt {
         !task.is_shared() && task.parts.iter().all(is_whole)
     }
 
-    /// Reads once more all rows that the passes so far have read. `None` if the target could then get some twice.
+    /// Reads once more all rows that the passes so far have read. `None` if the target could then get some twice,
+    /// or if [`Attempt::catch_up`] will do it.
     pub(super) fn second_reading(&self, task: &Task) -> Result<Option<Transfer>> {
-        if !task.load.is_idempotent() {
+        let is_keyless = !task.load.is_idempotent();
+        if is_keyless && (self.entry(task).watermark.is_some() || !self.can_compare_again(task)) {
             return Ok(None);
         }
         let mut scans = Vec::new();
@@ -195,12 +197,23 @@ impl Attempt {
             let from_start = self.watch(task, feed, part).map(|watch| watch.predicate(&marks, &marks, true));
             scans.push((index, feed.rows.scan.clone().and(from_start.transpose()?.flatten())));
         }
-        Ok(Some(Transfer::new(&task.load, scans)))
+        let present = is_keyless.then(|| Present::in_target(&task.load, &self.copier));
+        Ok(Some(Transfer { present, ..Transfer::new(&task.load, scans) }))
     }
 
     /// Whether this run's passes, or else a second reading, come to every row that earlier runs rejected.
     pub(super) fn can_read_again(&self, task: &Task) -> bool {
-        task.load.is_idempotent() || task.load.entry.mode == WriteMode::Overwrite
+        task.load.is_idempotent() || task.load.entry.mode == WriteMode::Overwrite || self.can_compare_again(task)
+    }
+
+    /// Whether a table without a key shows which rows it has had. A second reading would not see those that wait
+    /// for their parents.
+    fn can_compare_again(&self, task: &Task) -> bool {
+        let is_landing = |(feed, part): (&Feed, &Part)| match self.watch(task, feed, part) {
+            Some(watch) => watch.is_landing(&self.positions.get(&part.name)),
+            None => self.is_drained(task) || task.load.parents().next().is_some(),
+        };
+        task.load.entry.mode == WriteMode::Insert && !task.feeds().any(is_landing)
     }
 
     /// Each transfer, with the feeds and ranges that it completes.
@@ -254,30 +267,18 @@ impl Attempt {
         Ok(part.scan.clone().and(between.transpose()?.flatten()))
     }
 
-    fn watch<'a>(&'a self, task: &'a Task, feed: &'a Feed, part: &'a Part) -> Option<Watch<'a>> {
+    pub(super) fn watch<'a>(&'a self, task: &'a Task, feed: &'a Feed, part: &'a Part) -> Option<Watch<'a>> {
         let spec = self.entry(task).watermark.as_ref()?;
-        Some(Watch {
-            source: &self.copier.source,
-            spec,
-            feed,
-            scan: &part.scan,
-            exactly_once: !task.load.is_idempotent(),
-        })
+        let watcher = Watcher { source: &self.copier.source, survey: &self.survey, progress: &self.context.progress };
+        Some(watcher.watch(spec, &task.load, feed, &part.scan))
     }
 
-    fn is_full(&self, task: &Task, feed: &Feed, table: &TableCheckpoint) -> Result<bool> {
+    fn is_full(&self, task: &Task, table: &TableCheckpoint) -> bool {
         if table.watermarks.values().all(|mark| mark.settled.is_none()) {
-            return Ok(true);
-        }
-        if self.context.options.full && !task.load.is_idempotent() {
-            bail!(
-                KeyMissing,
-                "{}: with no key, a full run would add every row again; empty the target table instead",
-                feed.name
-            );
+            return true;
         }
         let is_due = self.spec.full_sync_every.is_some_and(|every| super::attempt::is_due(table.last_full_pass, every));
-        Ok(task.load.is_idempotent() && (self.context.options.full || is_due))
+        task.load.is_idempotent() && (self.context.options.full || is_due)
     }
 
     fn ranges(&self, task: &Task, feed: &Feed) -> usize {

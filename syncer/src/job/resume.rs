@@ -1,7 +1,8 @@
 //! Decides whether a saved position may be used to skip rows.
 //!
 //! One that no longer fits, has gone missing or is ahead of its target is dropped where reading again does no
-//! harm. A table without a key would get its rows twice, so there the run stalls instead.
+//! harm. A table without a key would get its rows twice, so it is compared with its target instead. Only where that
+//! cannot be done does the run stall.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +10,11 @@ use redoflow_crds::state::job::{Pass, TableCheckpoint};
 use redoflow_crds::{JobTable, WriteMode};
 
 use super::shares::Part;
+use super::watermark::cannot_compare;
+use crate::db::Scan;
 use crate::plan::{Feed, Load, Plan};
 use crate::write::{Note, Noted};
-use crate::{Result, bail, names};
+use crate::{Result, bail, digest, names};
 
 /// What the target says about the ranges that it has. A target without transactions says nothing.
 pub(super) struct Evidence {
@@ -67,6 +70,8 @@ pub(super) struct Resumption<'a> {
     pub load: &'a Load,
     pub evidence: &'a Evidence,
     pub target_is_empty: bool,
+    /// Of any entry.
+    pub has_post_sql: bool,
     /// `preSql` has just run, and may have removed what earlier passes wrote.
     pub after_pre_sql: bool,
 }
@@ -74,33 +79,34 @@ pub(super) struct Resumption<'a> {
 impl Resumption<'_> {
     /// The position from which `feed` goes on.
     pub fn position(&self, feed: &Feed, part: &Part, saved: Option<TableCheckpoint>) -> Result<TableCheckpoint> {
-        let start = self.entry.watermark.as_ref().and_then(|watermark| Some(watermark.start.as_ref()?.0.clone()));
-        let fresh = TableCheckpoint {
-            fingerprint: self.fingerprint(feed, part),
+        let (is_incremental, is_keyless) = (!feed.watermark.is_empty(), !self.load.is_idempotent());
+        let mut position = self.continued(feed, part, saved)?;
+        if is_incremental && is_keyless {
+            position.keyless.selection = selection(self.entry);
+        }
+        if self.has_post_sql && !self.target_is_empty {
+            position.is_landing.get_or_insert(false);
+        }
+        Ok(position)
+    }
+
+    fn continued(&self, feed: &Feed, part: &Part, saved: Option<TableCheckpoint>) -> Result<TableCheckpoint> {
+        let mut fresh = TableCheckpoint {
+            fingerprint: fingerprint(self.plan, self.entry, self.load, feed, &part.scan),
             layout: feed.layout.clone(),
-            start,
+            start: start(self.entry),
             ..TableCheckpoint::default()
         };
-        let would_repeat =
-            !self.load.is_idempotent() && self.load.entry.mode != WriteMode::Overwrite && !self.target_is_empty;
+        let appends = !self.load.is_idempotent() && self.load.entry.mode != WriteMode::Overwrite;
+        let would_repeat = appends && !self.target_is_empty;
         let is_incremental = !feed.watermark.is_empty();
-        let way_out = match is_incremental {
-            true => "empty the target table, or set watermark.start to the first value that it lacks",
-            false => "run it again as it was (with the same --at) to finish that load, or empty the target table",
-        };
-        let Some(mut saved) = saved else {
-            let was_loaded =
-                self.evidence.noted(&part.name, 0).is_some_and(|(_, _, fingerprint)| fingerprint == fresh.fingerprint);
-            if would_repeat && is_incremental && was_loaded {
-                bail!(
-                    StateMissing,
-                    "{}: the position is gone, and with no key the rows would be added twice; {way_out}",
-                    feed.name
-                );
-            }
-            return Ok(fresh);
-        };
-        if self.after_pre_sql && !(would_repeat && is_incremental) {
+        fresh.keyless.is_adrift = would_repeat && is_incremental;
+        fresh.keyless.is_stranger = fresh.keyless.is_adrift && saved.as_ref().is_none_or(|saved| saved.basis.is_none());
+        let Some(mut saved) = saved else { return Ok(fresh) };
+
+        let has_been_drained =
+            appends && is_incremental && self.has_post_sql && is_drained(&saved, self.target_is_empty);
+        if self.after_pre_sql && !(is_incremental && (would_repeat || has_been_drained)) {
             saved.pass = None;
             saved.last_pass.iter_mut().for_each(|last| last.run = 0);
         }
@@ -108,49 +114,102 @@ impl Resumption<'_> {
         let is_half_done = saved.pass.as_ref().is_some_and(|pass| !pass.done.is_empty());
         let split_by = feed.split.as_ref().map_or("", |column| &column.name);
         let cuts_fit = saved.pass.as_ref().is_none_or(|pass| pass.cuts.is_empty() || pass.split_by == split_by);
+        let is_behind = self.evidence.is_behind(&part.name, &saved);
         let fault = if saved.fingerprint != fresh.fingerprint || is_half_done && !cuts_fit {
-            "the databases, tables, filter or mapping are not those of the saved position"
-        } else if self.evidence.is_behind(&part.name, &saved) {
+            EDITED
+        } else if is_behind {
             "the target is behind the saved position, as after a restore"
-        } else if would_repeat && is_incremental && self.evidence.is_ahead(&part.name, &saved) {
+        } else if appends && is_incremental && self.evidence.is_ahead(&part.name, &saved) {
             "the saved position is older than the target, as after a restore"
         } else {
             saved.pass = saved.pass.filter(|_| cuts_fit);
             return Ok(TableCheckpoint { layout: fresh.layout, ..saved });
         };
-        let is_told_where = fresh.start.is_some() && fresh.start != saved.start;
-        if would_repeat && !is_told_where && (is_incremental || is_half_done) {
-            bail!(SourceChanged, "{}: {fault}, and with no key the rows would be added twice; {way_out}", feed.name);
+
+        if would_repeat && is_half_done && !is_incremental {
+            bail!(
+                SourceChanged,
+                "{}: {fault}, and with no key the rows would be added twice; \
+                 run it again as it was (with the same --at) to finish that load, or empty the target table",
+                feed.name
+            );
+        }
+        if has_been_drained && !is_behind && !is_told_where(self.entry, &saved) {
+            bail!(SourceChanged, "{}: {}", feed.name, cannot_compare(fault));
         }
         if is_incremental {
             tracing::info!("{}: {fault}, so it is read from the start", feed.name);
         }
+        if fresh.keyless.is_adrift && !saved.keyless.selection.is_empty() {
+            // What is known of the target's rows still holds, and the comparison needs it.
+            fresh.basis = saved.basis;
+            (fresh.keyless.unlike, fresh.keyless.reuses_keys) = (saved.keyless.unlike, saved.keyless.reuses_keys);
+        }
         Ok(TableCheckpoint { usual_rows: saved.usual_rows, ..fresh })
     }
+}
 
-    /// Changes when rows that were skipped, or written, would now be treated differently.
-    fn fingerprint(&self, feed: &Feed, part: &Part) -> String {
-        let (load, entry) = (self.load, self.entry);
-        let table = &entry.common;
-        let text = |optional: &Option<String>| optional.clone().unwrap_or_default();
-        let mut parts = vec![
-            self.plan.source.server().identity.clone(),
-            self.plan.target.server().identity.clone(),
-            feed.name.clone(),
-            format!("{:?}", load.entry.mode),
-            entry.watermark.as_ref().map_or(String::new(), |watermark| format!("{:?}", watermark.nulls())),
-            entry.watermark.as_ref().and_then(|watermark| watermark.start.clone()).unwrap_or_default().0,
-            names::digest(feed.watermark.iter().map(|column| &column.name)),
-            names::digest(&part.scan.predicates),
-            names::digest([&load.entry.query, &table.filter, &load.entry.deleted_when, &table.update_when].map(text)),
-            names::digest(load.write.key_columns().map(|column| &column.name)),
-        ];
-        // A keyless table cannot be filled in afterwards, so an added column is no reason to stall it.
-        if load.is_idempotent() {
-            parts.extend([feed.table.id.clone(), load.table.id.clone()]);
-            parts.extend(feed.mapped.iter().flat_map(|mapped| [mapped.origin.to_string(), mapped.target.clone()]));
-            parts.extend(load.write.updated_columns().map(|column| column.name.clone()));
-        }
-        names::digest(parts)
+const EDITED: &str = "the databases, tables, filter or mapping are not those of the saved position";
+
+fn start(entry: &JobTable) -> Option<String> {
+    Some(entry.watermark.as_ref()?.start.as_ref()?.0.clone())
+}
+
+fn is_told_where(entry: &JobTable, saved: &TableCheckpoint) -> bool {
+    start(entry).is_some() && start(entry) != saved.start
+}
+
+/// `postSql` has taken away rows that were written under this position.
+fn is_drained(saved: &TableCheckpoint, target_is_empty: bool) -> bool {
+    saved.has_rows && (saved.keyless.loses_rows || saved.is_landing.unwrap_or(target_is_empty))
+}
+
+/// For `check`: the position, if a run would go on from it. It fails for a landing table whose entry was edited.
+pub(super) fn foreseen(
+    plan: &Plan,
+    entry: &JobTable,
+    (load, feed): (&Load, &Feed),
+    saved: TableCheckpoint,
+    has_post_sql: bool,
+) -> Result<Option<TableCheckpoint>> {
+    if saved.fingerprint == fingerprint(plan, entry, load, feed, &feed.rows.scan) {
+        return Ok(Some(saved));
     }
+    if has_post_sql && !load.is_idempotent() && is_drained(&saved, false) && !is_told_where(entry, &saved) {
+        bail!(SourceChanged, "{}: {}", feed.name, cannot_compare(EDITED));
+    }
+    Ok(None)
+}
+
+/// Changes with the settings that choose an entry's rows from its table.
+pub(super) fn selection(entry: &JobTable) -> String {
+    let watermark = entry.watermark.as_ref().map(|it| format!("{:?} {:?}", it.columns, it.nulls()));
+    let parts = [&entry.query, &entry.where_sql, &entry.common.filter, &start(entry), &watermark];
+    digest::of_texts(parts.map(|part| part.as_deref().unwrap_or_default()), 6)
+}
+
+/// Changes when rows that were skipped, or written, would now be treated differently.
+pub(super) fn fingerprint(plan: &Plan, entry: &JobTable, load: &Load, feed: &Feed, scan: &Scan) -> String {
+    let table = &entry.common;
+    let text = |optional: &Option<String>| optional.clone().unwrap_or_default();
+    let mut parts = vec![
+        plan.source.server().identity.clone(),
+        plan.target.server().identity.clone(),
+        feed.name.clone(),
+        format!("{:?}", load.entry.mode),
+        entry.watermark.as_ref().map_or(String::new(), |watermark| format!("{:?}", watermark.nulls())),
+        entry.watermark.as_ref().and_then(|watermark| watermark.start.clone()).unwrap_or_default().0,
+        names::digest(feed.watermark.iter().map(|column| &column.name)),
+        names::digest(&scan.predicates),
+        names::digest([&load.entry.query, &table.filter, &load.entry.deleted_when, &table.update_when].map(text)),
+        names::digest(load.write.key_columns().map(|column| &column.name)),
+    ];
+    parts.extend(feed.table.family.extent());
+    // A keyless table cannot be filled in afterwards, so an added column is no reason to stall it.
+    if load.is_idempotent() {
+        parts.extend([feed.table.id.clone(), load.table.id.clone()]);
+        parts.extend(feed.mapped.iter().flat_map(|mapped| [mapped.origin.to_string(), mapped.target.clone()]));
+        parts.extend(load.write.updated_columns().map(|column| column.name.clone()));
+    }
+    names::digest(parts)
 }

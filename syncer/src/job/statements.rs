@@ -1,6 +1,7 @@
 //! `preSql` and `postSql`, each once in a run however often that is attempted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::attempt::Attempt;
 use super::field::Field;
@@ -41,27 +42,25 @@ impl Attempt {
         ran
     }
 
-    pub(super) async fn run_post_sql(&self, field: &mut Field) -> Result<()> {
-        for (index, digest) in self.sound_entries(field) {
-            let statements = &self.spec.tables[index].post_sql;
-            if statements.is_empty() || self.positions.change_run(|run| run.concluded.contains(&digest)) {
-                continue;
-            }
+    /// `empty` were so when the run began.
+    pub(super) async fn run_post_sql(&self, field: &mut Field, empty: &[Arc<Task>]) -> Result<()> {
+        let mut entries = self.sound_entries(field);
+        entries.retain(|&index, digest| {
+            !self.spec.tables[index].post_sql.is_empty()
+                && !self.positions.change_run(|run| run.concluded.contains(digest))
+        });
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let sizes = self.before_post_sql(&field.tasks).await?;
+        for (index, digest) in entries {
             // `postSql` may move the rows on, after which they must not be looked for, or written, again.
             self.positions.save().await?;
-            match self.copier.target.pool().execute(statements).await {
+            match self.copier.target.pool().execute(&self.spec.tables[index].post_sql).await {
                 Ok(()) => _ = self.positions.change_run(|run| run.concluded.insert(digest)),
                 Err(error) => field.errors.push(error.at(format_args!("spec.tables[{index}].postSql"))),
             }
         }
-        Ok(())
-    }
-
-    /// A landing table, which `postSql` passes on and empties, is empty on purpose.
-    pub(super) fn drains_its_target(&self, task: &Task) -> bool {
-        let entry = self.entry(task);
-        let mentions_it = |sql: &String| sql.to_lowercase().contains(&task.load.table.name.name.to_lowercase());
-        let empties = |sql: &&String| ["truncate", "delete"].iter().any(|word| sql.to_lowercase().contains(word));
-        entry.post_sql.iter().filter(empties).any(mentions_it)
+        self.after_post_sql(&field.tasks, &sizes, empty).await
     }
 }

@@ -266,7 +266,7 @@ impl Connection for DorisConnection {
         only_a_target()
     }
 
-    async fn open_transactions(&mut self, _: Option<&Table>, _: bool) -> Result<Vec<OpenTransaction>> {
+    async fn open_transactions(&mut self, _: bool) -> Result<Vec<OpenTransaction>> {
         only_a_target()
     }
 

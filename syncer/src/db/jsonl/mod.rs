@@ -197,7 +197,7 @@ impl Connection for Lines {
         write_only()
     }
 
-    async fn open_transactions(&mut self, _: Option<&Table>, _: bool) -> Result<Vec<OpenTransaction>> {
+    async fn open_transactions(&mut self, _: bool) -> Result<Vec<OpenTransaction>> {
         write_only()
     }
 

@@ -8,11 +8,13 @@ use async_trait::async_trait;
 use super::session::Session;
 use super::transactions::{self, Monitor};
 use super::write::Writing;
+#[path = "footing.rs"]
+mod footing;
 use super::{catalog, charset, cuts, foreign_keys, statements, twin, types};
 use crate::data::{Batch, Column, Twin, Value};
 use crate::db::{
-    Clock, Connection, Counts, ForeignKey, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
-    TableName, Write, Writer,
+    Clock, Connection, Counts, Footing, ForeignKey, History, OpenTransaction, Outlet, Query, Relation, Server,
+    Snapshot, Table, TableKind, TableName, Write, Writer,
 };
 use crate::{Result, bail};
 
@@ -129,11 +131,21 @@ impl Connection for MysqlConnection {
         Ok(Vec::new())
     }
 
+    async fn history(&mut self) -> Result<History> {
+        self.session.settle().await?;
+        footing::history(&mut self.session).await
+    }
+
+    async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
+        self.session.settle().await?;
+        footing::footings(&mut self.session, relations).await
+    }
+
     async fn clock(&mut self) -> Result<Clock> {
         self.session.clock().await
     }
 
-    async fn open_transactions(&mut self, _table: Option<&Table>, _by_id: bool) -> Result<Vec<OpenTransaction>> {
+    async fn open_transactions(&mut self, _by_id: bool) -> Result<Vec<OpenTransaction>> {
         self.session.settle().await?;
         self.monitor.open_transactions(&mut self.session.client).await
     }

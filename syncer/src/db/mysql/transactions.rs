@@ -45,10 +45,14 @@ impl Monitor {
     }
 }
 
-async fn refuse_replica(client: &mut Client) -> Result<()> {
+pub(super) async fn is_replica(client: &mut Client) -> Result<bool> {
     let sql = "SELECT @@read_only + 0 > 0 OR EXISTS (SELECT 1 FROM information_schema.processlist \
                WHERE user = 'system user' AND command <> 'Daemon')";
-    if client.value(sql).await?.as_deref() == Some("1") {
+    Ok(client.value(sql).await?.as_deref() == Some("1"))
+}
+
+async fn refuse_replica(client: &mut Client) -> Result<()> {
+    if is_replica(client).await? {
         bail!(
             LateCommitsUnknown,
             "the source is read-only or applies another server's changes, and cannot see the transactions that are \

@@ -9,10 +9,10 @@ use crate::data::{Value, text};
 use crate::db::{Clock, OpenTransaction};
 use crate::{Error, Result, bail, error};
 
-/// For [`Session::open_transactions`]. Only the first is always needed.
-pub const TRANSACTION_VIEWS: &[&str] = &["GV_$TRANSACTION", "GV_$INSTANCE", "GV_$SESSION"];
+/// For [`Session::open_transactions`] and [`Session::history`]. Only the first is always needed.
+pub const TRANSACTION_VIEWS: &[&str] = &["GV_$TRANSACTION", "GV_$INSTANCE", "GV_$SESSION", "V_$DATABASE"];
 
-const OR_LOOKBACK: &str = "or set `watermark.lateCommits: LookbackOnly`";
+pub(super) const OR_LOOKBACK: &str = "or set `watermark.lateCommits: LookbackOnly`";
 
 impl Session {
     /// `SYSDATE` follows the zone of the server's operating system, of which SQL shows only today's offset.
@@ -23,9 +23,13 @@ impl Session {
         Ok(Clock { now: offset.to_timestamp(at).map_err(|_| unreadable())?, zone: TimeZone::fixed(offset) })
     }
 
-    pub fn open_transactions(&mut self, by_id: bool) -> Result<Vec<OpenTransaction>> {
+    pub(super) fn is_standby(&mut self) -> Result<bool> {
         let [role] = self.row("SELECT SYS_CONTEXT('USERENV', 'DATABASE_ROLE') FROM DUAL")?;
-        if role.ends_with("STANDBY") {
+        Ok(role.ends_with("STANDBY"))
+    }
+
+    pub fn open_transactions(&mut self, by_id: bool) -> Result<Vec<OpenTransaction>> {
+        if self.is_standby()? {
             bail!(
                 LateCommitsUnknown,
                 "a standby does not show the primary's open transactions; read the primary, {OR_LOOKBACK}"

@@ -10,8 +10,8 @@ use super::session::{Deadlines, Facts, Session};
 use crate::data::{Batch, Column, Twin, Value};
 use crate::db::blocking::Blocking;
 use crate::db::{
-    Clock, Connection, Counts, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind, TableName, Write,
-    Writer,
+    Clock, Connection, Counts, Footing, History, OpenTransaction, Outlet, Query, Relation, Server, Snapshot, Table,
+    TableKind, TableName, Write, Writer,
 };
 use crate::{Result, error};
 
@@ -132,12 +132,21 @@ impl Connection for OracleConnection {
         self.within(self.deadlines.long, move |session| session.rowid_ranges(&table, ranges)).await
     }
 
+    async fn history(&mut self) -> Result<History> {
+        self.brief(Session::history).await
+    }
+
+    async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
+        let relations = relations.to_vec();
+        self.within(self.deadlines.long, move |session| session.footings(&relations)).await
+    }
+
     async fn clock(&mut self) -> Result<Clock> {
         self.brief(Session::clock).await
     }
 
     /// A transaction can take its time or id long before it touches the table, so all of them count.
-    async fn open_transactions(&mut self, _: Option<&Table>, by_id: bool) -> Result<Vec<OpenTransaction>> {
+    async fn open_transactions(&mut self, by_id: bool) -> Result<Vec<OpenTransaction>> {
         self.brief(move |session| session.open_transactions(by_id)).await
     }
 

@@ -117,8 +117,8 @@ impl Dialect for OracleDialect {
         read::select_item(sql, column)
     }
 
-    fn first_row(&self, query: &str) -> String {
-        format!("{query} AND ROWNUM = 1")
+    fn first_rows(&self, query: &str, rows: u64) -> String {
+        format!("{query} AND ROWNUM <= {rows}")
     }
 
     fn check_at_once(&self, table: &Table) -> Vec<String> {

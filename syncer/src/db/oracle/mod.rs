@@ -6,6 +6,7 @@ mod connection;
 mod dialect;
 mod driver;
 pub mod error;
+mod footing;
 mod foreign_keys;
 mod grants;
 pub mod mining;

@@ -3,12 +3,13 @@
 use jiff::tz::TimeZone;
 
 use super::READER;
-use super::catalog::{table_id, with_family};
+use super::catalog::table_id;
 use super::link::Link;
-use crate::db::{Clock, OpenTransaction, Table, TableName};
+use crate::db::{Clock, OpenTransaction, TableName};
 use crate::{Result, bail, error};
 
-const ACCEPT: &str = "or set watermark.lateCommits: LookbackOnly, with a lookback longer than any transaction";
+pub(super) const ACCEPT: &str =
+    "or set watermark.lateCommits: LookbackOnly, with a lookback longer than any transaction";
 
 /// The session `a` of `pg_stat_activity`, for a DBA. Without `pg_read_all_stats` other users' times are NULL.
 macro_rules! session {
@@ -51,40 +52,13 @@ const OPEN: &str = concat!(
      SELECT xid::text, session FROM open WHERE xid IS NOT NULL AND current_setting('max_prepared_transactions') <> '0'"
 );
 
-/// Whether other servers write its rows, and a sequence of its columns from which each session takes a stock of ids.
-const HIDDEN_WRITERS: &str = concat!(
-    with_family!(),
-    "SELECT EXISTS (SELECT FROM pg_foreign_table JOIN family ON ftrelid = oid)
-                OR EXISTS (SELECT FROM pg_subscription_rel JOIN family ON srrelid = oid),
-            (SELECT min(seqrelid::regclass::text) FROM pg_sequence WHERE seqcache > 1 AND seqrelid IN (
-                SELECT objid FROM pg_depend JOIN family ON refobjid = oid
-                WHERE refclassid = 'pg_class'::regclass AND classid = 'pg_class'::regclass
-                UNION ALL
-                SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON objid = d.oid JOIN family ON adrelid = family.oid
-                WHERE classid = 'pg_attrdef'::regclass))"
-);
-
-pub async fn open_transactions(link: &Link, table: Option<&Table>, by_id: bool) -> Result<Vec<OpenTransaction>> {
-    let name = table.map(|table| table.name.clone()).unwrap_or_default();
-    let (standby, hidden, open) = tokio::try_join!(
-        link.row("SELECT pg_is_in_recovery()"),
-        async { link.rows(HIDDEN_WRITERS, &[&name.schema, &name.name]).await },
-        async { link.rows(OPEN, &[&READER]).await },
-    )?;
+pub async fn open_transactions(link: &Link) -> Result<Vec<OpenTransaction>> {
+    let (standby, open) =
+        tokio::try_join!(link.row("SELECT pg_is_in_recovery()"), async { link.rows(OPEN, &[&READER]).await })?;
     if standby.get(0) {
         bail!(
             LateCommitsUnknown,
             "a standby does not show the primary's open transactions; read the primary, {ACCEPT}"
-        );
-    }
-    if hidden[0].get(0) {
-        bail!(LateCommitsUnknown, "the rows of {name} are written on another server; read that one, {ACCEPT}");
-    }
-    if let Some(sequence) = hidden[0].get::<_, Option<&str>>(1).filter(|_| by_id) {
-        bail!(
-            LateCommitsUnknown,
-            "each session caches ids of {sequence}, and may use a low one at any time; \
-             run ALTER SEQUENCE {sequence} CACHE 1, {ACCEPT}"
         );
     }
     Ok(open.iter().map(|row| OpenTransaction { id: row.get(0), session: row.get(1) }).collect())

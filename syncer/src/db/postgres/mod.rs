@@ -6,6 +6,7 @@ mod catalog;
 mod dialect;
 mod encoding;
 mod errors;
+mod footing;
 mod link;
 mod pooler;
 mod read;

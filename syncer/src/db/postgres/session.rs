@@ -11,11 +11,11 @@ use tokio_postgres::types::{Format, ToSql, Type as Pg};
 use super::dialect::{PostgresDialect, string};
 use super::link::{Encoded, Link};
 use super::write::{NewRows, Prepared};
-use super::{activity, catalog, read, script, twin};
+use super::{activity, catalog, footing, read, script, twin};
 use crate::data::{Batch, Column, Length, Twin, Type, Value};
 use crate::db::{
-    Action, Clock, Connection, Counts, Dialect, OpenTransaction, Outlet, Query, Server, Snapshot, Table, TableKind,
-    TableName, Write, Writer,
+    Action, Clock, Connection, Counts, Dialect, Footing, History, OpenTransaction, Outlet, Query, Relation, Server,
+    Snapshot, Table, TableKind, TableName, Write, Writer,
 };
 use crate::{Error, Reason, Result, error};
 
@@ -184,12 +184,20 @@ impl Connection for Session {
         Ok(pages.map_or(Vec::new(), |pages| read::page_ranges(&pages, ranges)))
     }
 
+    async fn history(&mut self) -> Result<History> {
+        footing::history(&self.link).await
+    }
+
+    async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
+        footing::footings(&self.link, &*self.dialect, relations).await
+    }
+
     async fn clock(&mut self) -> Result<Clock> {
         self.link.within(activity::clock(&self.link)).await
     }
 
-    async fn open_transactions(&mut self, table: Option<&Table>, by_id: bool) -> Result<Vec<OpenTransaction>> {
-        self.link.within(activity::open_transactions(&self.link, table, by_id)).await
+    async fn open_transactions(&mut self, _by_id: bool) -> Result<Vec<OpenTransaction>> {
+        self.link.within(activity::open_transactions(&self.link)).await
     }
 
     async fn blocker(&mut self, table: &TableName) -> Result<Option<String>> {

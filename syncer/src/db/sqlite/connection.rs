@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use rusqlite::types::Value as Owned;
 
 use super::session::{Interrupter, Session};
-use super::{catalog, types, values, write};
+use super::{catalog, footing, types, values, write};
 use crate::Result;
 use crate::data::{Batch, Column, Twin, Value};
 use crate::db::blocking::Blocking;
 use crate::db::{
-    Clock, Connection, Counts, OpenTransaction, Outlet, Query, Server, Settings, Snapshot, Table, TableKind, TableName,
-    Write, Writer,
+    Clock, Connection, Counts, Footing, History, OpenTransaction, Outlet, Query, Relation, Server, Settings, Snapshot,
+    Table, TableKind, TableName, Write, Writer,
 };
 
 pub struct SqliteConnection {
@@ -104,12 +104,21 @@ impl Connection for SqliteConnection {
         Ok(Vec::new())
     }
 
+    async fn history(&mut self) -> Result<History> {
+        Ok(History { visible: Some(jiff::Timestamp::now()), ..History::default() })
+    }
+
+    async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
+        let relations = relations.to_vec();
+        self.session.call(move |session| footing::footings(session.reader()?, &relations)).await
+    }
+
     async fn clock(&mut self) -> Result<Clock> {
         Ok(Clock { now: jiff::Timestamp::now(), zone: jiff::tz::TimeZone::UTC })
     }
 
     /// Writers take turns, so none can commit a time or an id from before another's commit.
-    async fn open_transactions(&mut self, _table: Option<&Table>, _by_id: bool) -> Result<Vec<OpenTransaction>> {
+    async fn open_transactions(&mut self, _by_id: bool) -> Result<Vec<OpenTransaction>> {
         Ok(Vec::new())
     }
 

@@ -4,6 +4,7 @@
 mod catalog;
 mod connection;
 mod dialect;
+mod footing;
 mod foreign_keys;
 mod session;
 mod types;

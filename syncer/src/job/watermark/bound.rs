@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
-use redoflow_crds::state::job::{Bound, Mark};
+use redoflow_crds::state::job::{Bound, Mark, Marks};
 
 use crate::Result;
 use crate::copy::value_from_text;
@@ -36,27 +36,29 @@ impl Horizon {
         .map(|value| value.to_string())
     }
 
-    /// The bound that the column's highest value gives.
-    pub fn bound(&self, highest: Value<'_>, exactly_once: bool) -> Option<Bound> {
-        let highest = highest.canonical();
-        let (time, zone, step) = match highest {
-            Value::Int(_) | Value::Decimal(_) => return Some(Bound { value: highest.to_string(), read_from: None }),
-            Value::Date(date) => (date.into(), &self.zone, DAY),
-            Value::Timestamp(time) => (time, &self.zone, SECOND),
-            Value::TimestampTz(time, _) => (time, &TimeZone::UTC, SECOND),
-            _ => return None,
-        };
-        let spell = |time: DateTime| match highest {
-            Value::Date(_) => Value::Date(time.date()).to_string(),
-            Value::Timestamp(_) => Value::Timestamp(time).to_string(),
-            _ => Value::TimestampTz(time, Offset::UTC).to_string(),
+    /// The bound that the column's highest value gives. With `holds_back` it stops short of the times that rows can
+    /// still be stamped with.
+    pub fn bound(&self, highest: &str, holds_back: bool) -> Bound {
+        let Some((kind, time)) = parse_time(highest) else { return Bound { value: highest.into(), read_from: None } };
+        let (zone, step) = match kind {
+            Value::Date(_) => (&self.zone, DAY),
+            Value::Timestamp(_) => (&self.zone, SECOND),
+            _ => (&TimeZone::UTC, SECOND),
         };
         let unsettled = self.earliest_unsettled(zone);
-        if exactly_once {
-            return Some(Bound { value: spell(time.min(unsettled.saturating_sub(step))), read_from: None });
+        if holds_back {
+            return Bound { value: spell(kind, time.min(unsettled.saturating_sub(step))), read_from: None };
         }
-        let read_from = (time > unsettled).then(|| spell(time.saturating_sub(self.lookback).min(unsettled)));
-        Some(Bound { value: spell(time), read_from })
+        let read_from = (time > unsettled).then(|| spell(kind, time.saturating_sub(self.lookback).min(unsettled)));
+        Bound { value: spell(kind, time), read_from }
+    }
+
+    /// One lookback before a number that is about today in seconds since 1970, or in thousandths of them and so on.
+    pub fn before_epoch(&self, value: &str) -> Option<String> {
+        let (number, now) = (value.parse::<i128>().ok()?, i128::from(self.now.as_second()));
+        let is_today = |unit: &i128| (number / unit - now).abs() <= DAY.as_secs().into();
+        let unit = [1, 1_000, 1_000_000, 1_000_000_000].into_iter().find(is_today)?;
+        Some((number - unit * i128::from(self.lookback.as_secs().max(1))).to_string())
     }
 
     /// The lowest reading of the clock with which a row that is not yet visible can be stamped: one lookback ago,
@@ -66,6 +68,37 @@ impl Horizon {
         let after_changes = zone.following(since).take(2).map(|change| change.offset().to_datetime(change.timestamp()));
         after_changes.fold(zone.to_datetime(since), DateTime::min)
     }
+}
+
+/// A value, for its variant, and its wall clock, which for an instant is UTC's. `None` for a number.
+fn parse_time(value: &str) -> Option<(Value<'static>, DateTime)> {
+    if crate::data::decimal::plain(value).is_some() {
+        return None;
+    }
+    match text::parse_point_in_time(value)?.canonical() {
+        Value::Date(date) => Some((Value::Date(date), date.into())),
+        Value::Timestamp(time) => Some((Value::Timestamp(time), time)),
+        Value::TimestampTz(time, offset) => Some((Value::TimestampTz(time, offset), time)),
+        _ => None,
+    }
+}
+
+fn spell(kind: Value<'_>, time: DateTime) -> String {
+    match kind {
+        Value::Date(_) => Value::Date(time.date()).to_string(),
+        Value::Timestamp(_) => Value::Timestamp(time).to_string(),
+        _ => Value::TimestampTz(time, Offset::UTC).to_string(),
+    }
+}
+
+/// `None` for a number.
+pub(super) fn before(value: &str, by: Duration) -> Option<String> {
+    parse_time(value).map(|(kind, time)| spell(kind, time.saturating_sub(by)))
+}
+
+/// Low enough for a database that compares times more finely than the one that gave `value`.
+pub(super) fn just_before(value: &str) -> String {
+    before(value, Duration::from_secs(1)).unwrap_or_else(|| value.to_owned())
 }
 
 fn whole_seconds(time: Timestamp) -> Timestamp {
@@ -88,6 +121,34 @@ pub(super) fn advance(mark: &Mark, candidate: Option<Bound>, open: BTreeSet<Stri
 
 pub(super) fn is_below(one: &str, other: &str, column: &Column) -> Result<bool> {
     Ok(value_from_text(one, column)?.row(0).get(0).order(value_from_text(other, column)?.row(0).get(0)).is_lt())
+}
+
+pub(super) fn lowest<'a>(one: &'a str, other: &'a str, column: &Column) -> Result<&'a str> {
+    Ok(if is_below(other, one, column)? { other } else { one })
+}
+
+/// A saved value does not, once its column has another type.
+pub(super) fn fits(value: &str, column: &Column) -> bool {
+    value_from_text(value, column).is_ok()
+}
+
+/// A bound of at least `value`, from which reading still starts where it would from `bound`.
+pub(super) fn raised(bound: Option<Bound>, value: &str, column: &Column) -> Result<Bound> {
+    Ok(match bound {
+        Some(bound) if !is_below(&bound.value, value, column)? => bound,
+        Some(bound) => Bound { value: value.into(), read_from: bound.read_from.or(Some(bound.value)) },
+        None => Bound { value: value.into(), read_from: None },
+    })
+}
+
+/// Makes the next read start no later than `from`, or with `None` at the very beginning.
+pub(super) fn read_again(marks: &mut Marks, column: &Column, from: Option<&String>) -> Result<()> {
+    let Some(mark) = marks.get_mut(&column.name) else { return Ok(()) };
+    match mark.settled.as_mut().zip(from) {
+        Some((bound, from)) => bound.read_from = Some(lowest(from, read_from(bound, column)?, column)?.to_owned()),
+        None => mark.settled = None,
+    }
+    Ok(())
 }
 
 /// A person who sets `value` back expects to read from there, whatever `readFrom` says.
@@ -113,8 +174,8 @@ mod tests {
         Horizon { now: now.parse().unwrap(), zone: TimeZone::get(zone).unwrap(), lookback: Duration::from_secs(60) }
     }
 
-    fn bound(horizon: &Horizon, highest: &str, exactly_once: bool) -> (String, Option<String>) {
-        let bound = horizon.bound(text::parse_point_in_time(highest).unwrap(), exactly_once).unwrap();
+    fn bound(horizon: &Horizon, highest: &str, holds_back: bool) -> (String, Option<String>) {
+        let bound = horizon.bound(highest, holds_back);
         (bound.value, bound.read_from)
     }
 
@@ -126,6 +187,15 @@ mod tests {
         assert_eq!(bound(&noon, "2025-06-01 11:59:30", true).0, "2025-06-01 11:58:59");
         assert_eq!(bound(&noon, "2025-06-01", true).0, "2025-05-31");
         assert_eq!(bound(&noon, "2025-06-01 11:59:30+08:00", true).0, "2025-06-01 03:58:59+00:00");
+    }
+
+    #[test]
+    fn a_number_that_counts_the_time_looks_back_by_it() {
+        let now = horizon("2001-09-09T01:46:40Z", "UTC");
+        assert_eq!(now.before_epoch("1000000000").as_deref(), Some("999999940"));
+        assert_eq!(now.before_epoch("1000000000123").as_deref(), Some("999999940123"));
+        assert_eq!(now.before_epoch("4711"), None);
+        assert_eq!(bound(&now, "20010909", false), ("20010909".into(), None));
     }
 
     #[test]

@@ -1,0 +1,147 @@
+//! Timelines, files and column ids. Any user may see all that is used here.
+
+use std::time::SystemTime;
+
+use tokio_postgres::SimpleQueryMessage;
+
+use super::activity::ACCEPT;
+use super::catalog::table_id;
+use super::link::Link;
+use crate::db::{Dialect, Footing, History, Relation, Segment};
+use crate::{Result, error};
+
+/// The last checkpoint's timeline trails a promotion, so a primary's is read from the name of its log file.
+const HISTORY: &str = "
+    SELECT CASE WHEN pg_is_in_recovery()
+                THEN greatest((pg_control_checkpoint()).timeline_id, (pg_control_recovery()).min_recovery_end_timeline)
+                ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int4 END::text,
+           (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END - '0/0')::text,
+           CASE WHEN pg_is_in_recovery() THEN pg_last_xact_replay_timestamp() ELSE clock_timestamp() END,
+           pg_postmaster_start_time()";
+
+const WITHOUT_A_LOG: &str =
+    "SELECT '', NULL::text, CASE WHEN NOT pg_is_in_recovery() THEN clock_timestamp() END, pg_postmaster_start_time()";
+
+pub async fn history(link: &Link) -> Result<History> {
+    let row = match link.within(link.row(HISTORY)).await {
+        Ok(row) => row,
+        Err(error) if error.reason.is_transient() => return Err(error),
+        // Servers with storage of their own, such as Aurora, lack some of these functions.
+        Err(_) => link.within(link.row(WITHOUT_A_LOG)).await?,
+    };
+    let time = |index: usize| row.get::<_, Option<SystemTime>>(index).and_then(|time| time.try_into().ok());
+    Ok(History {
+        line: row.get(0),
+        position: row.get::<_, Option<&str>>(1).and_then(|position| position.parse().ok()),
+        visible: time(2),
+        started: time(3),
+    })
+}
+
+/// ALTER COLUMN writes a new version of the column's row in the catalog, so `xmin` shows a rewrite to the same type.
+const TABLE: &str = concat!(
+    "SELECT oid, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END,
+            ARRAY (SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+            ARRAY (SELECT attnum || ':' || xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
+     FROM pg_class c WHERE oid = ",
+    table_id!()
+);
+
+/// About the given relations, their partitions (`family`), and their parents too (`kin`).
+const RELATIONS: &str = "
+    WITH RECURSIVE
+        family (oid) AS (SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
+        kin (oid) AS (SELECT oid FROM family UNION SELECT inhparent FROM pg_inherits JOIN kin ON inhrelid = kin.oid),
+        members AS (SELECT oid, relkind, relfilenode, relispartition FROM pg_class WHERE oid = ANY (ARRAY (SELECT oid FROM family)))
+    SELECT ARRAY (SELECT oid || ':' || relfilenode FROM members WHERE relkind = 'r' ORDER BY oid),
+           ARRAY (SELECT CASE WHEN oid <> ALL ($1) THEN oid::regclass::text END FROM members WHERE relkind = 'r' ORDER BY oid),
+           (SELECT md5(concat(
+                (SELECT string_agg(attrelid || ':' || attnum || ':' || xmin, ' ' ORDER BY attrelid, attnum) FROM pg_attribute
+                 WHERE attnum > 0 AND attrelid = ANY (ARRAY (SELECT oid FROM members WHERE NOT relispartition))),
+                (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_rewrite WHERE ev_class = ANY ($1))))),
+           EXISTS (SELECT FROM members WHERE relkind = 'm'),
+           (SELECT min(oid::regclass::text) FROM (
+                SELECT oid FROM members WHERE relkind = 'f'
+                UNION ALL SELECT oid FROM kin JOIN pg_subscription_rel ON srrelid = oid) remote),
+           (SELECT min(seqrelid::regclass::text) FROM pg_sequence WHERE seqcache > 1 AND seqrelid IN (
+                SELECT objid FROM pg_depend JOIN kin ON refobjid = oid
+                WHERE refclassid = 'pg_class'::regclass AND classid = 'pg_class'::regclass
+                UNION ALL
+                SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON objid = d.oid JOIN kin ON adrelid = kin.oid
+                WHERE classid = 'pg_attrdef'::regclass))";
+
+pub async fn footings(link: &Link, dialect: &dyn Dialect, relations: &[Relation]) -> Result<Vec<Footing>> {
+    let mut footings = Vec::new();
+    for relation in relations {
+        footings.push(match link.within(footing(link, dialect, relation)).await {
+            Err(error) if error.reason.is_transient() => return Err(error),
+            // Reading it will fail in the same way, and then stops no other table.
+            outcome => outcome.unwrap_or_else(|error| Footing { hidden_writers: Some(error), ..Footing::default() }),
+        });
+    }
+    Ok(footings)
+}
+
+async fn footing(link: &Link, dialect: &dyn Dialect, relation: &Relation) -> Result<Footing> {
+    let name = match relation {
+        Relation::Query(sql) => return behind(link, sql).await,
+        table => table.table().expect("it is no query"),
+    };
+    let Some(table) = link.rows(TABLE, &[&name.schema, &name.name]).await?.pop() else { return Ok(Footing::default()) };
+    if let Some(view) = table.get(1) {
+        let footing = behind(link, &format!("SELECT FROM {}", dialect.table(name))).await?;
+        return Ok(Footing { view: Some(view), ..footing });
+    }
+    let (names, ids): (Vec<String>, Vec<String>) = (table.get(2), table.get(3));
+    let footing = of_relations(link, &[table.get(0)]).await?;
+    Ok(Footing { definition: Some(String::new()), columns: names.into_iter().zip(ids).collect(), ..footing })
+}
+
+/// A query locks every view and table that it reads, until the transaction that two statements share has ended.
+async fn behind(link: &Link, query: &str) -> Result<Footing> {
+    let sql = format!(
+        "SELECT FROM ({query}\n) q LIMIT 0;
+         SELECT DISTINCT relation, relkind <> 'v' FROM pg_locks JOIN pg_class ON oid = relation
+         WHERE pid = pg_backend_pid() AND relkind IN ('r', 'p', 'v', 'm', 'f')
+           AND relnamespace <> 'pg_catalog'::regnamespace"
+    );
+    let (mut relations, mut reads_a_table) = (Vec::new(), false);
+    for message in link.client.simple_query(&sql).await? {
+        if let SimpleQueryMessage::Row(row) = message {
+            relations.extend(row.get(0).and_then(|oid| oid.parse::<u32>().ok()));
+            reads_a_table |= row.get(1) == Some("t");
+        }
+    }
+    let mut footing = of_relations(link, &relations).await?;
+    footing.segments.iter_mut().for_each(|segment| segment.rows = None);
+    // Its rows come from a function, and nothing is known of their writers.
+    footing.is_delayed |= !reads_a_table;
+    Ok(footing)
+}
+
+async fn of_relations(link: &Link, relations: &[u32]) -> Result<Footing> {
+    let row = link.rows(RELATIONS, &[&relations]).await?.remove(0);
+    let (ids, partitions): (Vec<String>, Vec<Option<String>>) = (row.get(0), row.get(1));
+    let segment = |(id, partition): (String, Option<String>)| Segment {
+        id,
+        rows: partition.map(|name| format!("SELECT * FROM ONLY {name}")),
+    };
+    let remote = |table: &str| {
+        error!(LateCommitsUnknown, "the rows of {table} are written on another server; read that one, {ACCEPT}")
+    };
+    let cached = |sequence: &str| {
+        error!(
+            LateCommitsUnknown,
+            "each session caches ids of {sequence}, and may use a low one at any time; \
+             run ALTER SEQUENCE {sequence} CACHE 1, {ACCEPT}"
+        )
+    };
+    Ok(Footing {
+        segments: ids.into_iter().zip(partitions).map(segment).collect(),
+        definition: Some(row.get(2)),
+        is_delayed: row.get(3),
+        hidden_writers: row.get::<_, Option<&str>>(4).map(remote),
+        cached_ids: row.get::<_, Option<&str>>(5).map(cached),
+        ..Footing::default()
+    })
+}

@@ -1,0 +1,20 @@
+//! A file has no log and no ids, only a counter of its DDL.
+
+use rusqlite::{Connection, OptionalExtension};
+
+use crate::Result;
+use crate::db::{Footing, Relation};
+
+pub fn footings(file: &Connection, relations: &[Relation]) -> Result<Vec<Footing>> {
+    let version: i64 = file.pragma_query_value(None, "schema_version", |row| row.get(0))?;
+    let mut views = file.prepare_cached("SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?1")?;
+    let mut footings = Vec::new();
+    for relation in relations {
+        let view = match relation.table() {
+            Some(table) => views.query_row([&table.name], |row| row.get(0)).optional()?,
+            None => None,
+        };
+        footings.push(Footing { definition: Some(version.to_string()), view, ..Footing::default() });
+    }
+    Ok(footings)
+}

@@ -1,0 +1,240 @@
+//! Voids a mark after anything that has changed rows behind it.
+//!
+//! A table with a key is then read again. One without is compared with its target, unless `postSql` takes the rows
+//! away, since then nothing is left to compare with.
+
+use redoflow_crds::state::job::{Basis, Extent, Marks, Stamp, TableCheckpoint};
+
+use super::probes::Fate;
+use super::rows::settled;
+use super::{Watch, bound, cannot_compare};
+use crate::db::{Footing, Relation, Scan, Table};
+use crate::{Result, bail, digest};
+
+const WIDTH: usize = 6;
+
+/// What has happened since a basis was noted.
+struct Findings {
+    /// The source has failed over, or was restored.
+    is_restored: bool,
+    /// Its table was truncated, rewritten or made again, or has gained a partition with old rows.
+    is_rewritten: bool,
+    is_restarted: bool,
+    /// Of the newest probe, if there is one that can be compared.
+    newest: Option<Fate>,
+}
+
+impl Watch<'_> {
+    /// Gives up what `saved` can no longer vouch for, and notes today's basis in it.
+    pub(super) async fn review(&self, saved: &mut TableCheckpoint) -> Result<()> {
+        let mut now = self.basis();
+        if let Some(mut known) = saved.basis.clone() {
+            if known.probed != now.probed {
+                (known.probes, known.lowest) = Default::default();
+            }
+            match self.is_keyless() {
+                true => self.review_keyless(saved, &mut known, &now).await?,
+                false => self.review_keyed(saved, &mut known, &now).await?,
+            }
+            (now.probes, now.lowest) = (known.probes, known.lowest);
+        }
+        saved.basis = Some(now);
+        Ok(())
+    }
+
+    fn basis(&self) -> Basis {
+        let (history, source) = (&self.survey.history, self.survey.source(self.feed));
+        let mut storage: String = source.segments.iter().map(|segment| short(&segment.id)).collect();
+        if source.segments.len() > self.survey.most_segments() {
+            storage = short(&storage);
+        }
+        Basis {
+            history: digest::of_texts([self.source.server().identity.as_str(), &history.line], WIDTH),
+            position: history.position,
+            at: history.visible.unwrap_or_default().as_second(),
+            source: Stamp { storage, definition: definition(source, &self.feed.table) },
+            target: target_stamp(self.survey.target(self.load), &self.load.table),
+            columns: self.columns_digest(),
+            probed: self.probed_digest(),
+            ..Basis::default()
+        }
+    }
+
+    async fn findings(&self, known: &Basis, now: &Basis, marks: &Marks) -> Result<Findings> {
+        let has_fallen = now.position.zip(known.position).is_some_and(|(now, known)| now < known);
+        let mut newest = None;
+        if let Some(probe) = known.probes.last() {
+            newest = Some(self.fate(probe, &settled(marks)).await?);
+        }
+        Ok(Findings {
+            is_restored: known.history != now.history || has_fallen,
+            is_rewritten: self.has_new_segment(&known.source.storage, &now.source.storage, marks).await?,
+            is_restarted: self.survey.history.started.is_none_or(|started| started.as_second() > known.at),
+            newest,
+        })
+    }
+
+    /// A new partition counts only if it has rows behind the marks, and one that was dropped not at all.
+    async fn has_new_segment(&self, known: &str, now: &str, marks: &Marks) -> Result<bool> {
+        if known.is_empty() || known == now {
+            return Ok(false);
+        }
+        for segment in &self.survey.source(self.feed).segments {
+            if digest::is_among(&short(&segment.id), known) {
+                continue;
+            }
+            let Some(rows) = &segment.rows else { return Ok(true) };
+            let scan = Scan::new(self.source.dialect(), Relation::Query(rows.clone()), []);
+            match self.source.has_rows(&scan.and([self.any_column("<=", &settled(marks))?])).await {
+                Ok(false) => {}
+                Err(error) if error.reason.is_transient() => return Err(error),
+                // A user may have the right to a table and not to its partitions.
+                Ok(true) | Err(_) => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    async fn review_keyed(&self, saved: &mut TableCheckpoint, known: &mut Basis, now: &Basis) -> Result<()> {
+        let Some(cause) = self.cause_to_read_again(saved, known, now).await? else { return Ok(()) };
+        if !settled(&saved.watermarks).is_empty() {
+            tracing::info!("{}: {cause}, so it is read from the start", self.feed.name);
+        }
+        known.probes.clear();
+        forget_marks(saved);
+        Ok(())
+    }
+
+    async fn cause_to_read_again(
+        &self,
+        saved: &mut TableCheckpoint,
+        known: &mut Basis,
+        now: &Basis,
+    ) -> Result<Option<&'static str>> {
+        // These come first, since the saved values may not even be of the columns' types any more.
+        if known.columns != now.columns || known.source.definition != now.source.definition {
+            return Ok(Some("a table's definition has changed"));
+        }
+        let leaves_no_trace = self.survey.target(self.load).definition.is_none();
+        let is_altered = leaves_no_trace && self.survey.altered.contains(&self.load.table.name);
+        if (is_altered || known.target != now.target) && !self.is_landing(saved) {
+            return Ok(Some("the target table was altered, emptied or made again"));
+        }
+        let found = self.findings(known, now, &saved.watermarks).await?;
+        Ok(match found.newest {
+            _ if found.is_restored => Some("the source has failed over, or was restored"),
+            _ if found.is_rewritten => Some("the source table was emptied, rewritten or made again"),
+            None | Some(Fate::Intact) => None,
+            Some(Fate::Moved) => {
+                known.probes.pop();
+                None
+            }
+            Some(Fate::Edited) if self.step_back(saved, known).await? => None,
+            Some(_) => Some("the row at the watermark has changed or gone"),
+        })
+    }
+
+    /// Lowers the mark to the newest probe whose row is as it was, if there is one, and renews those above it.
+    async fn step_back(&self, saved: &mut TableCheckpoint, known: &mut Basis) -> Result<bool> {
+        let [column] = &self.feed.watermark[..] else { return Ok(false) };
+        let mut renewed = Vec::new();
+        while let Some(probe) = known.probes.pop() {
+            if self.fate(&probe, &settled(&saved.watermarks)).await? != Fate::Intact {
+                renewed.extend(self.probe(&probe.value).await?);
+                continue;
+            }
+            bound::read_again(&mut saved.watermarks, column, Some(&probe.value))?;
+            known.probes.push(probe);
+            known.probes.extend(renewed.into_iter().rev());
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    async fn review_keyless(&self, saved: &mut TableCheckpoint, known: &mut Basis, now: &Basis) -> Result<()> {
+        let is_landing = self.is_landing(saved);
+        let changed = self.changed_outputs(&known.columns);
+        if self.has_new_watermark(&known.columns) && !is_landing {
+            forget_marks(saved);
+            saved.keyless.is_adrift = true;
+        }
+        if !known.probes.iter().chain(&known.lowest).all(|probe| bound::fits(&probe.value, &self.feed.watermark[0])) {
+            (known.probes, known.lowest) = Default::default();
+        }
+        let found = self.findings(known, now, &saved.watermarks).await?;
+        let mut oldest = None;
+        if let Some(probe) = known.lowest.as_ref().filter(|lowest| known.probes.last() != Some(lowest)) {
+            oldest = Some(self.fate(probe, &settled(&saved.watermarks)).await?);
+        }
+        known.probes.retain(|_| found.newest == Some(Fate::Intact));
+        known.lowest.take_if(|_| oldest.or(found.newest) != Some(Fate::Intact));
+
+        let is_broken = |fate: Option<Fate>| fate.is_some_and(|fate| !fate.is_sound());
+        let is_upset = found.is_restored || found.is_rewritten;
+        // A purge leaves no row at either end, and an update seldom strikes both.
+        let is_refilled = self.is_plain_table()
+            && changed.is_empty()
+            && is_broken(found.newest)
+            && is_broken(oldest)
+            && [found.newest, oldest] != [Some(Fate::Gone); 2];
+        let is_replaced = is_refilled
+            || is_upset && found.newest != Some(Fate::Intact)
+            || found.is_restarted && is_broken(found.newest) && changed.is_empty();
+        let has_lost_newest =
+            found.newest == Some(Fate::Gone) || found.newest == Some(Fate::Replaced) && !self.source_key().is_empty();
+
+        if is_landing {
+            let is_all_new =
+                is_refilled || found.is_rewritten && is_broken(found.newest) && is_broken(oldest.or(found.newest));
+            if is_all_new && !found.is_restored && changed.is_empty() {
+                forget_marks(saved);
+            } else if is_replaced && (found.is_restored || changed.is_empty() && found.is_rewritten) {
+                self.refuse_unless_empty(&saved.watermarks).await?;
+            }
+        } else if (is_upset || is_replaced || has_lost_newest || known.target.storage != now.target.storage)
+            && self.has_rows_up_to(&saved.watermarks).await?
+        {
+            saved.keyless.recheck = Some(Extent::Whole);
+        }
+        // A rewrite of some columns leaves the rows what they were.
+        if is_replaced && (found.is_restored || changed.is_empty()) {
+            saved.keyless.unlike.clear();
+            saved.keyless.reuses_keys = true;
+        }
+        saved.keyless.reuses_keys |= has_lost_newest;
+        saved.keyless.unlike.extend(changed);
+        Ok(())
+    }
+
+    async fn refuse_unless_empty(&self, marks: &Marks) -> Result<()> {
+        if self.has_rows_up_to(marks).await? {
+            bail!(SourceChanged, "{}", cannot_compare("the source was restored or reloaded"));
+        }
+        Ok(())
+    }
+}
+
+fn forget_marks(saved: &mut TableCheckpoint) {
+    saved.watermarks.clear();
+    saved.sightings.clear();
+    saved.tail = None;
+    saved.keyless.unchecked.clear();
+}
+
+fn short(text: &str) -> String {
+    digest::of_texts([text], WIDTH)
+}
+
+fn definition(footing: &Footing, table: &Table) -> String {
+    match &footing.definition {
+        Some(text) if text.is_empty() => String::new(),
+        Some(text) => short(text),
+        None => digest::of_texts(table.columns.iter().flat_map(|column| [&column.name[..], &column.declared]), WIDTH),
+    }
+}
+
+/// Partitions come and go with the target's own housekeeping, so only a plain table's storage counts.
+pub(in crate::job) fn target_stamp(footing: &Footing, table: &Table) -> Stamp {
+    let plain = footing.segments.iter().filter(|segment| segment.rows.is_none());
+    Stamp { storage: plain.map(|segment| short(&segment.id)).collect(), definition: definition(footing, table) }
+}
