@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use redoflow_crds::Resource;
 use tokio_util::sync::CancellationToken;
 
 use crate::db::Settings;
@@ -13,6 +14,8 @@ use crate::state::Store;
 pub struct Context {
     /// `syncjob/NAMESPACE/NAME` or `cdcstream/NAMESPACE/NAME`: the resource's name in `redoflow_state`.
     pub writer: String,
+    /// One for each entry of `tables`.
+    pub selections: Arc<[Selection]>,
     pub source: Settings,
     pub target: Settings,
     pub store: Arc<dyn Store>,
@@ -22,6 +25,34 @@ pub struct Context {
     pub stop: CancellationToken,
     pub progress: Arc<Progress>,
     pub options: Options,
+}
+
+/// The rows that an entry reads, as the manifest has it: before variables make it differ from run to run.
+pub struct Selection {
+    /// `source` or `query`.
+    pub source: String,
+    /// The name of a table that it reads today does not stand for it.
+    pub source_varies: bool,
+    /// `where` and `filter`.
+    pub conditions: Vec<String>,
+}
+
+impl Selection {
+    pub fn all(resource: &Resource) -> Arc<[Selection]> {
+        let select = |table: &redoflow_crds::TableCommon, query: &Option<String>, where_sql: &Option<String>| {
+            let source = query.clone().or(table.source.clone()).unwrap_or_default();
+            let conditions = where_sql.iter().chain(&table.filter).cloned().collect();
+            Selection { source_varies: query.is_some() || source.contains("${"), source, conditions }
+        };
+        match resource {
+            Resource::SyncJob(job) => {
+                job.spec.tables.iter().map(|it| select(&it.common, &it.query, &it.where_sql)).collect()
+            }
+            Resource::CdcStream(stream) => {
+                stream.spec.tables.iter().map(|it| select(&it.common, &None, &None)).collect()
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Answer;
-use crate::context::Options;
+use crate::context::{Options, Selection};
 use crate::db::{Pool, Role, Settings};
 use crate::manifest::Manifests;
 use crate::progress::Progress;
@@ -78,6 +78,7 @@ impl Files {
         });
         Ok(Context {
             writer: format!("{kind}/{namespace}/{name}"),
+            selections: Selection::all(resource),
             source,
             target,
             store: Arc::new(store?),

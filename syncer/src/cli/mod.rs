@@ -3,6 +3,7 @@
 mod answer;
 mod check;
 mod decode;
+mod disown;
 mod import;
 mod local;
 mod rejects;
@@ -46,6 +47,9 @@ enum Command {
     /// List the rejected rows that the target still lacks, or give them up
     #[command(after_help = rejects::EXAMPLES)]
     Rejects(rejects::Args),
+    /// Drop the claim that a resource which is gone has on this one's tables
+    #[command(after_help = disown::EXAMPLES)]
+    Disown(disown::Args),
     /// Print the manifests for a DataX or Chunjun job
     #[command(after_help = import::EXAMPLES)]
     Import(import::Args),
@@ -92,6 +96,7 @@ async fn perform(command: Command) -> Result<Answer> {
         Command::Check(args) => check::check(args).await,
         Command::Verify(args) => verify::verify(args).await,
         Command::Rejects(args) => rejects::rejects(args).await,
+        Command::Disown(args) => disown::disown(args).await,
         Command::Import(args) => import::import(args),
         Command::Decode => decode::decode(),
         Command::Control(command) => control::run(command).await,

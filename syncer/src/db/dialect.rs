@@ -1,6 +1,7 @@
 //! A database's SQL and types. Nothing here does I/O; the provided methods are standard SQL.
 
-use super::{ForeignKey, Postponement, Query, Snapshot, Table, TableName, Write};
+use super::neighbours::StandardNeighbours;
+use super::{Family, ForeignKey, Neighbours, Postponement, Query, Snapshot, Table, TableName, Write};
 use crate::Result;
 use crate::data::{Batch, Column, Limits, Type, Value};
 
@@ -95,6 +96,12 @@ pub trait Dialect: Send + Sync {
     /// Gives an existing column the wider type in `column.declared`. Empty if that cannot be done.
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String>;
 
+    /// A statement that changes nothing, and fails if this login lacks `right`. `table` and `column` are ones that
+    /// the right would be used on.
+    fn rehearsal(&self, _right: &Privilege, _table: &TableName, _column: &str) -> Option<String> {
+        None
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
     }
@@ -106,9 +113,25 @@ pub trait Dialect: Send + Sync {
         }
     }
 
+    /// Makes `table` stand for these members only, in every statement that reads or changes its rows.
+    fn set_family(&self, _table: &TableName, _family: &Family) {}
+
+    /// The table in a SELECT, UPDATE or DELETE, which must also have the [`Dialect::member_predicate`].
+    fn rows_of(&self, table: &TableName) -> String {
+        self.table(table)
+    }
+
+    fn member_predicate(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
     /// The table in a FROM clause, where a snapshot is named in the SQL.
     fn table_as_of(&self, table: &TableName, _snapshot: &Snapshot) -> String {
-        self.table(table)
+        self.rows_of(table)
+    }
+
+    fn neighbours(&self) -> &dyn Neighbours {
+        &StandardNeighbours
     }
 
     /// Wraps `sql`, of `column`'s type, in the conversion that [`super::Connection::read`] relies on, if any.
@@ -263,10 +286,9 @@ pub trait Dialect: Send + Sync {
     /// Empties a table, or the part of it in `scope`, within the open transaction.
     fn delete_all(&self, table: &TableName, scope: Option<&str>) -> String {
         // The line break ends any comment in the user's predicate.
-        format!(
-            "DELETE FROM {}{}",
-            self.table(table),
-            scope.map_or(String::new(), |scope| format!(" WHERE ({scope}\n)"))
-        )
+        let conditions =
+            Vec::from_iter(scope.map(|scope| format!("({scope}\n)")).into_iter().chain(self.member_predicate(table)));
+        let keyword = if conditions.is_empty() { "" } else { " WHERE " };
+        format!("DELETE FROM {}{keyword}{}", self.rows_of(table), conditions.join(" AND "))
     }
 }

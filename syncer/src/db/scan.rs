@@ -93,11 +93,12 @@ impl Scan {
         // Users' SQL may end in a comment, so a line break follows it.
         let from = match (&self.from, &self.snapshot) {
             (Relation::Table(table), Some(snapshot)) => dialect.table_as_of(table, snapshot),
-            (Relation::Table(table), None) => dialect.table(table),
+            (Relation::Table(table), None) => dialect.rows_of(table),
             (Relation::Query(sql), _) => format!("({sql}\n) q"),
         };
         let mut sql = format!("SELECT {} FROM {from}", items.join(", "));
-        for (index, predicate) in self.predicates.iter().enumerate() {
+        let of_members = self.from.table().and_then(|table| dialect.member_predicate(table));
+        for (index, predicate) in self.predicates.iter().chain(&of_members).enumerate() {
             let line_end = if predicate.contains("--") || predicate.contains('#') { "\n" } else { "" };
             sql += &format!(" {} ({predicate}{line_end})", if index == 0 { "WHERE" } else { "AND" });
         }

@@ -81,10 +81,14 @@ pub(super) async fn run(
         created,
     });
     let evidence = Evidence { notes, lineage: attempt.positions.lineage().to_owned() };
-    tokio::select! {
+    let outcome = tokio::select! {
         outcome = attempt.steps(&plan, &evidence) => outcome,
         error = attempt.keep_saving() => Err(error),
+    };
+    if outcome.as_ref().is_err_and(|error| error.reason.needs_person()) {
+        attempt.withdraw_claims(&plan).await;
     }
+    outcome
 }
 
 impl Attempt {

@@ -33,6 +33,7 @@ pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
             }
         }
     }
+    plan.try_rights(&spec.common).await?;
     Ok(plan)
 }
 

@@ -6,6 +6,7 @@
 
 mod attempt;
 mod check;
+mod claims;
 mod delivered;
 mod endless;
 mod field;

@@ -1,11 +1,13 @@
 //! Finds the tables that an entry names, on both sides.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use globset::GlobBuilder;
 
 use super::Entry;
-use crate::db::{Pool, Pooled, Relation, Table, TableKind, TableName};
+use super::pairs::{Pair, Precision};
+use crate::db::{Family, Pool, Pooled, Relation, Table, TableKind, TableName};
 use crate::{Result, bail, error, names};
 
 /// One database's lists of names, each read once.
@@ -15,34 +17,62 @@ pub(super) struct Catalog {
     schemas: Option<Vec<String>>,
     tables: BTreeMap<String, Vec<(String, TableKind)>>,
     read_ahead: BTreeMap<TableName, Result<Option<Table>>>,
+    /// The targets that are yet to be created, and whether each is spelt as its source is.
+    planned: Vec<(TableName, bool)>,
+    /// As [`super::inheritance`] has left them.
+    families: BTreeMap<TableName, Family>,
 }
 
 /// Each target table of `entry`, with what is read into it.
-pub(super) async fn pair_tables(
-    entry: &Entry,
+pub(super) async fn pair_tables<'a>(
+    entry: &'a Arc<Entry>,
     source: &mut Catalog,
     target: &mut Catalog,
-) -> Result<BTreeMap<TableName, Vec<Relation>>> {
+) -> Result<Vec<Pair<'a>>> {
     let template = entry.table.target.as_deref().unwrap_or("{table}");
     if let Some(query) = &entry.query {
-        let name = target.target_name(template, &TableName::default()).await?;
-        return Ok([(name, vec![Relation::Query(query.clone())])].into());
+        let target = target.target_name(template, &TableName::default(), false).await?;
+        let sources = vec![Relation::Query(query.clone())];
+        return Ok(vec![Pair { entry, precision: Precision::Name, target, sources }]);
     }
-    let mut pairs: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for table in source.source_names(entry).await? {
-        let sources = pairs.entry(target.target_name(template, &table).await?).or_default();
-        if let Some(Relation::Table(other)) = sources.first().filter(|_| template.contains("{table}")) {
-            bail!(InvalidSpec, "{other} and {table} would share one target table; put {{schema}} in `target`");
+    let tables = source.source_names(entry).await?;
+    let precision = precision(entry.table.source.as_deref().unwrap_or_default(), &tables[0]);
+    let is_like = target.pool.dialect().is_like(source.pool.dialect());
+    let mut by_target: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for table in tables {
+        let name = target.target_name(template, &table, is_like).await?;
+        by_target.entry(name).or_default().push(Relation::Table(table));
+    }
+    Ok(by_target.into_iter().map(|(target, sources)| Pair { entry, precision, target, sources }).collect())
+}
+
+/// `found` is one of the tables that `typed` selects. A table may be named like a pattern.
+fn precision(typed: &str, found: &TableName) -> Precision {
+    let of_part = |typed: &str, found: &str| {
+        if !names::is_pattern(typed) || matches!(names::find(typed, [found]), Ok(Some(_))) {
+            Precision::Name
+        } else if listed(typed).is_empty() {
+            Precision::Wildcard
+        } else {
+            Precision::List
         }
-        sources.push(Relation::Table(table));
-    }
-    Ok(pairs)
+    };
+    let (schema, name) = names::split_schema(typed);
+    of_part(name, &found.name).min(schema.map_or(Precision::Name, |schema| of_part(schema, &found.schema)))
 }
 
 impl Catalog {
     pub async fn open(pool: &Pool) -> Result<Self> {
-        let (schemas, tables, read_ahead) = Default::default();
-        Ok(Catalog { pool: pool.clone(), connection: pool.get().await?, schemas, tables, read_ahead })
+        let (schemas, tables, read_ahead, planned, families) = Default::default();
+        Ok(Catalog {
+            pool: pool.clone(),
+            connection: pool.get().await?,
+            schemas,
+            tables,
+            read_ahead,
+            planned,
+            families,
+        })
     }
 
     pub fn close(self) {
@@ -61,11 +91,32 @@ impl Catalog {
         }
     }
 
-    pub async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
-        if let Some(found) = self.read_ahead.remove(table) {
-            return found;
+    /// Of the tables that were read ahead.
+    pub fn families(&self) -> BTreeMap<TableName, Family> {
+        let tables = self.read_ahead.values().flatten().flatten();
+        tables.map(|table| (table.name.clone(), table.family.clone())).collect()
+    }
+
+    /// From now on these tables stand for these members only: in descriptions, and in all SQL on this side.
+    pub fn narrow(&mut self, families: BTreeMap<TableName, Family>) {
+        for (table, family) in &families {
+            self.pool.dialect().set_family(table, family);
         }
-        self.connection.describe(table).await.map_err(|error| error.at(format_args!("{} {table}", self.pool.role())))
+        self.families = families;
+    }
+
+    pub async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        let mut found = match self.read_ahead.remove(name) {
+            Some(found) => found?,
+            None => {
+                let described = self.connection.describe(name).await;
+                described.map_err(|error| error.at(format_args!("{} {name}", self.pool.role())))?
+            }
+        };
+        if let (Some(table), Some(family)) = (&mut found, self.families.get(name)) {
+            table.family = family.clone();
+        }
+        Ok(found)
     }
 
     pub async fn not_found(&mut self, table: &TableName) -> crate::Error {
@@ -138,9 +189,10 @@ impl Catalog {
     }
 
     /// The table that `template` names for `source`: an existing one, else the name to create.
-    async fn target_name(&mut self, template: &str, source: &TableName) -> Result<TableName> {
+    async fn target_name(&mut self, template: &str, source: &TableName, is_like: bool) -> Result<TableName> {
         let (schema, name) = names::split_schema(template);
         let pool = self.pool.clone();
+        let keeps_case = |part: &str| is_like && (part.contains("{table}") || part.contains("{schema}"));
         let resolve = |part: &str, known: &mut dyn Iterator<Item = &str>| -> Result<String> {
             let fill = |part: &str| {
                 let pieces: Vec<_> =
@@ -151,15 +203,35 @@ impl Catalog {
                 return Ok(fill(&exact));
             }
             let (name, known) = (fill(part), known.collect::<Vec<_>>());
-            let usual = pool.dialect().usual_name(&name);
-            Ok(names::find_unquoted(&name, known)?.map_or(usual, str::to_owned))
+            let created = pool.dialect().created_name(&name, keeps_case(part));
+            Ok(names::find_unquoted(&name, known)?.map_or(created, str::to_owned))
         };
         let schema = match schema {
             Some(schema) => resolve(schema, &mut self.schemas().await?)?,
             None => pool.server().default_schema.clone(),
         };
-        let name = resolve(name, &mut self.tables(&schema).await?.iter().map(|(name, _)| name.as_str()))?;
-        Ok(TableName { schema, name })
+        let existing = self.tables(&schema).await?;
+        let resolved = resolve(name, &mut existing.iter().map(|(name, _)| name.as_str()))?;
+        let exists = existing.iter().any(|(name, _)| *name == resolved);
+        let table = TableName { schema, name: resolved };
+        if exists || names::unquote(name).is_some() {
+            return Ok(table);
+        }
+        Ok(self.plan_table(table, keeps_case(name)))
+    }
+
+    /// Two spellings of a new table's name are one table, as they would be if it existed, unless the source has both.
+    fn plan_table(&mut self, table: TableName, keeps_case: bool) -> TableName {
+        let is_the_same = |(other, other_keeps_case): &&(TableName, bool)| {
+            !(keeps_case && *other_keeps_case)
+                && other.schema == table.schema
+                && names::same_but_for_case(&other.name, &table.name)
+        };
+        if let Some((other, _)) = self.planned.iter().find(is_the_same) {
+            return other.clone();
+        }
+        self.planned.push((table.clone(), keeps_case));
+        table
     }
 
     fn new_name(&self, typed: &str) -> String {
@@ -169,8 +241,10 @@ impl Catalog {
 
 fn is_ours(table: &str) -> bool {
     let name = table.to_ascii_lowercase();
-    matches!(name.as_str(), "redoflow_state" | "redoflow_rejects" | "redoflow_writers")
-        || name.starts_with("redoflow_stage_")
+    let is_own = |kind: &str| {
+        ["state", "rejects", "discards", "writers", "claims"].contains(&kind) || kind.starts_with("stage_")
+    };
+    name.strip_prefix("redoflow_").is_some_and(is_own)
 }
 
 /// The one of `all` that `typed` names, or else those of `matchable` that it matches as a pattern.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use redoflow_crds::{CdcStreamSpec, Operation, SyncJobSpec, TableCommon, WriteMode};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
     pub index: usize,
     pub table: TableCommon,
@@ -58,6 +58,23 @@ impl Entry {
             Entry { index, table, mode, streamed: true, deletes, ..Entry::default() }
         });
         entries.map(Arc::new).collect()
+    }
+
+    /// Whether the two differ only in which tables they take.
+    pub(super) fn treats_tables_like(&self, other: &Entry) -> bool {
+        let (source, exclude) = (other.table.source.clone(), other.table.exclude.clone());
+        *other
+            == Entry {
+                index: other.index,
+                table: TableCommon { source, exclude, ..self.table.clone() },
+                ..self.clone()
+            }
+    }
+
+    /// Whether each takes some rows only, and by another condition.
+    pub(super) fn divides_rows_with(&self, other: &Entry) -> bool {
+        let [own, others] = [self, other].map(|entry| [&entry.where_sql, &entry.table.filter]);
+        own != others && own != [&None, &None] && others != [&None, &None]
     }
 
     pub fn path(&self) -> String {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use redoflow_crds::{Common, WriteMode};
 
 use super::Plan;
-use crate::db::{Action, Privilege, Relation};
-use crate::write::OwnTable;
+use crate::db::{Action, Privilege, Relation, Table};
+use crate::write::{OwnTable, register_beside};
 
 #[derive(Debug, Default)]
 pub struct Privileges {
@@ -49,14 +49,23 @@ impl Privileges {
             let referrers = load.table.referrers.iter().filter(|_| overwrites || removes);
             needs.target.extend(referrers.map(|key| Privilege::Select(key.child.clone())));
         }
+        let mut own_tables = Vec::new();
         for own in OwnTable::needed(&plan.target, spec) {
-            let table = own.definition(&plan.target)?;
-            if own.find(&plan.target).await?.is_none() {
+            own_tables.push(own.definition(&plan.target)?);
+        }
+        let registers = plan.loads.iter().filter_map(|load| register_beside(&plan.target, &load.table.name));
+        for name in BTreeSet::from_iter(registers) {
+            own_tables.push(Table { name, ..OwnTable::Claims.definition(&plan.target)? });
+        }
+        let mut connection = plan.target.get().await?;
+        for table in own_tables {
+            if connection.describe(&table.name).await?.is_none() {
                 needs.target_ddl.extend(plan.target.dialect().create_table(&table));
             }
             let rights = [Privilege::Select, Privilege::Insert, Privilege::Update, Privilege::Delete];
             needs.target.extend(rights.map(|right| right(table.name.clone())));
         }
+        connection.release();
         Ok(needs)
     }
 }

@@ -2,15 +2,19 @@
 //! `check` prints the result; runs, streams and `verify` use it.
 
 mod catalog;
+mod clone;
 mod created;
 mod entry;
 mod grants;
 pub mod history;
+mod inheritance;
 mod key;
 mod layout;
 mod load;
 mod mapping;
 mod order;
+mod pairs;
+mod rights;
 mod shape;
 mod unconverted;
 
@@ -23,9 +27,11 @@ pub use load::{Feed, Load, Marker};
 pub use mapping::{Mapped, Origin, ROWID};
 use redoflow_crds::Common;
 
-use crate::db::{Pool, Relation, Settings, TableName};
+use crate::db::{Pool, Settings, TableName};
+use crate::write::Rivals;
 use crate::{Context, Error, Reason, Result, bail};
 use catalog::Catalog;
+use pairs::{Conflict, Pair};
 
 /// More tables than this do not fit the saved state.
 pub const MAX_TABLES: usize = 1500;
@@ -55,6 +61,8 @@ pub struct Planner<'a> {
     /// The [`Feed::layout`] that each feed had last time, by its name. Only a column that has changed since
     /// widens its target, so one that was made narrow on purpose stays so.
     pub layouts: BTreeMap<String, String>,
+    /// The resource that is to write, which must own the rows that it would remove.
+    writer: Option<Context>,
 }
 
 impl<'a> Planner<'a> {
@@ -65,7 +73,13 @@ impl<'a> Planner<'a> {
         let source = Settings { endpoint: spec.source.clone(), ..context.source.clone() };
         let target = Settings { endpoint: spec.target.clone(), ..context.target.clone() };
         let (source, target) = Pool::open_both(&source, &target, size).await?;
-        Ok(Planner { source, target, spec, entries, layouts: BTreeMap::new() })
+        Ok(Planner { source, target, spec, entries, layouts: BTreeMap::new(), writer: Some(context.clone()) })
+    }
+
+    /// For work that removes no rows, and so does not care who else writes the tables.
+    #[must_use]
+    pub fn ignoring_rivals(self) -> Self {
+        Planner { writer: None, ..self }
     }
 
     /// Writes nothing. It fails only if a database does; faults of the spec are in [`Plan::problems`].
@@ -76,23 +90,29 @@ impl<'a> Planner<'a> {
         let mut pairs = Vec::new();
         for entry in &self.entries {
             match catalog::pair_tables(entry, &mut source, &mut target).await {
-                Ok(found) => pairs.extend(found.into_iter().map(|(to, from)| (entry, to, from))),
+                Ok(found) => pairs.extend(found),
                 Err(error) => plan.note(entry, None, vec![error])?,
             }
         }
-        let tables: usize = pairs.iter().map(|(_, _, from)| from.len()).sum();
+        let (pairs, conflicts) = pairs::settle(pairs);
+        for Conflict { entry, target, error } in conflicts {
+            plan.note(entry, Some(&target), vec![error])?;
+        }
+        let tables: usize = pairs.iter().map(|pair| pair.sources.len()).sum();
         if tables > MAX_TABLES {
             bail!(
                 LimitExceeded,
                 "spec.tables names {tables} tables, and the limit is {MAX_TABLES}; use several resources"
             );
         }
-        let sources = pairs.iter().flat_map(|(_, _, from)| from).filter_map(Relation::table).collect();
-        tokio::join!(source.read_ahead(sources), target.read_ahead(pairs.iter().map(|(_, to, _)| to).collect()));
+        let sources = pairs.iter().flat_map(Pair::source_tables).collect();
+        tokio::join!(source.read_ahead(sources), target.read_ahead(pairs.iter().map(|pair| &pair.target).collect()));
+        inheritance::divide(&pairs, &mut source, &mut target);
+        let is_one_database = clone::is_one_database(&mut source, &mut target).await?;
         let mut loads = Vec::new();
-        for (entry, to, from) in &pairs {
-            let shared = pairs.iter().filter(|(_, other, _)| other == to).count() > 1;
-            let request = load::Request { planner: self, entry, target: to, sources: from, shared };
+        for Pair { entry, target: to, sources, .. } in &pairs {
+            let shared = pairs.iter().filter(|other| other.target == *to).count() > 1;
+            let request = load::Request { planner: self, entry, target: to, sources, shared, is_one_database };
             match request.plan(&mut source, &mut target).await {
                 Ok(load) => loads.push(load),
                 Err(errors) => plan.note(entry, Some(to), errors)?,
@@ -101,6 +121,9 @@ impl<'a> Planner<'a> {
         source.close();
         target.close();
         plan.loads = order::parents_first(loads).into_iter().map(Arc::new).collect();
+        if let Some(context) = &self.writer {
+            plan.set_aside_unowned(context).await?;
+        }
         Ok(plan)
     }
 
@@ -160,6 +183,21 @@ impl Plan {
             errors.extend(pool.fetch(&query).await.err().map(|error| error.at(format_args!("reading {table}"))));
         }
         errors
+    }
+
+    /// Turns each load that would remove another resource's rows into a problem.
+    async fn set_aside_unowned(&mut self, context: &Context) -> Result<()> {
+        if !self.loads.iter().any(|load| load.entry.prunes && load.write.scope.is_none()) {
+            return Ok(());
+        }
+        let rivals = Rivals::find(self, context).await?;
+        for load in std::mem::take(&mut self.loads) {
+            match rivals.require_ownership(&load) {
+                Err(refusal) if load.entry.prunes => self.note(&load.entry, Some(&load.table.name), vec![refusal])?,
+                _ => self.loads.push(load),
+            }
+        }
+        Ok(())
     }
 
     fn note(&mut self, entry: &Entry, target: Option<&TableName>, errors: Vec<Error>) -> Result<()> {

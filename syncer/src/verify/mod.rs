@@ -39,7 +39,7 @@ use crate::db::Snapshot;
 use crate::plan::{Entry, Load, Plan, Planner};
 use crate::retry::Backoff;
 use crate::spool::Spool;
-use crate::write::{Onlooker, Target};
+use crate::write::{Onlooker, Rivals, Target};
 use crate::{Context, Error, Reason, Result, bail, error, job};
 
 const RETRIES: u32 = 3;
@@ -140,15 +140,18 @@ impl Attempt<'_> {
         if self.context.target.url()?.starts_with("jsonl:") {
             bail!(Unsupported, "a jsonl: target holds changes and not rows, so there is nothing to compare");
         }
-        let plan = Planner::open(self.resource.common(), entries, self.context).await?.resolve().await?;
+        let plan =
+            Planner::open(self.resource.common(), entries, self.context).await?.ignoring_rivals().resolve().await?;
         plan.require_sound()?;
         let onlooker = Onlooker::open(&plan.target, self.context).await?;
+        // Only a repair removes rows.
+        let rivals = if self.repair { Rivals::find(&plan, self.context).await? } else { Rivals::default() };
         let fault = |load: &Arc<Load>| {
             let name = &load.table.name;
             let fault = match load.ddl.first() {
                 _ if !load.exists => error!(TableNotFound, "the target has no table {name} yet; a run creates it"),
                 Some(ddl) => error!(SchemaChanged, "{name} lacks a column of the source; a run does: {ddl}"),
-                None if Scope::of(self.resource, load).counts(Kind::Extra) => onlooker.require_ownership(load).err()?,
+                None if Scope::of(self.resource, load).counts(Kind::Extra) => rivals.require_ownership(load).err()?,
                 None => return None,
             };
             Some(fault.at(load.entry.path()))

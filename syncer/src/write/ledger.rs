@@ -3,18 +3,16 @@
 //! A writer has three kinds of row, told apart by `part`:
 //! - `fence/WORKERS/WORKER/SLOT`, one for each connection. A transaction commits only after updating its own,
 //!   `WHERE epoch = mine`, and a new writer replaces them first. The row lock orders the two.
-//! - `table/DIGEST`, for each table that it writes, so that others know they do not own all of it.
+//! - `table/DIGEST/ORIGIN`, its [`super::claims`].
 //! - Any other part is a note, which starts with the checkpoint's lineage.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use super::OwnTable;
+use super::{OwnTable, claimant};
 use crate::context::Share;
 use crate::data::{Batch, Value};
 use crate::db::{Action, Connection, Dialect, Pool, Relation, Scan, Table, TableName, Write, Writer};
-use crate::plan::Load;
-use crate::{Context, Reason, Result, bail, error, names};
+use crate::{Context, Reason, Result, bail, error};
 
 const WRITER: usize = 0;
 const PART: usize = 1;
@@ -48,12 +46,6 @@ pub(super) struct Ledger {
     lineage: String,
     /// This writer's rows when it opened the ledger: each part's epoch.
     epochs: BTreeMap<String, i64>,
-    /// The tables that others write: each claim's part, and one such writer.
-    claims_of_others: BTreeMap<String, String>,
-}
-
-fn claim(table: &Table) -> String {
-    format!("table/{}", names::digest([&table.name.schema, &table.name.name, &table.id]))
 }
 
 fn superseded() -> crate::Error {
@@ -63,19 +55,12 @@ fn superseded() -> crate::Error {
 impl Ledger {
     pub async fn open(pool: &Pool, context: &Context) -> Result<Ledger> {
         let write = OwnTable::State.open(pool).await?;
-        let (epochs, claims_of_others) = Default::default();
         let mut ledger =
-            Ledger { write, share: context.options.share, lineage: String::new(), epochs, claims_of_others };
+            Ledger { write, share: context.options.share, lineage: String::new(), epochs: BTreeMap::new() };
         let dialect = pool.dialect();
-        let wanted =
-            format!("{} OR {} LIKE 'table/%'", ledger.is_writer(dialect, &context.writer), ledger.name(dialect, PART));
-        for row in pool.fetch(&ledger.scan(dialect, wanted).query(dialect)).await?.rows() {
-            let (writer, part) = (row.get(WRITER).to_string(), row.get(PART).to_string());
-            if writer == context.writer {
-                ledger.epochs.insert(part, row.get(EPOCH).as_i64().unwrap_or(0));
-            } else {
-                ledger.claims_of_others.insert(part, writer);
-            }
+        let own_rows = ledger.scan(dialect, ledger.is_writer(dialect, &context.writer));
+        for row in pool.fetch(&own_rows.query(dialect)).await?.rows() {
+            ledger.epochs.insert(row.get(PART).to_string(), row.get(EPOCH).as_i64().unwrap_or(0));
         }
         Ok(ledger)
     }
@@ -89,13 +74,7 @@ impl Ledger {
     }
 
     /// Fences every earlier writer, and only then reads the notes, which can no longer change.
-    pub async fn take_over(
-        &mut self,
-        pool: &Pool,
-        writer: &Writer,
-        lineage: &str,
-        loads: &[Arc<Load>],
-    ) -> Result<BTreeMap<String, Noted>> {
+    pub async fn take_over(&mut self, pool: &Pool, writer: &Writer, lineage: &str) -> Result<BTreeMap<String, Noted>> {
         lineage.clone_into(&mut self.lineage);
         let dialect = pool.dialect();
         let (is_mine, part) = (self.is_writer(dialect, &writer.name), self.name(dialect, PART));
@@ -123,9 +102,6 @@ impl Ledger {
             }
             written => written?,
         };
-        if index == 0 {
-            self.claim_tables(&mut *connection, writer, loads).await?;
-        }
         connection.commit().await?;
         connection.release();
         self.notes(pool, &writer.name).await
@@ -141,37 +117,10 @@ impl Ledger {
         Ok(notes.collect())
     }
 
-    async fn claim_tables(&self, connection: &mut dyn Connection, writer: &Writer, loads: &[Arc<Load>]) -> Result<()> {
-        let claims: BTreeSet<String> = loads.iter().map(|load| claim(&load.table)).collect();
-        let new =
-            claims.iter().filter(|part| !self.epochs.contains_key(*part)).map(|part| (part.clone(), "-".to_owned()));
-        let mut gone = Batch::new();
-        for part in self.epochs.keys().filter(|part| part.starts_with("table/") && !claims.contains(*part)) {
-            gone.push_values([Value::Text(&writer.name), Value::Text(part)]);
-        }
-        for (write, batch) in [(self.write.clone(), rows(writer, new)), (self.write.by_key(Action::Delete), gone)] {
-            if !batch.is_empty() {
-                connection.write(&write, &batch).await?;
-            }
-        }
-        Ok(())
-    }
-
+    /// Whether a resource of this name has claimed the table, with whatever saved state.
     pub fn has_claimed(&self, table: &Table) -> bool {
-        self.epochs.contains_key(&claim(table))
-    }
-
-    pub fn require_sole_writer(&self, table: &Table) -> Result<()> {
-        if let Some(other) = self.claims_of_others.get(&claim(table)) {
-            bail!(
-                Unsupported,
-                "{other} writes {} too, so not all its rows are this entry's; set `targetScope`, or if that resource is gone, \
-                 run: DELETE FROM {} WHERE writer = '{other}'",
-                table.name,
-                self.table()
-            );
-        }
-        Ok(())
+        let start = format!("table/{}", claimant::digest(&table.name, &table.id));
+        self.epochs.range(start.clone()..).next().is_some_and(|(part, _)| part.starts_with(&start))
     }
 
     /// The last step before a commit.

@@ -1,19 +1,25 @@
 //! The one write path: fenced transactions, rejected rows and the error limit, for any database.
 
 mod backlog;
+mod claimant;
+mod claims;
 mod key;
 mod ledger;
 mod onlooker;
 mod own_table;
+mod register;
 mod rejects;
+mod rivals;
 mod search;
 mod session;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use backlog::{Backlog, Destination, referring_to};
+use claims::NewClaims;
+pub use claims::register_beside;
 pub use key::key_of;
 use ledger::Ledger;
 pub use ledger::{Note, Noted};
@@ -21,6 +27,7 @@ pub use onlooker::Onlooker;
 pub use own_table::OwnTable;
 use redoflow_crds::Common;
 pub use rejects::{Kept, RecordId, RejectTables, Rejects};
+pub use rivals::{Disowned, Rivals, disown};
 pub use session::{Offer, Session};
 
 use crate::db::{Counts, Pool, TableName, Writer};
@@ -44,6 +51,8 @@ struct Shared {
     writer: Writer,
     worker: usize,
     ledger: Option<Ledger>,
+    new_claims: NewClaims,
+    rivals: Rivals,
     rejects: Rejects,
     batch_rows: usize,
     max_delete_percent: u64,
@@ -76,6 +85,9 @@ impl Target {
             if checkpoint.lineage.is_empty() {
                 checkpoint.renew();
             }
+            if checkpoint.origin.is_empty() {
+                checkpoint.origin = format!("{:016x}", rand::random::<u64>());
+            }
             Ok(())
         };
         let checkpoint = context.store.update(&raise).await?.checkpoint;
@@ -89,11 +101,20 @@ impl Target {
         let mut notes = None;
         if let Some(ledger) = &mut ledger {
             let table = ledger.table().clone();
-            let fence = ledger.take_over(&pool, &writer, &checkpoint.lineage, &plan.loads);
+            let fence = ledger.take_over(&pool, &writer, &checkpoint.lineage);
             notes = Some(watch_for_locks(&pool, &context.progress, &table, fence).await?);
         }
+        let rejects = Rejects::open(plan, spec, &context.writer).await?;
+        let is_first_worker = context.options.share.index == 0;
+        let new_claims =
+            if is_first_worker { claims::stake(plan, &writer, context).await? } else { NewClaims::default() };
+        // Looked for after claiming, so that of two which start together at least one sees the other.
+        let may_remove_rows = plan.loads.iter().any(|load| load.entry.prunes || load.entry.streamed);
+        let rivals = if may_remove_rows { Rivals::find(plan, context).await? } else { Rivals::default() };
         let shared = Shared {
-            rejects: Rejects::open(plan, spec, &context.writer).await?,
+            rejects,
+            new_claims,
+            rivals,
             batch_rows: spec.batch_size().unwrap_or(usize::MAX),
             max_delete_percent: spec.max_delete_percent(),
             progress: context.progress.clone(),
@@ -158,9 +179,14 @@ impl Target {
         self.0.rejects.check_share(subject, counts)
     }
 
-    /// Refuses to remove rows wholesale from a table that others write too, unless `targetScope` bounds it.
+    /// See [`Rivals::require_ownership`].
     pub fn require_ownership(&self, load: &Load) -> Result<()> {
-        require_ownership(self.0.ledger.as_ref(), load)
+        self.0.rivals.require_ownership(load)
+    }
+
+    /// After a refusal: takes back the claims that this takeover made, except on the `written` tables.
+    pub async fn withdraw_claims(&self, written: &BTreeSet<&TableName>) -> Result<()> {
+        self.0.new_claims.withdraw(&self.0.pool, &self.0.writer, written).await
     }
 
     /// Applies `maxDeletePercent` before `going` of a table's `rows` are removed.
@@ -174,15 +200,6 @@ impl Target {
             );
         }
         Ok(())
-    }
-}
-
-fn require_ownership(ledger: Option<&Ledger>, load: &Load) -> Result<()> {
-    match ledger {
-        _ if load.write.scope.is_some() => Ok(()),
-        _ if load.shared => bail!(InvalidSpec, "another entry writes {} too; set `targetScope`", load.table.name),
-        Some(ledger) => ledger.require_sole_writer(&load.table),
-        None => Ok(()),
     }
 }
 

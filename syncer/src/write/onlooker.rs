@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Ledger, Noted, OwnTable, require_ownership};
+use super::{Ledger, Noted, OwnTable};
 use crate::db::Pool;
-use crate::plan::Load;
 use crate::{Context, Result};
 
 pub struct Onlooker {
@@ -18,11 +17,6 @@ impl Onlooker {
         let exists = pool.dialect().capabilities().transactions && OwnTable::State.find(pool).await?.is_some();
         let ledger = if exists { Some(Ledger::open(pool, context).await?) } else { None };
         Ok(Onlooker { ledger, writer: context.writer.clone() })
-    }
-
-    /// See [`super::Target::require_ownership`].
-    pub fn require_ownership(&self, load: &Load) -> Result<()> {
-        require_ownership(self.ledger.as_ref(), load)
     }
 
     /// Whether an earlier run of this resource wrote to the table.

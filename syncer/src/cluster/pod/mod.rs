@@ -90,6 +90,7 @@ impl Pod {
         let common = turn.resource.common();
         Context {
             writer: format!("{}/{}/{}", turn.id.kind.lowercase(), turn.id.namespace, turn.id.name),
+            selections: crate::context::Selection::all(&turn.resource),
             source: settings(Role::Source, &common.source),
             target: settings(Role::Target, &common.target),
             store: turn.store.clone(),

@@ -1,16 +1,21 @@
 //! SQL that MySQL 8 and MariaDB share. They differ only in the name of the exact collation.
 
+mod neighbours;
+mod rights;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::{Offset, TimeZone};
 
+use self::neighbours::MysqlNeighbours;
 use super::encode::{Encoder, Syntax};
 use super::{charset, portable_text, qualified, quote, sizes, statements, twin, types};
 use crate::Result;
 use crate::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, Value};
 use crate::db::oversize::STAND_IN;
 use crate::db::{
-    Capabilities, Dialect, ForeignKey, Narrowing, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
+    Capabilities, Dialect, ForeignKey, Narrowing, Neighbours, Postponement, Privilege, Query, Spellings, Table,
+    TableName, Write,
 };
 
 /// 838:59:59.999999, on either side of zero.
@@ -55,6 +60,10 @@ impl MysqlDialect {
 impl Dialect for MysqlDialect {
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    fn neighbours(&self) -> &dyn Neighbours {
+        &MysqlNeighbours
     }
 
     fn usual_name(&self, name: &str) -> String {
@@ -170,6 +179,10 @@ impl Dialect for MysqlDialect {
     }
 
     /// `MODIFY` would also reset the column's default, collation and comment, so the connection completes it.
+    fn rehearsal(&self, right: &Privilege, table: &TableName, column: &str) -> Option<String> {
+        rights::rehearsal(right, table, column)
+    }
+
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {
         vec![statements::widening(table, column)]
     }

@@ -1,7 +1,10 @@
 //! Oracle's SQL for names, literals and DDL.
 
+mod neighbours;
+
 use std::sync::{LazyLock, OnceLock};
 
+use self::neighbours::OracleNeighbours;
 use super::session::Facts;
 use super::types::{self, Kind};
 use super::write::{self, value};
@@ -9,7 +12,8 @@ use super::{grants, read};
 use crate::Result;
 use crate::data::{Column, Length, Limits, Type, Value};
 use crate::db::{
-    Capabilities, Dialect, ForeignKey, Narrowing, Postponement, Privilege, Snapshot, Table, TableName, Write,
+    Capabilities, Dialect, ForeignKey, Narrowing, Neighbours, Postponement, Privilege, Snapshot, Table, TableName,
+    Write,
 };
 
 const CHECK_NOW: &str = "SET CONSTRAINTS ALL IMMEDIATE";
@@ -50,6 +54,10 @@ pub fn table_sql(table: &TableName) -> String {
 impl Dialect for OracleDialect {
     fn capabilities(&self) -> &Capabilities {
         if self.facts.get().is_some_and(|facts| facts.version < (12, 2)) { &BEFORE_12_2 } else { &RECENT }
+    }
+
+    fn neighbours(&self) -> &dyn Neighbours {
+        &OracleNeighbours
     }
 
     fn usual_name(&self, name: &str) -> String {

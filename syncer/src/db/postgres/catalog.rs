@@ -1,5 +1,6 @@
 //! Queries of the system catalogs. None of them takes a lock on a user's table.
 
+pub mod family;
 pub mod foreign_keys;
 
 use tokio_postgres::Row;
@@ -135,14 +136,20 @@ pub async fn columns(link: &Link, table: &TableName) -> Result<Vec<(Column, Base
 
 pub async fn describe(link: &Link, name: &TableName) -> Result<Option<Table>> {
     let about = async |sql| link.rows(sql, &[&name.schema, &name.name]).await;
-    let (table, constraints, indexes, columns) =
-        tokio::try_join!(about(TABLE), foreign_keys::read(link, name), about(INDEXES), columns(link, name))?;
+    let (table, constraints, indexes, columns, family) = tokio::try_join!(
+        about(TABLE),
+        foreign_keys::read(link, name),
+        about(INDEXES),
+        columns(link, name),
+        family::describe(link, name)
+    )?;
     let Some(table) = table.first() else { return Ok(None) };
     let (plain, others): (Vec<_>, Vec<_>) = indexes.iter().partition(|index| index.get(3));
     let index = |row: &Row| Index { name: row.get(0), unique: row.get(1), primary: row.get(2), columns: row.get(5) };
     let postponed = |comment: &str| serde_json::from_str(comment.strip_prefix(POSTPONED_KEY)?).ok();
     let mut table = Table {
         postponed_key: table.get::<_, Option<&str>>(3).and_then(postponed).unwrap_or_default(),
+        family,
         name: name.clone(),
         id: table.get(0),
         kind: kind(table.get(1)),
@@ -212,9 +219,12 @@ pub async fn violations(link: &Link, table: &TableName, columns: &[&str]) -> Res
     Ok(link.rows(sql, &[&table.schema, &table.name, &columns]).await?.iter().map(|row| row.get(0)).collect())
 }
 
-/// A text that changes when the type of one of the columns named by the third parameter does.
+/// A text that changes when the type of one of the columns named by the third parameter does, and whether the
+/// table itself has a trigger or rule.
 pub const LAYOUT: &str = concat!(
-    "SELECT string_agg(atttypid || ':' || atttypmod, ' ' ORDER BY attname) FROM pg_attribute
-     WHERE attname::text = ANY ($3::text[]) AND attrelid = ",
+    "SELECT (SELECT string_agg(atttypid || ':' || atttypmod, ' ' ORDER BY attname) FROM pg_attribute
+             WHERE attname::text = ANY ($3::text[]) AND attrelid = t.oid),
+            relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal AND tgenabled <> 'D')
+     FROM pg_class t WHERE oid = ",
     table_id!()
 );

@@ -1,16 +1,22 @@
 //! PostgreSQL's SQL, where it differs from the standard's.
 
+mod neighbours;
+mod rights;
+
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use jiff::civil::Date;
 
+use self::neighbours::PostgresNeighbours;
+use super::catalog::family::Narrowed;
 use super::statement::{self, Input};
 use super::{encoding, twin, types};
 use crate::Result;
 use crate::data::{Batch, Column, Interval, Limits, Type, Value};
 use crate::db::{
-    Action, Capabilities, Dialect, ForeignKey, Postponement, Privilege, Query, Spellings, Table, TableName, Write,
+    Action, Capabilities, Dialect, Family, ForeignKey, Neighbours, Postponement, Privilege, Query, Spellings, Table,
+    TableName, Write,
 };
 
 /// No table may have a column of these names.
@@ -20,6 +26,7 @@ pub struct PostgresDialect {
     capabilities: Capabilities,
     /// Without one in the URL, it is named after the user.
     database: Option<String>,
+    narrowed: Narrowed,
     /// From the first login.
     encoding: OnceLock<String>,
 }
@@ -38,7 +45,7 @@ impl PostgresDialect {
             commit_interval: std::time::Duration::ZERO,
             limits,
         };
-        PostgresDialect { capabilities, database, encoding: OnceLock::new() }
+        PostgresDialect { narrowed: Narrowed::default(), capabilities, database, encoding: OnceLock::new() }
     }
 
     pub fn learn_encoding(&self, encoding: String) {
@@ -54,6 +61,23 @@ impl PostgresDialect {
 impl Dialect for PostgresDialect {
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    fn neighbours(&self) -> &dyn Neighbours {
+        &PostgresNeighbours
+    }
+
+    fn set_family(&self, table: &TableName, family: &Family) {
+        self.narrowed.set(table, family);
+    }
+
+    fn rows_of(&self, table: &TableName) -> String {
+        let only = if self.narrowed.stands_alone(table) { "ONLY " } else { "" };
+        format!("{only}{}", self.table(table))
+    }
+
+    fn member_predicate(&self, table: &TableName) -> Option<String> {
+        self.narrowed.predicate(table)
     }
 
     fn usual_name(&self, name: &str) -> String {
@@ -140,6 +164,10 @@ impl Dialect for PostgresDialect {
         });
         let mut seen = BTreeSet::new();
         statements.filter(|statement| seen.insert(statement.clone())).collect()
+    }
+
+    fn rehearsal(&self, right: &Privilege, _table: &TableName, _column: &str) -> Option<String> {
+        rights::rehearsal(self, right)
     }
 
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {

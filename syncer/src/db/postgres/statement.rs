@@ -63,7 +63,7 @@ pub fn insert(dialect: &dyn Dialect, write: &Write) -> String {
 pub fn from_arrays(dialect: &dyn Dialect, write: &Write, inputs: &[Input]) -> String {
     let sql = Parts { dialect, write, inputs };
     let (table, rows, same_key, insert) =
-        (dialect.table(&write.table), sql.rows(), sql.same_key(), insert(dialect, write));
+        (dialect.rows_of(&write.table), sql.rows(), sql.same_key(), insert(dialect, write));
     match write.action {
         Action::Append => format!("{insert} FROM {rows}"),
         // Unchanged rows drop out after one probe, without a lock and without a line of WAL.
@@ -87,10 +87,7 @@ pub fn from_arrays(dialect: &dyn Dialect, write: &Write, inputs: &[Input]) -> St
         Action::Update => format!("{} AND ({})", sql.update(&rows), sql.changed()),
         Action::Delete => format!("DELETE FROM {table} target USING {rows} WHERE {same_key}"),
         Action::Rekey => {
-            let width = write.columns.len();
-            let old_key = (0..width).map(|index| sql.same_value(index, width + index));
-            let set = sql.assignments(&write.key);
-            format!("UPDATE {table} target SET {set} FROM {rows} WHERE {}", joined(old_key, " AND "))
+            format!("UPDATE {table} target SET {} FROM {rows} WHERE {}", sql.assignments(&write.key), sql.old_key())
         }
     }
 }
@@ -105,6 +102,34 @@ pub fn matching(dialect: &dyn Dialect, write: &Write, inputs: &[Input], predicat
         sql.rows(),
         joined(each, " UNION ")
     )
+}
+
+#[derive(Clone, Copy)]
+pub enum Look {
+    /// The rows whose key is not in the table.
+    New,
+    /// The rows for which the write has a stored row to update, delete or move.
+    Due,
+}
+
+/// Yields the places of those rows, from 0, each with a digest of the stored values that an update would set.
+pub fn look(dialect: &dyn Dialect, write: &Write, inputs: &[Input], look: Look) -> String {
+    let sql = Parts { dialect, write, inputs };
+    let table = dialect.rows_of(&write.table);
+    let place = sql.own_name("redoflow_place");
+    let rows = format!("(SELECT *, row_number() OVER () - 1 AS {place} FROM {}) source", sql.rows());
+    let condition = match (look, write.action) {
+        (Look::New, _) => {
+            let stored = format!("SELECT FROM {table} target WHERE {}", sql.same_key());
+            return format!("SELECT source.{place}, ''::text FROM {rows} WHERE NOT EXISTS ({stored})");
+        }
+        (Look::Due, Action::Delete) => sql.same_key(),
+        (Look::Due, Action::Rekey) => sql.old_key(),
+        (Look::Due, _) => format!("{} AND ({})", sql.may_update(), sql.changed()),
+    };
+    let values = joined(write.update_columns.iter().map(|&index| format!("target.{}", sql.name(index))), ", ");
+    let digest = format!("hashtextextended(ROW({values})::text, 0)::text");
+    format!("SELECT source.{place}, {digest} FROM {rows}, {table} target WHERE {condition}")
 }
 
 struct Parts<'a> {
@@ -138,7 +163,17 @@ impl Parts<'_> {
     }
 
     fn same_key(&self) -> String {
-        joined(self.write.key.iter().map(|&index| self.same_value(index, index)), " AND ")
+        self.in_members(self.write.key.iter().map(|&index| self.same_value(index, index)))
+    }
+
+    /// For a `Rekey`.
+    fn old_key(&self) -> String {
+        let width = self.write.columns.len();
+        self.in_members((0..width).map(|index| self.same_value(index, width + index)))
+    }
+
+    fn in_members(&self, conditions: impl Iterator<Item = String>) -> String {
+        joined(conditions.chain(self.dialect.member_predicate(&self.write.table)), " AND ")
     }
 
     /// The plain comparison uses the index, and the one in bytes keeps `a` from matching `A`.
@@ -165,12 +200,15 @@ impl Parts<'_> {
         joined(self.write.update_columns.iter().map(differs), " OR ")
     }
 
-    fn update(&self, rows: &str) -> String {
+    fn may_update(&self) -> String {
         let newer = |index| format!("(target.{0} IS NULL OR target.{0} <= source.{0})", self.name(index));
         let wanted = self.write.update_when.as_ref().map(|predicate| format!("({predicate}\n)"));
-        let conditions = [self.same_key()].into_iter().chain(self.write.version.map(newer)).chain(wanted);
-        let (table, set) = (self.dialect.table(&self.write.table), self.assignments(&self.write.update_columns));
-        format!("UPDATE {table} target SET {set} FROM {rows} WHERE {}", joined(conditions, " AND "))
+        joined([self.same_key()].into_iter().chain(self.write.version.map(newer)).chain(wanted), " AND ")
+    }
+
+    fn update(&self, rows: &str) -> String {
+        let (table, set) = (self.dialect.rows_of(&self.write.table), self.assignments(&self.write.update_columns));
+        format!("UPDATE {table} target SET {set} FROM {rows} WHERE {}", self.may_update())
     }
 }
 

@@ -1,13 +1,16 @@
 //! Sends a batch to the server, under a savepoint.
 
+mod watched;
+
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
-use tokio_postgres::Statement;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, Type as Pg};
+use tokio_postgres::{Row, Statement};
 
+use self::watched::{Verdict, Watch};
 use super::binary::{self, COPY_HEADER, COPY_TRAILER};
 use super::catalog;
 use super::errors::from_write;
@@ -27,10 +30,13 @@ const UNDO: &str = "ROLLBACK TO redoflow; RELEASE redoflow";
 pub struct Prepared {
     pub write: Write,
     inputs: Vec<Input>,
+    /// Under a `watch` it only appends.
     method: Method,
+    watch: Option<Watch>,
+    /// The places of the rows that the last batch lost to a trigger or rule.
+    swallowed: Vec<usize>,
     pub new_rows: NewRows,
-    /// See [`catalog::LAYOUT`].
-    layout: Option<String>,
+    layout: Layout,
     streak: Option<Streak>,
 }
 
@@ -60,9 +66,17 @@ struct Streak {
 const SMALL_ROWS: usize = 256;
 const PLAN_LIFE: Duration = Duration::from_millis(250);
 
-async fn layout(link: &Link, write: &Write) -> Result<Option<String>> {
+/// See [`catalog::LAYOUT`].
+#[derive(Default)]
+struct Layout {
+    types: Option<String>,
+    has_triggers: bool,
+}
+
+async fn layout(link: &Link, write: &Write) -> Result<Layout> {
     let names: Vec<_> = write.names().collect();
-    Ok(link.rows(catalog::LAYOUT, &[&write.table.schema, &write.table.name, &names]).await?[0].get(0))
+    let found = link.rows(catalog::LAYOUT, &[&write.table.schema, &write.table.name, &names]).await?;
+    Ok(found.first().map(|row| Layout { types: row.get(0), has_triggers: row.get(1) }).unwrap_or_default())
 }
 
 impl Prepared {
@@ -86,16 +100,20 @@ impl Prepared {
             copy &= Wire::native(base.oid).is_some() && !base.rounds_unseen();
             inputs.push(Input::new(column, base));
         }
-        let method = match write.action {
-            Action::Append if copy => Method::Copy(link.client.prepare(&statement::copy(dialect, write)).await?),
-            _ => Method::Arrays(statement::from_arrays(dialect, write, &inputs)),
+        let watch = Watch::of(link, dialect, write, &inputs).await?;
+        let inserts = matches!(write.action, Action::Insert | Action::Upsert);
+        let sent = if inserts && watch.is_some() { &write.with_action(Action::Append) } else { write };
+        let method = match sent.action {
+            Action::Append if copy => Method::Copy(link.client.prepare(&statement::copy(dialect, sent)).await?),
+            _ => Method::Arrays(statement::from_arrays(dialect, sent, &inputs)),
         };
-        Ok(Prepared { write: write.clone(), inputs, method, new_rows: NewRows::Unexpected, layout, streak: None })
+        let (write, new_rows) = (write.clone(), NewRows::Unexpected);
+        Ok(Prepared { write, inputs, method, watch, swallowed: Vec::new(), new_rows, layout, streak: None })
     }
 
     /// Whether to offer a batch as a COPY first. The index is looked for each time, since it may have been dropped.
     pub async fn expects_new(&self, link: &Link, rows: usize) -> Result<bool> {
-        if self.new_rows != NewRows::Expected || rows <= SMALL_ROWS {
+        if self.new_rows != NewRows::Expected || rows <= SMALL_ROWS || self.watch.is_some() {
             return Ok(false);
         }
         let key: Vec<_> = self.write.key_columns().map(|column| column.name.as_str()).collect();
@@ -104,6 +122,9 @@ impl Prepared {
 
     /// The server names only the first row that it refuses, so it is asked for all that break a check or lack a parent.
     pub async fn suspects(&self, link: &Link, dialect: &dyn Dialect, batch: &Batch) -> Result<Vec<usize>> {
+        if !self.swallowed.is_empty() {
+            return Ok(self.swallowed.clone());
+        }
         let violations = catalog::violations(link, &self.write.table, &Vec::from_iter(self.write.names())).await?;
         let (false, Ok(arrays)) = (violations.is_empty(), self.arrays(batch)) else { return Ok(Vec::new()) };
         let sql = statement::matching(dialect, &self.write, &self.inputs, &violations);
@@ -116,7 +137,7 @@ impl Prepared {
     }
 
     async fn kept_statement(&mut self, link: &Link, rows: usize) -> Result<Option<Statement>> {
-        let (Method::Arrays(sql), ..=SMALL_ROWS) = (&self.method, rows) else { return Ok(None) };
+        let (Method::Arrays(sql), None, ..=SMALL_ROWS) = (&self.method, &self.watch, rows) else { return Ok(None) };
         self.streak.take_if(|streak| streak.began.elapsed() > PLAN_LIFE);
         let streak = self.streak.get_or_insert_with(|| Streak { began: Instant::now(), batches: 0, statement: None });
         streak.batches += 1;
@@ -131,17 +152,29 @@ impl Prepared {
         let kept = self.kept_statement(link, batch.len()).await?;
         let mut in_step = true;
         let send = async {
-            match &self.method {
-                Method::Copy(statement) => self.copy(link, statement, batch, &mut in_step).await,
-                Method::Arrays(sql) => self.merge(link, sql, kept.as_ref(), batch).await,
+            match &self.watch {
+                Some(watch) => watch.apply(self, link, batch, &mut in_step).await,
+                None => self.send(link, kept.as_ref(), batch, &mut in_step).await.map(Verdict::Landed),
             }
         };
         // Binary values mean something else in another type, so the layout is read again under the write's lock.
-        let (saved, sent, layout) =
+        let (saved, sent, mut now) =
             tokio::join!(biased; link.client.batch_execute("SAVEPOINT redoflow"), send, layout(link, &self.write));
         saved?;
-        let failure = match sent {
-            Ok(counts) if layout? == self.layout => {
+        if self.watch.is_some() && sent.is_ok() {
+            now = layout(link, &self.write).await;
+        }
+        self.swallowed.clear();
+        let failure = match sent.and_then(|verdict| Ok((verdict, now?))) {
+            Ok((Verdict::Swallowed(places), _)) => {
+                self.swallowed = places;
+                watched::swallowed(&self.write)
+            }
+            // The next attempt watches it.
+            Ok((_, now)) if now.has_triggers && self.watch.is_none() => {
+                error!(DatabaseBusy, "{} has just got a trigger or rule", self.write.table)
+            }
+            Ok((Verdict::Landed(counts), now)) if now.types == self.layout.types => {
                 let is_all_new = self.write.action != Action::Append && counts.inserted == batch.len() as u64;
                 if self.new_rows != NewRows::Misjudged {
                     self.new_rows = if is_all_new { NewRows::Expected } else { NewRows::Unexpected };
@@ -162,6 +195,14 @@ impl Prepared {
             return Err(self.blame_column(link, batch).await?.unwrap_or(failure));
         }
         Err(failure)
+    }
+
+    /// Runs the write's own statement.
+    async fn send(&self, link: &Link, kept: Option<&Statement>, batch: &Batch, in_step: &mut bool) -> Result<Counts> {
+        match &self.method {
+            Method::Copy(statement) => self.copy(link, statement, batch, in_step).await,
+            Method::Arrays(sql) => self.merge(link, sql, kept, batch).await,
+        }
     }
 
     async fn copy(&self, link: &Link, statement: &Statement, batch: &Batch, in_step: &mut bool) -> Result<Counts> {
@@ -198,7 +239,8 @@ impl Prepared {
         Ok(arrays.into_iter().zip(&self.inputs).map(typed).collect())
     }
 
-    async fn merge(&self, link: &Link, sql: &str, kept: Option<&Statement>, batch: &Batch) -> Result<Counts> {
+    /// Runs a statement that takes the batch as arrays. Gives its rows, and the number that it reports.
+    async fn query(&self, link: &Link, sql: &str, kept: Option<&Statement>, batch: &Batch) -> Result<(Vec<Row>, u64)> {
         let parameters = self.arrays(batch)?;
         let rows = match kept {
             Some(statement) => {
@@ -208,11 +250,16 @@ impl Prepared {
             None => link.client.query_typed_raw(sql, parameters).await,
         };
         let rows = rows.map_err(|cause| self.explain(cause))?;
-        let (mut rows, mut both) = (std::pin::pin!(rows), None);
+        let (mut rows, mut found) = (std::pin::pin!(rows), Vec::new());
         while let Some(row) = rows.try_next().await.map_err(|cause| self.explain(cause))? {
-            both = Some((row.get::<_, i64>(1) as u64, row.get::<_, i64>(0) as u64));
+            found.push(row);
         }
-        let matched = rows.rows_affected().unwrap_or(0);
+        Ok((found, rows.rows_affected().unwrap_or(0)))
+    }
+
+    async fn merge(&self, link: &Link, sql: &str, kept: Option<&Statement>, batch: &Batch) -> Result<Counts> {
+        let (rows, matched) = self.query(link, sql, kept, batch).await?;
+        let both = rows.first().map(|row| (row.get::<_, i64>(1) as u64, row.get::<_, i64>(0) as u64));
         let (inserted, updated) = match self.write.action {
             Action::Delete => return Ok(Counts::deleted(matched)),
             Action::Update | Action::Rekey => (0, matched),

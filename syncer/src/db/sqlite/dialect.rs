@@ -1,14 +1,19 @@
 //! SQLite's SQL.
 
+mod neighbours;
+
 use rusqlite::types::ValueRef;
 
+use self::neighbours::SqliteNeighbours;
 use super::types::{self, Affinity};
 use super::values::{self, Scratch};
 use super::write::Statements;
 use crate::Result;
 use crate::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, Value};
 use crate::db::oversize::STAND_IN;
-use crate::db::{Capabilities, Dialect, ForeignKey, Postponement, Privilege, Spellings, Table, TableName, Write};
+use crate::db::{
+    Capabilities, Dialect, ForeignKey, Neighbours, Postponement, Privilege, Spellings, Table, TableName, Write,
+};
 
 pub struct SqliteDialect(Capabilities);
 
@@ -30,6 +35,10 @@ impl SqliteDialect {
 impl Dialect for SqliteDialect {
     fn capabilities(&self) -> &Capabilities {
         &self.0
+    }
+
+    fn neighbours(&self) -> &dyn Neighbours {
+        &SqliteNeighbours
     }
 
     fn usual_name(&self, name: &str) -> String {
@@ -125,6 +134,15 @@ impl Dialect for SqliteDialect {
         let index = self.quote(&format!("{}_{}_key", table.name, key.join("_")));
         let columns = self.list(&mut key.iter().map(String::as_str));
         format!("run: CREATE UNIQUE INDEX {index} ON {} ({columns})", self.table(table))
+    }
+
+    /// The table's own `ON CONFLICT REPLACE` could otherwise remove rows outside the scope.
+    fn publish_stage(&self, write: &Write, stage: &TableName) -> Vec<String> {
+        let (table, columns) = (self.table(&write.table), self.list(&mut write.names()));
+        vec![
+            self.delete_all(&write.table, write.scope.as_deref()),
+            format!("INSERT OR ABORT INTO {table} ({columns}) SELECT {columns} FROM {}", self.table(stage)),
+        ]
     }
 
     fn widen_column(&self, _table: &TableName, _column: &Column) -> Vec<String> {

@@ -22,6 +22,8 @@ pub(in crate::plan) struct Request<'a> {
     pub target: &'a TableName,
     pub sources: &'a [Relation],
     pub shared: bool,
+    /// The source may show what is written to the target.
+    pub is_one_database: bool,
 }
 
 /// A source table, mapped.
@@ -67,8 +69,7 @@ impl Request<'_> {
                 unconverted::admit_unknown_types(dialect, &mut table);
             }
             let mapped = mapper.map(from, &table, source, &mut problems).await;
-            let twin = if self.shared { format!(" #{}", crate::names::digest(self.identity())) } else { String::new() };
-            inputs.push(Input { name: format!("{} -> {}{twin}", table.name, self.target), from, table, mapped });
+            inputs.push(Input { name: self.feed_name(&table.name), from, table, mapped });
         }
         let mapping_is_whole = problems.is_empty();
         let marker = self.entry.table.mark_deleted.as_ref().map(|mark| map_marker(mark, &mapper, &mut inputs));
@@ -93,7 +94,7 @@ impl Request<'_> {
         }
         let write = self.write(&table, &names, &key).map_err(one)?;
         let marker = marker.map(|(name, text)| self.marker(&table, &name, text)).transpose().map_err(one)?;
-        let keys_are_unique = matches!(&inputs[..], [only] if key::is_unique(&only.table, &only.mapped, &table, &key));
+        let keys_are_unique = matches!(&inputs[..], [only] if !only.table.family.has_heirs() && key::is_unique(&only.table, &only.mapped, &table, &key));
         let feeds = inputs.into_iter().map(|input| self.feed(input, &write)).collect::<Result<_>>().map_err(one)?;
         let (entry, exists) = (self.entry.clone(), existing.is_some());
         let load = Load { entry, table, exists, ddl, write, marker, feeds, keys_are_unique, shared: self.shared };
@@ -103,6 +104,13 @@ impl Request<'_> {
             dialect.check_overwrite(&load.write, &load.table).map_err(one)?;
         }
         Ok(load)
+    }
+
+    /// A feed that no longer shares its target keeps the name under which its position was saved.
+    fn feed_name(&self, source: &TableName) -> String {
+        let plain = format!("{source} -> {}", self.target);
+        let marked = format!("{plain} #{}", crate::names::digest(self.identity()));
+        if self.shared || self.planner.layouts.contains_key(&marked) { marked } else { plain }
     }
 
     /// Tells apart the entries that copy one table into one table, wherever they stand in the list.
@@ -141,8 +149,7 @@ impl Request<'_> {
         if table.columns.len() > MAX_COLUMNS {
             bail!(LimitExceeded, "{} has more than {MAX_COLUMNS} columns; read some of them with `query`", table.name);
         }
-        if table.name == *self.target && self.planner.source.server().identity == self.planner.target.server().identity
-        {
+        if table.name == *self.target && self.is_one_database {
             bail!(InvalidSpec, "{} would be copied onto itself; set `target`, or correct a URL", table.name);
         }
         Ok(table)

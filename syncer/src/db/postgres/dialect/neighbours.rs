@@ -1,0 +1,64 @@
+//! [`Neighbours`] for PostgreSQL, whose catalogs and comments every login can read.
+
+use super::string;
+use crate::db::{Neighbours, TableName};
+
+pub struct PostgresNeighbours;
+
+/// A cast to `regclass` would need the right to use the schema.
+fn id_of(table: &TableName) -> String {
+    format!(
+        "(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = {} AND relname = {})",
+        string(&table.schema),
+        string(&table.name)
+    )
+}
+
+impl Neighbours for PostgresNeighbours {
+    fn find_tables(&self, names: &[String]) -> String {
+        format!(
+            "SELECT nspname::text, relname::text,
+                    CASE WHEN has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+                         THEN 'Y' ELSE 'N' END,
+                    obj_description(c.oid, 'pg_class')
+             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'r' AND relname IN ('{}')",
+            names.join("', '")
+        )
+    }
+
+    /// Only the table's owner may comment on it.
+    fn post_notice(&self, table: &TableName, text: &str) -> Option<String> {
+        let block = format!(
+            "DECLARE ours oid := {}; notice text := {};
+             BEGIN
+                 IF (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ours)
+                    AND obj_description(ours, 'pg_class') IS DISTINCT FROM notice THEN
+                     EXECUTE format('COMMENT ON TABLE %s IS %L', ours::regclass, notice);
+                 END IF;
+             END",
+            id_of(table),
+            string(text)
+        );
+        Some(format!("DO {}", string(&block)))
+    }
+
+    /// A superuser may write anything, but can always post its notice.
+    fn common_writers(&self, one: &TableName, other: &TableName) -> Option<String> {
+        Some(format!(
+            "SELECT rolname::text FROM pg_roles r WHERE rolcanlogin AND NOT rolsuper AND rolname <> session_user
+               AND has_any_column_privilege(r.oid, {}, 'INSERT') AND has_any_column_privilege(r.oid, {}, 'INSERT')",
+            id_of(one),
+            id_of(other)
+        ))
+    }
+
+    /// A login without special rights sees the rows of these views, though not what is in them.
+    fn instance(&self) -> Option<&'static str> {
+        Some(
+            "SELECT extract(epoch FROM pg_postmaster_start_time())::text,
+                    CASE WHEN pg_is_in_recovery() THEN 'Y' ELSE 'N' END,
+                    CASE WHEN EXISTS (SELECT FROM pg_stat_wal_receiver) THEN 'Y' ELSE 'N' END,
+                    CASE WHEN EXISTS (SELECT FROM pg_stat_replication) THEN 'Y' ELSE 'N' END",
+        )
+    }
+}

@@ -1,0 +1,101 @@
+//! Which claims are a resource's own.
+//!
+//! The name does not tell, since two folders or clusters can each have a resource of that name. So a claim also has
+//! the origin of the saved state that made it. To outlast the loss of that state it says what was read: a resource
+//! of the same name that reads all those rows could only remove rows that both would remove.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::register::Claim;
+use crate::db::{Pool, TableName};
+use crate::plan::{Load, Plan};
+use crate::{Context, Result, names};
+
+/// Digests of where a table's rows come from, and of the conditions that they meet. It is noted as `SOURCE/ROWS`.
+#[derive(Clone)]
+pub(super) struct Reading {
+    source: String,
+    /// Empty for all rows.
+    rows: String,
+}
+
+impl Reading {
+    fn of(loads: &[&Load], source: &Pool, context: &Context) -> Reading {
+        let (mut sources, mut conditions) = (vec![source.server().identity.clone()], Vec::new());
+        for load in loads {
+            let selection = &context.selections[load.entry.index];
+            match &load.feeds[..] {
+                [only] if !selection.source_varies => sources.push(only.table.name.to_string()),
+                _ => sources.push(format!("{} in {}", selection.source, source.server().default_schema)),
+            }
+            conditions.extend(&selection.conditions);
+        }
+        let rows = if conditions.is_empty() { String::new() } else { names::digest(conditions) };
+        Reading { source: names::digest(sources), rows }
+    }
+
+    fn includes(&self, note: &str) -> bool {
+        let noted = note.split_once('/');
+        noted.is_some_and(|(source, rows)| source == self.source && (self.rows.is_empty() || rows == self.rows))
+    }
+}
+
+/// A table that the resource writes.
+pub(super) struct Written {
+    /// The table of the load, which for a partition or child is its ancestor.
+    pub target: TableName,
+    reading: Reading,
+}
+
+pub(super) struct Claimant {
+    pub writer: String,
+    origin: String,
+    /// By the digest that a claim has.
+    pub tables: BTreeMap<String, Written>,
+}
+
+impl Claimant {
+    pub async fn of(plan: &Plan, context: &Context) -> Result<Claimant> {
+        let mut by_target: BTreeMap<&TableName, Vec<&Load>> = BTreeMap::new();
+        for load in plan.loads.iter().map(Arc::as_ref) {
+            by_target.entry(&load.table.name).or_default().push(load);
+        }
+        let mut tables = BTreeMap::new();
+        for (target, loads) in by_target {
+            let reading = Reading::of(&loads, &plan.source, context);
+            for digest in digests(&plan.target, loads[0]) {
+                tables.insert(digest, Written { target: target.clone(), reading: reading.clone() });
+            }
+        }
+        let origin = context.store.load().await?.checkpoint.origin;
+        Ok(Claimant { writer: context.writer.clone(), origin, tables })
+    }
+
+    pub fn owns(&self, claim: &Claim) -> bool {
+        let reads_the_same = || self.tables.get(claim.table()).is_some_and(|it| it.reading.includes(&claim.note));
+        claim.writer == self.writer && (claim.origin().is_none_or(|origin| origin == self.origin) || reads_the_same())
+    }
+
+    /// The claims that it should have, each with its load's table.
+    pub fn claims(&self) -> impl Iterator<Item = (&TableName, Claim)> {
+        self.tables.iter().map(|(digest, Written { target, reading })| {
+            let (part, note) =
+                (format!("table/{digest}/{}", self.origin), format!("{}/{}", reading.source, reading.rows));
+            (target, Claim { writer: self.writer.clone(), part, note })
+        })
+    }
+}
+
+pub(super) fn digest(name: &TableName, id: &str) -> String {
+    names::digest([name.schema.as_str(), &name.name, id])
+}
+
+/// For the load's table and the members of its family.
+pub(super) fn digests(target: &Pool, load: &Load) -> Vec<String> {
+    let table = &load.table;
+    // Without transactions an Overwrite puts a new table, with a new id, in the old one's place.
+    let id = if target.dialect().capabilities().transactions { table.id.as_str() } else { "" };
+    let members = table.family.members.iter().map(|member| digest(&member.name, &member.id));
+    [digest(&table.name, id)].into_iter().chain(members).collect()
+}
