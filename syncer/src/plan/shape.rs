@@ -142,9 +142,14 @@ impl<'a> Shape<'a> {
         }
         if let Some(twin) = need.twin.filter(|twin| twin.creations.is_empty() && !is_new) {
             let same = retyped(need.ty, &twin.declared);
-            let has_become_text = need.was_alike && current.ty == Type::Other && matches!(need.ty, Type::Text { .. });
-            if ty == Some(need.ty) || has_become_text || self.dialect.holds_more(&same, current) {
+            let is_followed = need.was_alike && same.declared != current.declared;
+            if ty == Some(need.ty) || is_followed && self.dialect.holds_more(&same, current) {
                 return Some(same);
+            }
+            // Neither type holds the other's values, as when an enum has lost one label and gained another.
+            if is_followed && current.ty == Type::Other && !self.dialect.holds_more(current, &same) {
+                let text = self.natural(&Need { ty: Type::TEXT, ..*need }).ok()?;
+                return Some(retyped(text.ty, &text.declared));
             }
         }
         let natural = self.natural(&Need { ty: ty?, ..*need }).ok()?;

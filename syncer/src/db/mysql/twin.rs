@@ -12,6 +12,11 @@ pub async fn find(session: &mut Session, column: &Column) -> Result<Option<Twin>
         // MySQL's JSON would rewrite the text that MariaDB's keeps.
         _ if column.ty == Type::Json => Ok((session.is_mariadb || name == "json").then(|| Twin::plain("json"))),
         "uuid" | "inet4" | "inet6" => Ok(accepts(session, &format!("CAST(NULL AS {name})")).await?.then_some(twin)),
+        // A query's result may have more digits than a column can, and MariaDB allows a longer fraction.
+        "decimal" => {
+            let places = if session.is_mariadb { 38 } else { 30 };
+            Ok(matches!(column.ty, Type::Decimal { precision: ..=65, scale } if scale <= places).then_some(twin))
+        }
         // The catalog shows `?` for a character that utf8mb3 lacks.
         "enum" | "set" if column.declared.contains('?') => Ok(None),
         "timestamp" => {
@@ -58,8 +63,12 @@ pub fn holds_more(wider: &Column, current: &Column) -> bool {
     match (name.as_str(), current_name.as_str()) {
         ("enum", "enum") | ("set", "set") => {
             let (members, known) = (types::members(&wider.declared), types::members(&current.declared));
-            members.len() > known.len() && known.iter().all(|member| members.contains(member))
+            known.iter().all(|member| members.contains(member))
         }
+        ("datetime", "timestamp") | ("varbinary", "binary") | ("varchar", "char") | ("bit", "bit") => {
+            size >= current_size
+        }
+        ("smallint" | "mediumint" | "int" | "bigint", "year") => true,
         ("float", "float") | ("double", "double") => match (size.zip(scale), current_size.zip(current_scale)) {
             (_, None) => false,
             (None, Some(_)) => true,

@@ -98,6 +98,10 @@ impl Dialect for OracleDialect {
         types::narrowing(ty, key_columns)
     }
 
+    fn holds_more(&self, wider: &Column, current: &Column) -> bool {
+        types::holds_more(wider, current)
+    }
+
     fn fit_table(&self, table: &mut Table, first_new: usize) -> Result<()> {
         types::fit_table(table, first_new)
     }

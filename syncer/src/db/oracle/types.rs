@@ -127,7 +127,10 @@ pub fn twin(column: &Column, in_key: bool, facts: &Facts) -> Option<Twin> {
     let is_usable = match (Kind::of(column), column.ty) {
         // Bytes mean another length in another character set, and only extended strings are longer.
         (Kind::Text, _) => false,
-        (Kind::NationalText, Type::Text { length: Some(Length::Chars(most)), .. }) => most <= VARCHAR_BYTES / 2,
+        (Kind::NationalText, Type::Text { length: Some(Length::Chars(most)), .. }) => {
+            (1..=VARCHAR_BYTES / 2).contains(&most)
+        }
+        (_, Type::Decimal { precision, .. }) => (1..=38).contains(&precision),
         (Kind::Raw | Kind::Long | Kind::LongRaw, _) => false,
         (Kind::Boolean, _) => facts.version.0 >= 23,
         (Kind::Json, _) => facts.version.0 >= 21,
@@ -135,6 +138,20 @@ pub fn twin(column: &Column, in_key: bool, facts: &Facts) -> Option<Twin> {
         _ => true,
     };
     is_usable.then(|| Twin::plain(&column.declared))
+}
+
+/// See [`crate::db::Dialect::holds_more`]. It knows the bits of a FLOAT and the leading digits of an interval.
+pub fn holds_more(wider: &Column, current: &Column) -> bool {
+    let sizes = |column: &Column| -> Vec<u32> {
+        column.declared.split(['(', ')']).filter_map(|part| part.parse().ok()).collect()
+    };
+    let is_one_family = matches!(
+        (Kind::of(wider), Kind::of(current)),
+        (Kind::Float(_), Kind::Float(_))
+            | (Kind::YearToMonth, Kind::YearToMonth)
+            | (Kind::DayToSecond, Kind::DayToSecond)
+    );
+    is_one_family && sizes(wider).into_iter().zip(sizes(current)).all(|(size, old)| size >= old)
 }
 
 /// See [`crate::db::Dialect::narrowing`].

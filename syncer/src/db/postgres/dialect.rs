@@ -91,6 +91,10 @@ impl Dialect for PostgresDialect {
             number @ (Value::Int(_) | Value::Decimal(_)) if column.declared == "money" => format!("({number})::money"),
             plain @ (Value::Bool(_) | Value::Int(_) | Value::Decimal(_)) => plain.to_string(),
             float @ Value::Float(_) => format!("'{float}'::float8"),
+            // Beside a composite, a literal is not given the column's type.
+            Value::Text(text) if column.custom_type && column.ty == Type::Other => {
+                format!("{}::{}", string(text), column.declared)
+            }
             Value::Text(text) | Value::Native(text) => string(text),
             Value::Bytes(bytes) => format!("E'\\\\x{}'::bytea", hex::encode(bytes)),
             Value::Date(date) => point_in_time("DATE", date, ""),
@@ -181,7 +185,7 @@ impl Dialect for PostgresDialect {
     }
 
     fn spellings(&self, values: &Batch, column: &Column) -> Spellings {
-        let texts: Vec<_> = values.rows().map(|row| self.literal(row.get(0), column)).collect();
+        let texts: Vec<_> = values.rows().map(|row| string(&row.get(0).to_string())).collect();
         let whole = format!("given::{}", column.declared);
         let stored = match &column.uncut_type {
             Some(uncut) => format!("CASE WHEN {whole} = given::{uncut} THEN {whole} END"),

@@ -11,7 +11,7 @@ use tokio_postgres::types::{Format, ToSql, Type as Pg};
 use super::dialect::{PostgresDialect, string};
 use super::link::{Encoded, Link};
 use super::write::{NewRows, Prepared};
-use super::{activity, catalog, footing, read, script, twin};
+use super::{activity, catalog, encoding, footing, read, script, twin};
 use crate::data::{Batch, Column, Length, Twin, Type, Value};
 use crate::db::{
     Action, Clock, Connection, Counts, Dialect, Footing, History, OpenTransaction, Outlet, Query, Relation, Server,
@@ -212,6 +212,8 @@ impl Connection for Session {
         if batch.is_empty() {
             return Ok(Counts::default());
         }
+        let plain = encoding::plain_write(write, batch);
+        let write = plain.as_ref().unwrap_or(write);
         let (prepared, link) = self.prepared(write).await?;
         if prepared.expects_new(link, batch.len()).await? {
             match self.apply(&write.with_action(Action::Append), batch).await {

@@ -3,8 +3,9 @@
 //! Rows that are only added go through binary COPY. All others arrive as one binary array for each column, which
 //! the statement joins to the table. That takes one round trip, and no temporary table or right to make one.
 
+use super::encoding;
 use super::types::{BaseType, Wire};
-use crate::data::{Column, Type};
+use crate::data::{Column, Encoding, Type};
 use crate::db::{Action, Dialect, Write};
 
 /// Begins the text that a statement casts to an integer in order to fail, and is followed by a column's index.
@@ -19,6 +20,8 @@ pub struct Input {
     pub rounds_to: Option<String>,
     /// Its `=` is missing, or takes different values for equal.
     compare_as_text: bool,
+    /// Set where its text travels as `bytea`.
+    encoding: Option<Encoding>,
 }
 
 impl Input {
@@ -31,7 +34,13 @@ impl Input {
     pub fn as_planned(column: &Column) -> Input {
         let inexact = matches!(column.ty, Type::Json | Type::Other | Type::Interval { .. });
         let compare_as_text = inexact || column.loose_collation;
-        Input { wire: Wire::Text, cast: column.declared.clone(), rounds_to: None, compare_as_text }
+        Input { wire: Wire::Text, cast: column.declared.clone(), rounds_to: None, compare_as_text, encoding: None }
+    }
+
+    /// Lets it take text that has no Unicode form, if `encoding` is given.
+    #[must_use]
+    pub fn in_encoding(self, encoding: Option<Encoding>) -> Input {
+        Input { wire: if encoding.is_some() { Wire::TextBytes } else { self.wire }, encoding, ..self }
     }
 
     /// The server has to read it from text, which can fail.
@@ -40,6 +49,7 @@ impl Input {
     }
 
     fn value(&self, array: &str, index: usize) -> String {
+        let array = self.encoding.as_ref().map_or(array.to_owned(), |it| format!("({})", encoding::as_text(array, it)));
         let value = format!("{array}::{}", self.cast);
         let Some(whole) = &self.rounds_to else { return value };
         // Plain SQL cannot raise an error. The empty piece of the value keeps the planner from raising it early.
@@ -68,7 +78,8 @@ pub fn from_arrays(dialect: &dyn Dialect, write: &Write, inputs: &[Input]) -> St
         Action::Append => format!("{insert} FROM {rows}"),
         // Unchanged rows drop out after one probe, without a lock and without a line of WAL.
         Action::Upsert if !write.update_columns.is_empty() => {
-            let is_new = format!("target.{} IS NULL", sql.name(write.key[0]));
+            // Unlike IS NULL, this does not hold for a composite key whose fields are all NULL.
+            let is_new = format!("target.{} IS NOT DISTINCT FROM NULL", sql.name(write.key[0]));
             let new = sql.own_name("redoflow_new");
             format!(
                 "WITH redoflow_changes AS MATERIALIZED (SELECT source.*, {is_new} AS {new} FROM {rows} \
@@ -178,7 +189,11 @@ impl Parts<'_> {
 
     /// The plain comparison uses the index, and the one in bytes keeps `a` from matching `A`.
     fn same_value(&self, column: usize, value: usize) -> String {
-        let (old, new) = (format!("target.{}", self.name(column)), format!("source.{}", self.name(value)));
+        let (mut old, new) = (format!("target.{}", self.name(column)), format!("source.{}", self.name(value)));
+        // A domain over an enum has no `=`. The cast to its base still uses the index.
+        if self.write.columns[column].custom_type && self.write.columns[column].ty == Type::Other {
+            old = format!("{old}::{}", self.inputs[column].cast);
+        }
         match self.write.columns[column].loose_collation {
             true => format!("{old} = {new} AND {old}::text COLLATE \"C\" = {new}::text"),
             false => format!("{old} = {new}"),
@@ -191,7 +206,19 @@ impl Parts<'_> {
 
     fn changed(&self) -> String {
         let differs = |&index: &usize| match (&self.inputs[index], self.name(index)) {
-            (Input { compare_as_text: false, .. }, name) => format!("target.{name} IS DISTINCT FROM source.{name}"),
+            (Input { compare_as_text: false, .. }, name) => {
+                let (old, new) = (format!("target.{name}"), format!("source.{name}"));
+                // These tell apart what `=` does not: 1.0 and 1.00, 0 and -0, and final blanks.
+                let respelt = match self.write.columns[index].ty {
+                    Type::Number { .. } => format!(" OR scale({old}) <> scale({new})"),
+                    Type::Float32 | Type::Float64 => format!(" OR {old} = 0 AND {old}::text <> {new}::text"),
+                    Type::Text { length: None, padded: true } => {
+                        format!(" OR octet_length({old}) <> octet_length({new})")
+                    }
+                    _ => String::new(),
+                };
+                format!("{old} IS DISTINCT FROM {new}{respelt}")
+            }
             (Input { rounds_to, .. }, name) => {
                 let as_stored = rounds_to.as_ref().map_or(String::new(), |whole| format!("::{whole}"));
                 format!("target.{name}::text COLLATE \"C\" IS DISTINCT FROM source.{name}{as_stored}::text")

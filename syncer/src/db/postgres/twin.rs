@@ -120,8 +120,10 @@ impl Builder<'_> {
             }
             let Some(original) = describe(self.source, declared).await? else { return Ok(None) };
             if original.is_built_in {
-                // A `regclass` and its like hold only the names of objects in their own database.
-                let is_portable = original.kind != 'p' && !original.name.starts_with("reg");
+                // These name objects of their own database, or take no input.
+                let is_local =
+                    original.name.starts_with("reg") || matches!(&*original.name, "aclitem" | "pg_node_tree");
+                let is_portable = original.kind != 'p' && !is_local;
                 let is_known = is_portable && describe(self.target, declared).await?.is_some();
                 return Ok(is_known.then(|| declared.to_owned()));
             }

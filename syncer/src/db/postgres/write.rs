@@ -97,8 +97,8 @@ impl Prepared {
             if column.ty != planned.ty && !planned.declared.is_empty() {
                 bail!(SchemaChanged, "{table}.{} is now {}, not {}", column.name, column.declared, planned.declared);
             }
-            copy &= Wire::native(base.oid).is_some() && !base.rounds_unseen();
-            inputs.push(Input::new(column, base));
+            copy &= Wire::native(base.oid).is_some() && !base.rounds_unseen() && planned.encoding.is_none();
+            inputs.push(Input::new(column, base).in_encoding(planned.encoding.clone()));
         }
         let watch = Watch::of(link, dialect, write, &inputs).await?;
         let inserts = matches!(write.action, Action::Insert | Action::Upsert);

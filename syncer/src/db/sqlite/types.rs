@@ -87,8 +87,15 @@ pub fn twin(column: &Column) -> Twin {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^[A-Za-z_][A-Za-z0-9_ ]*(\([-+0-9. ]+(,[-+0-9. ]+)?\))?$|^$").expect("the pattern is valid")
     });
-    let declared =
-        if PLAIN.is_match(&column.declared) { column.declared.clone() } else { super::quote(&column.declared) };
+    static CONSTRAINT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\b(as|check|collate|constraint|default|generated|not|null|primary|references|unique)\b")
+            .expect("the pattern is valid")
+    });
+    let declared = if PLAIN.is_match(&column.declared) && !CONSTRAINT.is_match(&column.declared) {
+        column.declared.clone()
+    } else {
+        super::quote(&column.declared)
+    };
     // Any other collation is the application's own code.
     let collation = column.collation.as_deref().filter(|name| matches!(*name, "NOCASE" | "RTRIM"));
     Twin { declared, attributes: collation.map_or(String::new(), |name| format!(" COLLATE {name}")), ..Twin::default() }
