@@ -99,7 +99,8 @@ pub enum Guard {
 pub struct Table {
     pub name: String,
     pub columns: Vec<Column>,
-    pub keyed: bool,
+    /// The columns of its primary key. Only `id` differs from row to row.
+    pub key: &'static [&'static str],
     pub layout: Layout,
     /// The history keeps to them, but only the target declares them, so that a row can also be an orphan.
     pub references: Vec<Reference>,
@@ -108,12 +109,19 @@ pub struct Table {
     pub rows: Vec<Row>,
 }
 
+impl Table {
+    pub fn is_keyed(&self) -> bool {
+        !self.key.is_empty()
+    }
+}
+
 /// A table that the target has before the first run.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub name: String,
     pub columns: Vec<Column>,
-    pub keyed: bool,
+    /// The columns of its primary key. Only `id` differs from row to row.
+    pub key: &'static [&'static str],
     pub layout: Layout,
     pub references: Vec<Reference>,
     pub unique_code: bool,
@@ -121,6 +129,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn is_keyed(&self) -> bool {
+        !self.key.is_empty()
+    }
+
     pub fn has(&self, column: &str, ty: Type) -> bool {
         self.columns.iter().any(|it| it.name == column && it.ty == ty)
     }
@@ -151,6 +163,7 @@ pub enum Action {
     FullRun,
     Check,
     Verify,
+    Repair,
     /// A run of another resource, which would remove rows from a table of this one.
     RivalRun,
 }

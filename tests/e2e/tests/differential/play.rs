@@ -72,6 +72,7 @@ impl Player<'_> {
             Step::Product(Action::FullRun, world) => return self.run(world, &["run", "--full"]),
             Step::Product(Action::Check, world) => return self.check(world),
             Step::Product(Action::Verify, world) => return self.verify(world),
+            Step::Product(Action::Repair, world) => return self.repair(world),
             Step::Product(Action::RivalRun, world) => return self.rival_run(world),
         }
         Ok(())
@@ -116,6 +117,16 @@ impl Player<'_> {
         let expected = model::comparison(world, &self.target.snapshot(self.case));
         let outcome = self.without_change("verify", world, &["verify"])?;
         verdict::verify(&expected, &outcome)
+    }
+
+    fn repair(&mut self, world: &World) -> Verdict {
+        let expected = model::run(world, &self.target.snapshot(self.case));
+        if !self.has_succeeded || expected.rejects() > 0 || expected.may_reject {
+            return Ok(());
+        }
+        self.count("repairs");
+        let outcome = self.command(world, &["verify", "--repair"]);
+        verdict::repair(&expected, &outcome, &self.target.snapshot(self.case))
     }
 
     fn rival_run(&mut self, world: &World) -> Verdict {

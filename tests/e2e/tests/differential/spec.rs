@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 
-use crate::case::{BYSTANDER, FILTERED_GROUP, Table};
+use crate::case::{BYSTANDER, Column, FILTERED_GROUP, Table};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -67,6 +67,8 @@ pub struct Entry {
     pub table: usize,
     pub reading: Reading,
     pub target: String,
+    /// It lists its columns, and takes `secret` from an expression.
+    pub masks_secret: bool,
     pub options: Options,
 }
 
@@ -97,7 +99,13 @@ impl Spec {
         for (index, table) in tables.iter().enumerate() {
             let replaced = self.entries.iter().any(|entry| entry.table == index && entry.target == table.name);
             if let Some(options) = self.pattern.clone().filter(|_| !replaced) {
-                loads.push(Entry { table: index, reading: Reading::Table, target: table.name.clone(), options });
+                loads.push(Entry {
+                    table: index,
+                    reading: Reading::Table,
+                    target: table.name.clone(),
+                    masks_secret: false,
+                    options,
+                });
             }
         }
         loads.extend(self.entries.iter().cloned());
@@ -180,8 +188,15 @@ fn names(entry: &Entry, table: &Table) -> Value {
     if entry.reading != Reading::Table || entry.target != table.name {
         fields["target"] = entry.target.as_str().into();
     }
-    if entry.reading != Reading::Table && table.keyed {
-        fields["primaryKey"] = json!(["id"]);
+    if entry.reading != Reading::Table && table.is_keyed() {
+        fields["primaryKey"] = json!(table.key);
+    }
+    if entry.masks_secret {
+        let mapping = |column: &Column| match column.name.as_str() {
+            "secret" => json!({"target": "secret", "expression": "upper(secret)"}),
+            name => json!({"target": name, "source": name}),
+        };
+        fields["columns"] = table.columns.iter().map(mapping).collect();
     }
     fields
 }

@@ -69,7 +69,7 @@ impl System {
     pub fn create_source(self, table: &Table) -> Vec<String> {
         let name = &table.name;
         let mut parts: Vec<_> = table.columns.iter().map(|column| self.definition(column)).collect();
-        parts.extend(table.keyed.then(|| "PRIMARY KEY (id)".into()));
+        parts.extend(primary_key(table.key));
         let mut statements = self.create(name, &parts, &table.layout, &format!("{name}_part"));
         if table.caches_ids {
             statements.push(format!("CREATE SEQUENCE {name}_ids CACHE 20 OWNED BY {name}.rev"));
@@ -83,13 +83,14 @@ impl System {
         let name = &target.name;
         let mut parts: Vec<_> = target.columns.iter().map(|column| self.target_definition(target, column)).collect();
         if self == System::Doris {
-            let model = if target.keyed { "UNIQUE" } else { "DUPLICATE" };
+            let (model, key) =
+                if target.is_keyed() { ("UNIQUE", target.key.join(", ")) } else { ("DUPLICATE", "id".into()) };
             return vec![format!(
-                "CREATE TABLE {name} ({}) {model} KEY (id) DISTRIBUTED BY HASH (id)",
+                "CREATE TABLE {name} ({}) {model} KEY ({key}) DISTRIBUTED BY HASH (id)",
                 parts.join(", ")
             )];
         }
-        parts.extend(target.keyed.then(|| "PRIMARY KEY (id)".into()));
+        parts.extend(primary_key(target.key));
         parts.extend(target.unique_code.then(|| "UNIQUE (code)".into()));
         parts.extend((target.guard == Guard::Check).then(|| format!("CHECK (grp <> {GUARDED_GROUP})")));
         if self == System::Sqlite {
@@ -174,6 +175,10 @@ fn postgres_trigger(table: &str, events: &str, body: &str) -> String {
         "CREATE FUNCTION on_{table}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; END'; \
          CREATE TRIGGER on_{table} BEFORE {events} ON {table} FOR EACH ROW EXECUTE FUNCTION on_{table}()"
     )
+}
+
+fn primary_key(columns: &[&str]) -> Option<String> {
+    (!columns.is_empty()).then(|| format!("PRIMARY KEY ({})", columns.join(", ")))
 }
 
 fn foreign_key(reference: &Reference) -> String {

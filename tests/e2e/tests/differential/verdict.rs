@@ -79,6 +79,11 @@ pub fn run(world: &World, expected: &Expected, outcome: &Outcome, after: &Snapsh
     }
 }
 
+pub fn repair(expected: &Expected, outcome: &Outcome, after: &Snapshot) -> Verdict {
+    succeeded("a repair", outcome)?;
+    rows(expected, after, true).or_else(|wrong| fault(format!("after a repair, {}", wrong.symptom), wrong.detail))
+}
+
 /// After a run that was not `complete`, each row may be as it was or as it is wanted, but nothing else.
 fn rows(expected: &Expected, after: &Snapshot, complete: bool) -> Verdict {
     if let Some(table) = after.keys().find(|table| !expected.tables.contains_key(*table)) {
@@ -132,7 +137,7 @@ pub fn created_alike(
     after: &Snapshot,
 ) -> Verdict {
     for entry in world.spec.loads(&world.tables) {
-        let is_new = entry.reading == Reading::Table && !before.contains_key(&entry.target);
+        let is_new = entry.reading == Reading::Table && !entry.masks_secret && !before.contains_key(&entry.target);
         let Some(created) = after.get(&entry.target).filter(|_| is_new) else { continue };
         let mapped = model::mapped_columns(world, &entry);
         let name = &world.tables[entry.table].name;

@@ -74,7 +74,7 @@ impl History<'_> {
     }
 
     fn possible_changes(&self, index: usize, percent: usize) -> [(Change, usize); 9] {
-        let keyed = self.world.tables[index].keyed;
+        let keyed = self.world.tables[index].is_keyed();
         let loads = self.world.spec.loads(&self.world.tables);
         let can_delete = keyed || loads.iter().all(|entry| entry.options.mode == Mode::Overwrite);
         let has_unique = self.world.targets.iter().any(|target| target.unique_code);

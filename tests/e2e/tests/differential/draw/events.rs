@@ -88,7 +88,7 @@ impl History<'_> {
             }
             self.counters[index].tick = counters.tick;
             // The model tells the rows of a keyless table apart by their ids, so there none is used again.
-            if table.keyed {
+            if table.is_keyed() {
                 self.counters[index].last_id = counters.last_id;
             }
             self.world.tables[index] = table;
@@ -187,7 +187,7 @@ impl History<'_> {
         let entry = dice.any(&format!("{label}.table"), &loads);
         let name = &entry.target;
         let prepared = self.world.prepared(name);
-        let keyed = self.world.tables[entry.table].keyed;
+        let keyed = self.world.tables[entry.table].is_keyed();
         let standalone = !matches!(self.frame.theme, Theme::Related | Theme::Inherited);
         let has_rule = prepared.is_some_and(|target| target.guard == Guard::Rule);
         let alterable = keyed && self.frame.theme != Theme::Inherited;
@@ -248,6 +248,7 @@ impl History<'_> {
         let spec = &mut self.world.spec;
         let first = spec.entries.first().map_or_else(|| spec.pattern.clone().unwrap(), |entry| entry.options.clone());
         let reads_table = spec.pattern.is_none() && spec.entries[0].reading == Reading::Table;
+        let masks_secret = spec.entries.first().is_some_and(|entry| entry.masks_secret);
         let independent = theme == Theme::Independent;
         // Under a new name the resource would be the rival of the old one.
         let removes = loads.iter().any(|entry| entry.options.prunes() || entry.options.soft_deletes);
@@ -256,7 +257,7 @@ impl History<'_> {
         let options = [
             (Edit::None, if theme == Theme::Keyless { 40 } else { 70 }),
             (Edit::Selection, 8),
-            (Edit::Secret, weight_if(independent, 5)),
+            (Edit::Secret, weight_if(independent && !masks_secret, 5)),
             (Edit::SoftDeletes, weight_if(can_flag, 4)),
             (Edit::Upsert, weight_if(independent && matches!(first.mode, Mode::Insert | Mode::Update), 20)),
             (Edit::Query, weight_if(reads_table && theme != Theme::Inherited, 7)),

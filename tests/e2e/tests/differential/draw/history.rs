@@ -83,8 +83,9 @@ impl History<'_> {
         if dice.chance(&format!("{}.own-row", target.name), 45) {
             earlier.push((900, OWN_REGION));
         }
-        if target.keyed && dice.chance(&format!("{}.outdated-row", target.name), 45) {
-            earlier.push((1, 0));
+        if target.is_keyed() && dice.chance(&format!("{}.outdated-row", target.name), 45) {
+            let loads = self.world.spec.loads(&self.world.tables);
+            earlier.push((1, loads.iter().find(|entry| entry.target == target.name).unwrap().table));
         }
         for (id, region) in earlier {
             let values = [
@@ -132,6 +133,7 @@ impl History<'_> {
                 self.add_rival(&label);
             }
         }
+        self.add_repair();
         self.add_verify();
     }
 
@@ -167,13 +169,23 @@ impl History<'_> {
         self.steps.push(Step::Product(Action::RivalRun, Box::new(world)));
     }
 
+    /// Only for a spec that keeps whole tables equal, since a repair must then end as a full run does.
+    fn add_repair(&mut self) {
+        let loads = self.world.spec.loads(&self.world.tables);
+        let mirrors = loads.iter().all(|entry| entry.options.compares_keys && !entry.options.updates_only_amount);
+        if mirrors && self.frame.dice.chance("repair", 20) {
+            self.change_rows("repair", 80);
+            self.product(Action::Repair);
+        }
+    }
+
     fn add_verify(&mut self) {
         let dice = self.frame.dice;
         if !dice.chance("verify", 15) {
             return;
         }
         let entry = self.world.spec.loads(&self.world.tables).remove(0);
-        let can_update = self.world.target != System::Doris || self.world.tables[entry.table].keyed;
+        let can_update = self.world.target != System::Doris || self.world.tables[entry.table].is_keyed();
         if can_update && entry.options.mode != Mode::Insert && dice.chance("verify.damage", 35) {
             self.on_copy(&entry.target, format!("UPDATE {} SET amount = -2 WHERE grp = 0", entry.target));
         }

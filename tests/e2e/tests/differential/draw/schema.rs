@@ -39,8 +39,8 @@ impl Frame<'_> {
             Key::Text => TEXT,
             Key::MacAddress => types::MAC_AS_TEXT,
         };
-        let mut columns = vec![Column::new("id", key), Column::new("rev", self.clock.ty())];
-        columns.extend(["region", "grp", "gone", "amount"].map(|name| Column::new(name, INT)));
+        let mut columns = vec![Column::new("id", key), Column::new("region", INT), Column::new("rev", self.clock.ty())];
+        columns.extend(["grp", "gone", "amount"].map(|name| Column::new(name, INT)));
         columns.extend(["code", "note", "secret"].map(|name| Column::new(name, TEXT)));
         let alike = matches!(self.theme, Theme::Merged | Theme::Inherited);
         columns.extend(self.payloads(if alike { "both" } else { name }));
@@ -51,7 +51,11 @@ impl Frame<'_> {
         Table {
             name: name.into(),
             columns,
-            keyed: self.theme != Theme::Keyless,
+            key: match self.theme {
+                Theme::Keyless => &[],
+                Theme::Independent | Theme::Merged if self.dice.chance("composite-key", 20) => &["id", "region"],
+                _ => &["id"],
+            },
             layout: if partitioned { Layout::Partitioned } else { Layout::Plain },
             references: Vec::new(),
             caches_ids: can_cache && self.dice.chance(&format!("{name}.cached-ids"), 5),
@@ -124,7 +128,7 @@ impl Frame<'_> {
         let mut target = Target {
             name: name.into(),
             columns: table.columns.clone(),
-            keyed: table.keyed,
+            key: table.key,
             layout: Layout::Plain,
             references: table.references.clone(),
             unique_code: false,
@@ -181,7 +185,7 @@ impl Frame<'_> {
             (Guard::Rule, weight_if(postgres, 5)),
         ];
         let guard = self.dice.pick(&label("guard"), &guards);
-        let unique_code = target.keyed && self.dice.chance(&label("unique-code"), 35);
+        let unique_code = target.is_keyed() && self.dice.chance(&label("unique-code"), 35);
         let can_partition = postgres || self.target == System::MariaDb && !related;
         let can_route = postgres && !related && guard == Guard::None;
         let partitioned = can_partition && !unique_code && self.dice.chance(&label("target-partitioned"), 20);
@@ -200,7 +204,7 @@ impl Frame<'_> {
         Target {
             name: BYSTANDER.into(),
             columns: vec![Column::new("id", INT), Column::new("ref_a", INT)],
-            keyed: true,
+            key: &["id"],
             layout: Layout::Plain,
             references: Vec::from_iter(refers.then(|| self.reference("bystander", NAMES[0], false))),
             unique_code: false,

@@ -44,15 +44,24 @@ impl Frame<'_> {
         } else if can_rename && self.dice.chance(&format!("{name}.other-target"), 15) {
             target = format!("copy_of_{name}");
         }
-        Entry { table: index, reading: self.dice.pick(&format!("{name}.reading"), &readings), target, options }
+        let can_mask = !options.excludes_secret && self.theme != Theme::Merged;
+        let masks_secret = can_mask && self.dice.chance(&format!("{name}.expression"), 12);
+        Entry {
+            table: index,
+            reading: self.dice.pick(&format!("{name}.reading"), &readings),
+            target,
+            masks_secret,
+            options,
+        }
     }
 
     fn options(&self, entry: &str) -> Options {
         let dice = self.dice;
         let label = |feature: &str| format!("{entry}.{feature}");
-        // Tables that depend on each other are written in one mode, and lose their rows by one rule.
+        // Tables that depend on each other are mostly written in one mode, and lose their rows by one rule.
         let independent = matches!(self.theme, Theme::Independent | Theme::Keyless);
-        let shared_label = |feature: &str| if independent { label(feature) } else { format!("all.{feature}") };
+        let mixed = self.theme == Theme::Related && dice.chance("mixed-modes", 25);
+        let shared_label = |feature: &str| if independent || mixed { label(feature) } else { format!("all.{feature}") };
 
         let mode = dice.pick(&shared_label("mode"), &self.modes());
         let appends = self.theme == Theme::Keyless && mode == Mode::Insert;

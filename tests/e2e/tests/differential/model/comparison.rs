@@ -35,7 +35,7 @@ pub fn comparison(world: &World, target: &Snapshot) -> Comparison {
         if counts == [0; 3] {
             continue;
         }
-        let keyed = world.tables[entry.table].keyed;
+        let keyed = world.tables[entry.table].is_keyed();
         let shared = options.scope.is_none() && loads.iter().filter(|other| other.target == entry.target).count() > 1;
         let partial =
             options.mode == Mode::Update || options.mode == Mode::Insert && keyed || options.updates_only_amount;

@@ -65,6 +65,9 @@ fn selected_rows(world: &World, entry: &Entry) -> Rows {
     });
     for row in &mut rows {
         row.retain(|column, _| mapped.contains(column));
+        if entry.masks_secret {
+            row.insert("secret".into(), row["secret"].to_uppercase());
+        }
     }
     by_key(rows)
 }

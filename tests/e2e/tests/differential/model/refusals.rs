@@ -18,9 +18,9 @@ fn refusal_of_entry(world: &World, entry: &Entry, loads: &[Entry]) -> Option<&'s
     let reads_the_same = !options.watermark && options.selection != Selection::Where && entry.reading != Reading::Query;
     let shares_target = loads.iter().filter(|other| other.target == entry.target).count() > 1;
     let rules = [
-        (!table.keyed && options.mode == Mode::Upsert, "Upsert needs a key"),
+        (!table.is_keyed() && options.mode == Mode::Upsert, "Upsert needs a key"),
         (
-            !table.keyed && options.mode == Mode::Insert && world.spec.scheduled && reads_the_same,
+            !table.is_keyed() && options.mode == Mode::Insert && world.spec.scheduled && reads_the_same,
             "each scheduled run would append the same rows",
         ),
         (shares_target && options.prunes() && options.scope.is_none(), "an entry would remove another's rows"),

@@ -111,7 +111,7 @@ fn write(world: &World, entry: &Entry, row: &Row, defaults: &Row, fate: &mut Fat
         }
     };
     // A table without a key may wait for the open transaction before it takes newer rows.
-    if world.commit_pending && options.watermark && !world.tables[entry.table].keyed {
+    if world.commit_pending && options.watermark && !world.tables[entry.table].is_keyed() {
         fate.also_right.push(fate.before.clone());
     }
 }
