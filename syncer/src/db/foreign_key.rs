@@ -17,6 +17,13 @@ pub struct ForeignKey {
     pub is_watched: bool,
 }
 
+impl ForeignKey {
+    /// Whether the server would delete a row that another refers to, at least until the commit.
+    pub fn lets_deletes_pass(&self) -> bool {
+        self.on_delete != OnDelete::Refuse || self.timing == Timing::Deferred
+    }
+}
+
 /// What the server does to the rows that refer to a deleted row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDelete {

@@ -25,6 +25,13 @@ use crate::{Context, Error, Reason, Result};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
+/// Which of an attempt's rounds it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    First,
+    Later,
+}
+
 pub(super) struct Attempt {
     pub spec: Arc<SyncJobSpec>,
     pub context: Context,
@@ -39,6 +46,16 @@ pub(super) struct Attempt {
 
 pub(super) fn is_due(last: Option<Timestamp>, every: redoflow_crds::Duration) -> bool {
     last.is_none_or(|last| last.duration_until(Timestamp::now()).unsigned_abs() >= every.get())
+}
+
+pub(super) fn can_repeat(task: &Task) -> bool {
+    task.load.is_idempotent() || task.load.entry.mode == WriteMode::Overwrite
+}
+
+/// Whether one row may be refused for the lack, or the presence, of another.
+fn rows_interact(task: &Task) -> bool {
+    let table = &task.load.table;
+    task.load.rows_can_collide() || table.has_children() || !table.foreign_keys.is_empty()
 }
 
 /// Lets planning tell which source columns have changed since the last run.
@@ -111,9 +128,9 @@ impl Attempt {
         self.compare_keys_first(&mut field).await;
         let tasks = field.tasks.clone();
         let unfinished = tasks.iter().filter(|task| !self.is_finished(task)).cloned().collect();
-        let again = self.round(&mut field, tasks, unfinished, &empty).await?;
-        if !again.is_empty() {
-            self.round(&mut field, again.clone(), again, &[]).await?;
+        let mut again = self.round(&mut field, tasks, unfinished, &empty, Turn::First).await?;
+        while !again.is_empty() {
+            again = self.round(&mut field, again.clone(), again, &[], Turn::Later).await?;
         }
         self.catch_up(&mut field, &all_tasks, &empty).await;
         self.forget_landed_rejects(&field, &all_tasks).await?;
@@ -226,26 +243,26 @@ impl Attempt {
 
     /// An earlier attempt at this run has done it. After a failure, only what cannot be repeated is left out.
     fn is_finished(&self, task: &Task) -> bool {
-        let can_repeat = task.load.is_idempotent() || task.load.entry.mode == WriteMode::Overwrite;
         let is_done = |part: &shares::Part| {
             let table = self.positions.get(&part.name);
             table.pass.is_none() && table.last_pass.is_some_and(|last| last.run == self.run_id)
         };
         self.entry(task).watermark.is_none()
-            && !(can_repeat && self.positions.follows_failure)
+            && !(can_repeat(task) && self.positions.follows_failure)
             && task.parts.iter().all(is_done)
     }
 
     /// One pass over each of `copying`, and what follows the last pass for each of `tasks`.
-    /// It gives those that only finished an old pass, and so need another round.
+    /// It gives those that need another round, as after finishing an old pass.
     async fn round(
         self: &Arc<Self>,
         field: &mut Field,
         mut tasks: Vec<Arc<Task>>,
         copying: Vec<Arc<Task>>,
         empty: &[Arc<Task>],
+        turn: Turn,
     ) -> Result<Vec<Arc<Task>>> {
-        let again = field.each(copying.clone(), |task| async move { self.plan_passes(&task).await }).await;
+        let mut again = field.each(copying.clone(), |task| async move { self.plan_passes(&task).await }).await;
         // A range that commits must find its pass in the saved state.
         self.positions.save().await?;
         let copying = field.still_in(copying);
@@ -260,9 +277,21 @@ impl Attempt {
             own_moments: Semaphore::new(self.copier.source.size()),
         };
         let groups = connected(&field.tasks, |one, other| are_tied(&one.load, &other.load));
-        for failures in join_all(groups.into_iter().map(|group| Group::run(self, &round, group))).await {
+        let outcomes = join_all(groups.iter().map(|group| Group::run(self, &round, group.clone()))).await;
+        for (group, failures) in groups.into_iter().zip(outcomes) {
+            // The ranges of an old pass were read at different moments, so their rows may not fit together.
+            let is_resumed = turn == Turn::First && group.iter().any(|task| contains(&again, task));
+            let mut must_repeat = false;
             for (task, error) in failures {
-                field.fail(&task, error);
+                if is_resumed && error.reason == Reason::RowRejected && rows_interact(&task) {
+                    must_repeat = true;
+                } else {
+                    field.fail(&task, error);
+                }
+            }
+            if must_repeat {
+                again.retain(|task| !contains(&group, task));
+                again.extend(group.into_iter().filter(|task| can_repeat(task) || !self.is_finished(task)));
             }
         }
         Ok(field.still_in(again))

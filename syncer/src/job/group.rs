@@ -182,6 +182,9 @@ impl<'a> Group<'a> {
         };
         if let Err(error) = committed {
             for task in &waiting {
+                if error.reason == Reason::RowRejected {
+                    self.attempt.abandon_passes(task);
+                }
                 self.fail(task, error.clone());
             }
         }

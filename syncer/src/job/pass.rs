@@ -8,7 +8,7 @@ use redoflow_crds::state::job::{FinishedPass, Pass, TableCheckpoint};
 
 use tokio::sync::Mutex;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, can_repeat};
 use super::resume;
 use super::shares::{Part, Task};
 use super::watermark::{Watch, Watcher};
@@ -203,7 +203,7 @@ impl Attempt {
 
     /// Whether this run's passes, or else a second reading, come to every row that earlier runs rejected.
     pub(super) fn can_read_again(&self, task: &Task) -> bool {
-        task.load.is_idempotent() || task.load.entry.mode == WriteMode::Overwrite || self.can_compare_again(task)
+        can_repeat(task) || self.can_compare_again(task)
     }
 
     /// Whether a table without a key shows which rows it has had. A second reading would not see those that wait
@@ -306,11 +306,17 @@ impl Attempt {
         let passes = task.parts.iter().filter_map(|part| self.positions.get(&part.name).pass);
         let counts = passes.map(|pass| Counts { read: pass.read, rejected: pass.rejected, ..Counts::default() }).sum();
         let verdict = self.copier.target.check_reject_share(&task.load.table.name.to_string(), counts);
-        // The rows may have been corrected by the next run, which must then read them again.
-        for part in task.parts.iter().filter(|_| verdict.is_err() && task.load.is_idempotent()) {
-            self.positions.change(&part.name, |table| table.pass = None);
+        if verdict.is_err() {
+            self.abandon_passes(task);
         }
         verdict
+    }
+
+    /// After a refusal whose cure may lie in any range: the next pass reads them all again.
+    pub(super) fn abandon_passes(&self, task: &Task) {
+        for part in task.parts.iter().filter(|_| task.load.is_idempotent()) {
+            self.positions.change(&part.name, |table| table.pass = None);
+        }
     }
 
     fn finish(&self, task: &Task, feed: &Feed, table: &mut TableCheckpoint) {

@@ -27,7 +27,7 @@ pub use load::{Feed, Load, Marker};
 pub use mapping::{Mapped, Origin, ROWID};
 use redoflow_crds::Common;
 
-use crate::db::{Pool, Settings, TableName};
+use crate::db::{Pool, Relation, Scan, Settings, TableName};
 use crate::write::Rivals;
 use crate::{Context, Error, Reason, Result, bail};
 use catalog::Catalog;
@@ -110,11 +110,12 @@ impl<'a> Planner<'a> {
         inheritance::divide(&pairs, &mut source, &mut target);
         let is_one_database = clone::is_one_database(&mut source, &mut target).await?;
         let mut loads = Vec::new();
+        let mut feed_names = BTreeMap::new();
         for Pair { entry, target: to, sources, .. } in &pairs {
             let shared = pairs.iter().filter(|other| other.target == *to).count() > 1;
             let request = load::Request { planner: self, entry, target: to, sources, shared, is_one_database };
             match request.plan(&mut source, &mut target).await {
-                Ok(load) => loads.push(load),
+                Ok(load) => loads.push(with_unique_feed_names(load, &mut feed_names)),
                 Err(errors) => plan.note(entry, Some(to), errors)?,
             }
         }
@@ -164,6 +165,18 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// Entries that differ only in their columns or their mode would otherwise share one position.
+fn with_unique_feed_names(mut load: Load, uses: &mut BTreeMap<String, usize>) -> Load {
+    for feed in &mut load.feeds {
+        let count = uses.entry(feed.name.clone()).or_default();
+        *count += 1;
+        if *count > 1 {
+            feed.name += &format!("-{count}");
+        }
+    }
+    load
+}
+
 impl Plan {
     /// Fails with every problem at once.
     pub fn require_sound(&self) -> Result<()> {
@@ -176,6 +189,12 @@ impl Plan {
             load.feeds.iter().map(|feed| (&self.source, &feed.table.name, feed.rows.scan.clone())).collect();
         if load.exists && load.ddl.is_empty() {
             reads.push((&self.target, &load.table.name, load.owned_rows(self.target.dialect(), &load.write.columns)));
+        }
+        // A delete first looks for the rows that it would cascade to.
+        let deletes = !load.entry.streamed && load.marker.is_none() && (load.entry.deletes || load.entry.prunes);
+        for key in load.table.referrers.iter().filter(|key| deletes && key.lets_deletes_pass()) {
+            let scan = Scan::new(self.target.dialect(), Relation::Table(key.child.clone()), []);
+            reads.push((&self.target, &key.child, scan.counting()));
         }
         let mut errors = Vec::new();
         for (pool, table, scan) in reads {

@@ -86,7 +86,7 @@ impl Request<'_> {
         ddl.extend(alterations);
         problems.extend(inputs.iter().flat_map(|input| mismatches(input, &table)));
         problems.extend(self.unfilled(&table, &names).filter(|_| mapping_is_whole));
-        problems.extend(self.check_ownership(&table).err());
+        problems.extend(self.check_ownership(&table, &key).err());
         unless(problems)?;
 
         if is_like {
@@ -169,7 +169,7 @@ impl Request<'_> {
         })
     }
 
-    fn check_ownership(&self, table: &Table) -> Result<()> {
+    fn check_ownership(&self, table: &Table, key: &[String]) -> Result<()> {
         if self.entry.prunes && self.shared && self.entry.table.target_scope.is_none() {
             bail!(
                 InvalidSpec,
@@ -177,10 +177,12 @@ impl Request<'_> {
                 table.name
             );
         }
-        if self.entry.mode == WriteMode::Overwrite && table.has_children() {
+        let is_by_key = !key.is_empty() && self.entry.table.target_scope.is_none();
+        if self.entry.mode == WriteMode::Overwrite && table.has_children() && !is_by_key {
             bail!(
                 Unsupported,
-                "Overwrite would delete rows of {} that foreign keys refer to; use Upsert with `deletes: {{compareKeysEvery: 0s}}`",
+                "foreign keys refer to {}, so Overwrite can replace it only whole and by its key; map its key and \
+                 leave `targetScope` out, or use Upsert with `deletes: {{compareKeysEvery: 0s}}`",
                 table.name
             );
         }

@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use super::Destination;
 use crate::Result;
 use crate::data::{Batch, Column, Row};
-use crate::db::{
-    Action, Dialect, ForeignKey, KEYS_PER_LOOKUP, OnDelete, Relation, Scan, TableName, Timing, Write, key_predicate,
-};
+use crate::db::{Action, Dialect, ForeignKey, KEYS_PER_LOOKUP, Relation, Scan, TableName, Write, key_predicate};
 use crate::plan::Load;
 use crate::write::{Offer, Session, key_of};
 
@@ -26,7 +24,7 @@ pub(super) enum Guard<'a> {
 impl Guard<'_> {
     fn covers(self, key: &ForeignKey) -> bool {
         match self {
-            Guard::Cascades => key.on_delete != OnDelete::Refuse || key.timing == Timing::Deferred,
+            Guard::Cascades => key.lets_deletes_pass(),
             Guard::AllBut(postponed) => !postponed.contains(key),
         }
     }

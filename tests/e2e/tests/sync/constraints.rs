@@ -239,3 +239,31 @@ fn mariadb_is_read_at_one_moment() {
     run.finish().succeeds();
     assert_eq!(db.target.rows("SELECT id FROM parts"), ["1"]);
 }
+
+#[test]
+fn a_swap_lands_when_half_of_it_is_in_a_range_that_an_earlier_run_finished() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, seat int, ok int)");
+    db.target.execute("CREATE TABLE t (id int PRIMARY KEY, seat int UNIQUE, ok smallint)");
+    db.fill("t", "n, n, 1", 20_000);
+    db.source.execute("UPDATE t SET ok = 99999 WHERE id = 20000");
+    let job = db.job("parallelism: 1\ntables: [{source: t}]");
+    job.run().fails("RowRejected");
+    assert_eq!(db.target.count("t WHERE id = 1"), 1);
+    db.source.execute("UPDATE t SET ok = 1, seat = 20001 - id WHERE id IN (1, 20000)");
+    job.run().succeeds();
+    db.assert_equal("t");
+}
+
+#[test]
+fn two_entries_fill_other_columns_of_the_same_rows() {
+    let db = Pair::new(Kind::Postgres);
+    db.both("CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t, note text)");
+    db.source.execute("INSERT INTO t VALUES (1, 2, 'a'), (2, 1, 'b')");
+    let job = db.job(
+        "parallelism: 1\nbatchSize: 1\ntables: [{source: t, excludeColumns: [note]}, {source: t, excludeColumns: [up]}]",
+    );
+    job.run().succeeds();
+    job.run().succeeds();
+    db.assert_equal("t");
+}
