@@ -61,6 +61,7 @@ impl Copier {
         if strays.count == 0 {
             return Ok(());
         }
+        self.target.confirm_ownership(load).await?;
         let removal = Destination::new(load, 0, load.write.by_key(Action::Delete));
         let mut session = self.target.session().await?;
         let (mut candidates, mut gone) = (Batch::new(), Batch::new());

@@ -78,8 +78,9 @@ impl Attempt {
         let outcome = async {
             let counts = reading.copy_all(transfers).await?;
             target.check_reject_share(&load.table.name.to_string(), counts)?;
-            self.check_stage(load, &stage, counts.written).await?;
-            if self.publish(load, &stage, counts.written).await? {
+            let old = self.check_stage(load, &stage, counts.written).await?;
+            target.confirm_ownership(load).await?;
+            if self.publish(load, &stage, old, counts.written).await? {
                 return Ok(Unsettled { counts, ..Unsettled::default() });
             }
             self.hold_stage(load, &stage, backlog).await?;
@@ -95,29 +96,36 @@ impl Attempt {
         outcome.and_then(|unsettled| dropped.map(|()| unsettled))
     }
 
-    async fn check_stage(&self, load: &Load, stage: &TableName, written: u64) -> Result<()> {
+    /// Counts the rows that it is to replace.
+    async fn check_stage(&self, load: &Load, stage: &TableName, written: u64) -> Result<u64> {
         let (target, table) = (&self.copier.target, &load.table.name);
         let (all_staged, in_scope) = (self.all_of(stage), self.in_scope(load));
         let (staged, old) = tokio::try_join!(target.pool().count(&all_staged), target.pool().count(&in_scope))?;
         if staged != written {
             bail!(DatabaseBusy, "{stage} has {staged} rows where {written} were written, so {table} was left as it is");
         }
-        target.check_shrink(table, old, old.saturating_sub(staged))
+        target.check_shrink(table, old, old.saturating_sub(staged))?;
+        Ok(old)
     }
 
     /// False if the table did not take just the staged rows, and was therefore left as it is.
-    async fn publish(&self, load: &Load, stage: &TableName, staged: u64) -> Result<bool> {
+    async fn publish(&self, load: &Load, stage: &TableName, old: u64, staged: u64) -> Result<bool> {
         let dialect = self.copier.target.pool().dialect();
         let can_roll_back = dialect.capabilities().transactions;
         let mut session = self.copier.target.session().await?;
         session.check_at_once(&load.table);
-        for statement in dialect.publish_stage(&load.write, stage) {
-            match session.execute(&load.table.name, &statement).await {
+        for (place, statement) in dialect.publish_stage(&load.write, stage).into_iter().enumerate() {
+            let matched = match session.execute(&load.table.name, &statement).await {
                 Err(error) if can_roll_back && matches!(error.reason, Reason::RowRejected | Reason::SqlFailed) => {
                     return Ok(false);
                 }
                 outcome => outcome?,
             };
+            // A trigger that keeps an old row and drops its replacement would pass the count below.
+            let is_short_delete = can_roll_back && place == 0 && matched < old;
+            if is_short_delete && self.count_in_scope(&mut session, load).await? > 0 {
+                return Ok(false);
+            }
         }
         if can_roll_back && self.count_in_scope(&mut session, load).await? != staged {
             return Ok(false);

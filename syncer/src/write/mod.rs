@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backlog::{Backlog, Destination, referring_to};
+use claimant::Claimant;
 use claims::NewClaims;
 pub use claims::register_beside;
 pub use key::key_of;
@@ -27,6 +28,7 @@ pub use onlooker::Onlooker;
 pub use own_table::OwnTable;
 use redoflow_crds::Common;
 pub use rejects::{Kept, RecordId, RejectTables, Rejects};
+use rivals::Lookout;
 pub use rivals::{Disowned, Rivals, disown};
 pub use session::{Offer, Session};
 
@@ -52,7 +54,9 @@ struct Shared {
     worker: usize,
     ledger: Option<Ledger>,
     new_claims: NewClaims,
+    /// As of the takeover.
     rivals: Rivals,
+    lookout: Lookout,
     rejects: Rejects,
     batch_rows: usize,
     max_delete_percent: u64,
@@ -109,12 +113,17 @@ impl Target {
         let new_claims =
             if is_first_worker { claims::stake(plan, &writer, context).await? } else { NewClaims::default() };
         // Looked for after claiming, so that of two which start together at least one sees the other.
-        let may_remove_rows = plan.loads.iter().any(|load| load.entry.prunes || load.entry.streamed);
-        let rivals = if may_remove_rows { Rivals::find(plan, context).await? } else { Rivals::default() };
+        let only_writes_by_key = |load: &Load| load.is_idempotent() && !load.entry.deletes && !load.entry.streamed;
+        let claimant = Claimant::of(plan, context).await?;
+        let rivals = match plan.loads.iter().all(|load| only_writes_by_key(load)) {
+            true => Rivals::default(),
+            false => Rivals::of(&claimant, &pool).await?,
+        };
         let shared = Shared {
             rejects,
             new_claims,
             rivals,
+            lookout: Lookout::new(claimant),
             batch_rows: spec.batch_size().unwrap_or(usize::MAX),
             max_delete_percent: spec.max_delete_percent(),
             progress: context.progress.clone(),
@@ -182,6 +191,11 @@ impl Target {
     /// See [`Rivals::require_ownership`].
     pub fn require_ownership(&self, load: &Load) -> Result<()> {
         self.0.rivals.require_ownership(load)
+    }
+
+    /// [`Target::require_ownership`] as of now, for when the rows to remove are known. It takes a connection.
+    pub async fn confirm_ownership(&self, load: &Load) -> Result<()> {
+        self.0.lookout.require_ownership(&self.0.pool, load).await
     }
 
     /// After a refusal: takes back the claims that this takeover made, except on the `written` tables.

@@ -1,6 +1,10 @@
 //! The other resources that write a plan's tables, and the refusal to remove rows that may be theirs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::claimant::Claimant;
 use super::register::{Claim, Register};
@@ -17,15 +21,19 @@ pub struct Rivals {
 impl Rivals {
     /// Writes nothing.
     pub async fn find(plan: &Plan, context: &Context) -> Result<Rivals> {
-        let (pool, claimant) = (&plan.target, Claimant::of(plan, context).await?);
+        Rivals::of(&Claimant::of(plan, context).await?, &plan.target).await
+    }
+
+    pub(super) async fn of(claimant: &Claimant, pool: &Pool) -> Result<Rivals> {
+        let tables: BTreeSet<&TableName> = claimant.tables.values().map(|written| &written.target).collect();
         let mut refusals = BTreeMap::new();
         for register in Register::find_all(pool).await? {
-            for (table, claim) in rival_claims(&register, &claimant) {
-                refusals.insert(table.clone(), refusal(table, claim, &claimant));
+            for (table, claim) in rival_claims(&register, claimant) {
+                refusals.insert(table.clone(), refusal(table, claim, claimant));
             }
-            for load in plan.loads.iter().filter(|_| register.is_hidden) {
-                if let Some(refusal) = doubt(pool, &register.name, &load.table.name).await? {
-                    refusals.entry(load.table.name.clone()).or_insert(refusal);
+            for &table in tables.iter().filter(|_| register.is_hidden) {
+                if let Some(refusal) = doubt(pool, &register.name, table).await? {
+                    refusals.entry(table.clone()).or_insert(refusal);
                 }
             }
         }
@@ -41,6 +49,31 @@ impl Rivals {
             bail!(InvalidSpec, "another entry writes {} too; set `targetScope`", load.table.name);
         }
         self.refusals.get(&load.table.name).cloned().map_or(Ok(()), Err)
+    }
+}
+
+/// Notices a rival that began after the takeover.
+pub(super) struct Lookout {
+    claimant: Claimant,
+    latest: Mutex<Option<(Instant, Rivals)>>,
+}
+
+impl Lookout {
+    /// Keeps a run over many small tables from reading every claim for each of them.
+    const FRESH: Duration = Duration::from_secs(1);
+
+    pub fn new(claimant: Claimant) -> Self {
+        Lookout { claimant, latest: Mutex::default() }
+    }
+
+    pub async fn require_ownership(&self, pool: &Pool, load: &Load) -> Result<()> {
+        let mut latest = self.latest.lock().await;
+        latest.take_if(|(found_at, _)| found_at.elapsed() > Self::FRESH);
+        let (_, rivals) = match &mut *latest {
+            Some(fresh) => fresh,
+            stale => stale.insert((Instant::now(), Rivals::of(&self.claimant, pool).await?)),
+        };
+        rivals.require_ownership(load)
     }
 }
 

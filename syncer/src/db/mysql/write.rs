@@ -1,7 +1,10 @@
 //! Applies a batch. A write by key first reads the rows that it would meet and compares them here, exactly and
 //! whatever the collation. New rows then take the bulk path, and unchanged ones are never sent.
 
+mod triggers;
+
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::encode::{Encoder, Syntax};
 use super::session::Session;
@@ -23,6 +26,8 @@ const LOAD_PACKET_BYTES: usize = 64 << 10;
 pub struct Writing {
     /// Only their indexes are filled in.
     tables: HashMap<TableName, Table>,
+    /// See [`triggers::may_drop_updates`].
+    may_drop_updates: HashMap<TableName, bool>,
 }
 
 impl Writing {
@@ -35,7 +40,8 @@ impl Writing {
         let updates_by_insert = write.action == Action::Upsert
             && statements::can_update_by_insert(write, self.table(session, &write.table).await?);
         session.client.run("SAVEPOINT batch").await?;
-        let mut step = Step { session, write, syntax, encoders, updates_by_insert };
+        let mut step =
+            Step { session, write, syntax, encoders, updates_by_insert, may_drop_updates: &mut self.may_drop_updates };
         let applied = step.apply(&batch.rows().collect::<Vec<_>>()).await;
         if applied.as_ref().is_err_and(|error| error.reason == Reason::RowRejected) {
             step.undo("batch").await?;
@@ -59,13 +65,15 @@ struct Step<'a> {
     syntax: Syntax,
     encoders: Vec<Encoder<'a>>,
     updates_by_insert: bool,
+    may_drop_updates: &'a mut HashMap<TableName, bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Found {
     Missing,
     Equal,
-    Different,
+    /// With a digest of the stored values.
+    Different(u64),
 }
 
 impl Step<'_> {
@@ -77,12 +85,20 @@ impl Step<'_> {
             Action::Rekey => (0, self.run(&statements::update(write, self.syntax)?, rows).await?),
             Action::Insert | Action::Upsert | Action::Update => {
                 let found = self.look_up(rows).await?;
-                let those = |wanted| -> Vec<_> {
-                    rows.iter().zip(&found).filter(|(_, found)| **found == wanted).map(|(row, _)| *row).collect()
-                };
-                let (missing, different) = (those(Found::Missing), those(Found::Different));
+                let (mut missing, mut different, mut before) = (Vec::new(), Vec::new(), Vec::new());
+                for (row, found) in rows.iter().zip(found) {
+                    match found {
+                        Found::Missing => missing.push(*row),
+                        Found::Equal => {}
+                        Found::Different(_) => {
+                            different.push(*row);
+                            before.push(found);
+                        }
+                    }
+                }
                 // Updates go first, since a new row may take a unique value that an old one gives up.
                 let updated = self.update(&different).await?;
+                self.confirm_updates(&different, &before, updated).await?;
                 (if write.action == Action::Update { 0 } else { self.append(&missing).await? }, updated)
             }
         };
@@ -125,12 +141,37 @@ impl Step<'_> {
                 encode(&write.key, &mut wanted);
                 let other = by_key.get(&Row::from_bytes(&wanted)).map(|other| other.as_bytes());
                 encode(&positions[write.key.len()..], &mut wanted);
-                found.push(
-                    other.map_or(Found::Missing, |other| if other == wanted { Found::Equal } else { Found::Different }),
-                );
+                found.push(match other {
+                    None => Found::Missing,
+                    Some(other) if other == wanted => Found::Equal,
+                    Some(other) => Found::Different(BuildHasherDefault::<DefaultHasher>::new().hash_one(other)),
+                });
             }
         }
         Ok(found)
+    }
+
+    /// `updated` of the `rows`, which were as in `before`, should now be otherwise.
+    async fn confirm_updates(&mut self, rows: &[Row<'_>], before: &[Found], updated: u64) -> Result<()> {
+        // The server may spell these its own way, so that they always seem to differ.
+        if updated == 0 || self.write.updated_columns().any(|column| matches!(column.ty, Type::Json | Type::Other)) {
+            return Ok(());
+        }
+        let table = &self.write.table;
+        if !self.may_drop_updates.contains_key(table) {
+            let may_drop = triggers::may_drop_updates(&mut self.session.client, table).await?;
+            self.may_drop_updates.insert(table.clone(), may_drop);
+        }
+        if !self.may_drop_updates[table] {
+            return Ok(());
+        }
+        let after = self.look_up(rows).await?;
+        let changed = after.iter().zip(before).filter(|(after, before)| after != before).count();
+        if (changed as u64) < updated {
+            let fix = self.write.way_past_triggers();
+            bail!(RowRejected, "a trigger of the table dropped the change without an error; {fix}");
+        }
+        Ok(())
     }
 
     async fn update(&mut self, rows: &[Row<'_>]) -> Result<u64> {

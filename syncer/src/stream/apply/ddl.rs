@@ -104,9 +104,10 @@ impl Applier {
         let sql = match &load.marker {
             None => dialect.delete_all(&load.table.name, load.write.scope.as_deref()),
             Some(Marker { column, value }) => {
-                let (table, mark) = (dialect.table(&load.table.name), dialect.literal(value.row(0).get(0), column));
+                let (table, mark) = (dialect.rows_of(&load.table.name), dialect.literal(value.row(0).get(0), column));
+                let members = dialect.member_predicate(&load.table.name).unwrap_or_else(|| "1 = 1".into());
                 format!(
-                    "UPDATE {table} SET {} = {mark} WHERE ({}\n)",
+                    "UPDATE {table} SET {} = {mark} WHERE {members} AND ({}\n)",
                     dialect.quote(&column.name),
                     load.write.scope.as_deref().unwrap_or("1 = 1")
                 )

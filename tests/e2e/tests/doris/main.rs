@@ -21,6 +21,7 @@ macro_rules! on_both {
 
 mod faults;
 mod modes;
+mod rivals;
 mod simulator;
 mod values;
 

@@ -161,5 +161,6 @@ fn what_cannot_be_compared_is_refused_and_nothing_is_created() {
     assert!(!target.has_table("people") && !target.has_table("redoflow_state"));
     job.run().succeeds();
     job.name = "second".into();
-    job.verify().fails("syncjob/default/test writes").says("targetScope");
+    job.verify().succeeds();
+    job.spawn(&["verify", "--repair"]).finish().fails("syncjob/default/test writes").says("targetScope");
 }

@@ -1,0 +1,20 @@
+//! A MySQL trigger cannot drop an insert or a delete in silence. It can drop an update, by putting the old values back.
+
+use crate::Result;
+use crate::db::TableName;
+use crate::db::mysql::{Client, portable_text};
+
+/// Whether an update that leaves a differing row as it was can only have been dropped. That is not so where a
+/// trigger also rewrites new rows, since the stored row may then be what it makes of the source's.
+pub async fn may_drop_updates(client: &mut Client, table: &TableName) -> Result<bool> {
+    let sql = format!(
+        "SELECT event_manipulation, COALESCE(LOCATE('OLD', UPPER(action_statement)), 1) > 0 \
+         FROM information_schema.triggers \
+         WHERE action_timing = 'BEFORE' AND event_object_schema = {} AND event_object_table = {}",
+        portable_text(&table.schema),
+        portable_text(&table.name)
+    );
+    let triggers: Vec<[String; 2]> = client.texts(&sql).await?;
+    let reads_old_values = triggers.iter().any(|[event, reads_old]| event == "UPDATE" && reads_old == "1");
+    Ok(reads_old_values && !triggers.iter().any(|[event, _]| event == "INSERT"))
+}

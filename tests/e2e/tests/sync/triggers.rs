@@ -1,0 +1,179 @@
+//! Triggers, rules and conflict clauses in the target that drop a change without an error, or send it elsewhere.
+
+use redoflow_e2e::Kind;
+
+use crate::{Pair, USERS, figure};
+
+const TOLERANT: &str = "errorLimit: {rows: 10}";
+const KEYLESS: &str = "CREATE TABLE t (id {int}, name {varchar}(20))";
+
+/// Each way to drop an `event` on the row whose id is 2.
+fn swallowers(kind: Kind, event: &str) -> Vec<String> {
+    let row = if event == "INSERT" { "NEW" } else { "OLD" };
+    if kind == Kind::MariaDb {
+        let keep = "CREATE TRIGGER guard BEFORE UPDATE ON t FOR EACH ROW SET NEW.name = IF(OLD.id = 2, OLD.name, NEW.name)";
+        return Vec::from_iter((event == "UPDATE").then(|| keep.to_owned()));
+    }
+    if kind == Kind::Sqlite {
+        return vec![format!("CREATE TRIGGER guard BEFORE {event} ON t WHEN {row}.id = 2 BEGIN SELECT RAISE(IGNORE); END")];
+    }
+    let trigger = |when: &str, body: &str| {
+        format!(
+            "CREATE FUNCTION guard() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; END';
+             CREATE TRIGGER guard {when} {event} ON t FOR EACH ROW WHEN ({row}.id = 2) EXECUTE FUNCTION guard()"
+        )
+    };
+    let mut ways =
+        vec![trigger("BEFORE", "RETURN NULL"), format!("CREATE RULE guard AS ON {event} TO t WHERE {row}.id = 2 DO INSTEAD NOTHING")];
+    match event {
+        "INSERT" => ways.push(trigger("AFTER", "DELETE FROM t WHERE id = NEW.id; RETURN NULL")),
+        "UPDATE" => ways.push(trigger("BEFORE", "RETURN OLD")),
+        _ => {}
+    }
+    ways
+}
+
+#[test]
+fn a_swallowed_change_is_a_reject() {
+    let cases = [
+        ("INSERT", "INSERT INTO t VALUES (2, 'Bob'), (3, 'Cy')", &["1|Ann", "3|Cy"][..]),
+        ("UPDATE", "UPDATE t SET name = 'new'", &["1|new", "2|Bob"]),
+        ("DELETE", "DELETE FROM t", &["2|Bob"]),
+    ];
+    for kind in [Kind::Postgres, Kind::MariaDb, Kind::Sqlite] {
+        for (event, change, expected) in cases {
+            for swallower in swallowers(kind, event) {
+                let db = Pair::new(kind);
+                db.both(&format!("{USERS}; INSERT INTO t VALUES (1, 'Ann')"));
+                if event != "INSERT" {
+                    db.both("INSERT INTO t VALUES (2, 'Bob')");
+                }
+                db.target.execute(&swallower);
+                db.source.execute(change);
+                let tables = "tables: [{source: t, deletes: {compareKeysEvery: 0s}}]";
+                db.job(tables).run().fails("RowRejected").says("dropped the change");
+                let run = db.job(&format!("{TOLERANT}\n{tables}")).run();
+                assert_eq!(figure(&run, "rejected"), 1, "{swallower}");
+                assert_eq!(db.rows(), expected, "{swallower}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_swallowed_row_without_a_key_is_a_reject() {
+    for kind in [Kind::Postgres, Kind::Sqlite] {
+        for swallower in swallowers(kind, "INSERT") {
+            let db = Pair::new(kind);
+            db.both(KEYLESS);
+            db.target.execute(&swallower);
+            db.fill("t", "n, 'x'", 40);
+            let run = db.job(&format!("{TOLERANT}\ntables: [{{source: t, writeMode: Insert}}]")).run();
+            assert_eq!([figure(&run, "written"), figure(&run, "rejected")], [39, 1], "{swallower}");
+            assert_eq!(db.target.count("t"), 39);
+        }
+    }
+}
+
+#[test]
+fn overwrite_notices_a_row_that_can_be_neither_deleted_nor_added() {
+    let db = Pair::new(Kind::Postgres);
+    db.both(USERS);
+    db.source.insert("t", ["2, 'new'"]);
+    db.target.insert("t", ["2, 'old'"]);
+    db.target.execute("CREATE RULE keep AS ON DELETE TO t DO INSTEAD NOTHING");
+    db.target.execute(&swallowers(Kind::Postgres, "INSERT")[0]);
+    db.job("tables: [{source: t, writeMode: Overwrite}]").run().fails("trigger or rule");
+}
+
+#[test]
+fn a_trigger_on_one_partition_is_noticed() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute(USERS);
+    db.fill("t", "n, 'x'", 3);
+    db.target.execute(
+        "CREATE TABLE whole (id int PRIMARY KEY, name text) PARTITION BY RANGE (id); CREATE TABLE t PARTITION OF whole DEFAULT",
+    );
+    db.target.execute(&swallowers(Kind::Postgres, "INSERT")[0]);
+    db.job("tables: [{source: t, target: whole}]").run().fails("dropped the change");
+}
+
+#[test]
+fn a_view_takes_only_the_rows_that_its_trigger_stores() {
+    let triggers = [
+        (
+            Kind::Postgres,
+            "CREATE FUNCTION store() RETURNS trigger LANGUAGE plpgsql AS
+                 'BEGIN INSERT INTO t SELECT NEW.* WHERE NEW.id <> 2; RETURN NEW; END';
+             CREATE TRIGGER store INSTEAD OF INSERT ON shown FOR EACH ROW EXECUTE FUNCTION store()",
+        ),
+        (
+            Kind::Sqlite,
+            "CREATE TRIGGER store INSTEAD OF INSERT ON shown BEGIN INSERT INTO t SELECT NEW.id, NEW.name WHERE NEW.id <> 2; END",
+        ),
+    ];
+    for (kind, trigger) in triggers {
+        let db = Pair::new(kind);
+        db.both(KEYLESS);
+        db.fill("t", "n, 'x'", 3);
+        db.target.execute(&format!("CREATE VIEW shown AS SELECT * FROM t; {trigger}"));
+        let run = db.job(&format!("{TOLERANT}\ntables: [{{source: t, target: shown, writeMode: Insert}}]")).run();
+        assert_eq!(figure(&run, "rejected"), 1);
+        assert_eq!(db.rows(), ["1|x", "3|x"]);
+    }
+}
+
+#[test]
+fn a_conflict_clause_neither_drops_a_row_nor_replaces_another() {
+    for clause in ["IGNORE", "REPLACE"] {
+        for mode in ["Upsert", "Insert", "Overwrite"] {
+            let db = Pair::new(Kind::Sqlite);
+            db.source.execute(USERS);
+            db.source.insert("t", ["1, 'Ann'", "2, 'Ann'"]);
+            db.target.execute(&format!("CREATE TABLE t (id INTEGER PRIMARY KEY, name TEXT UNIQUE ON CONFLICT {clause})"));
+            db.job(&format!("tables: [{{source: t, writeMode: {mode}}}]")).run().fails("RowRejected");
+        }
+    }
+}
+
+#[test]
+fn a_row_that_is_routed_to_a_child_has_landed() {
+    let routers = [
+        "CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO even VALUES (NEW.*); RETURN NULL; END';
+         CREATE TRIGGER route BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.id % 2 = 0) EXECUTE FUNCTION route()",
+        "CREATE RULE route AS ON INSERT TO t WHERE NEW.id % 2 = 0 DO INSTEAD INSERT INTO even VALUES (NEW.*)",
+    ];
+    for router in routers {
+        for options in ["deletes: {compareKeysEvery: 0s}", "writeMode: Overwrite"] {
+            let db = Pair::new(Kind::Postgres);
+            db.both(USERS);
+            db.target.execute(&format!("CREATE TABLE even () INHERITS (t); {router}"));
+            db.fill("t", "n, 'x'", 6);
+            let job = db.job(&format!("tables: [{{source: t, {options}}}]"));
+            job.run().succeeds();
+            db.source.execute("DELETE FROM t WHERE id = 2; UPDATE t SET name = 'y' WHERE id > 3; INSERT INTO t VALUES (8, 'z')");
+            job.run().succeeds();
+            db.assert_equal("t");
+            assert_eq!(db.target.rows("SELECT id FROM even ORDER BY 1"), ["4", "6", "8"]);
+            job.verify().succeeds();
+        }
+    }
+}
+
+#[test]
+fn triggers_and_rules_that_let_rows_pass_reject_nothing() {
+    let db = Pair::new(Kind::Postgres);
+    db.both(USERS);
+    db.target.execute(
+        "CREATE TABLE audit (id int); CREATE RULE audit AS ON INSERT TO t DO ALSO INSERT INTO audit VALUES (NEW.id);
+         CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.name := upper(NEW.name); RETURN NEW; END';
+         CREATE TRIGGER shout BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION shout()",
+    );
+    db.source.insert("t", ["1, 'Ann'"]);
+    let job = db.job("tables: [{source: t}]");
+    job.run().succeeds();
+    db.source.insert("t", ["2, 'Bob'"]);
+    job.run().succeeds();
+    assert_eq!(db.rows(), ["1|ANN", "2|BOB"]);
+    assert_eq!(db.target.count("audit"), 2);
+}
