@@ -42,6 +42,7 @@ const MARIADB: &[Case] = &[
     ("'NaN'::float8", "DOUBLE", None),
     ("1.255::float8", "DOUBLE(7,2)", None),
     ("(-1)::int", "INT UNSIGNED", None),
+    ("'a '::text", "CHAR(4)", Some("a")),
     ("24::int", "YEAR", None),
     ("4::int", "BIT(2)", None),
     ("'2'::text", "ENUM('a', 'b')", None),

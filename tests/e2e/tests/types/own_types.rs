@@ -88,11 +88,16 @@ const SQLITE: &[Case] = &[
 
 /// Each case is a table, so that each takes the write path of its own type.
 fn survives_in_its_own_database(kind: Kind, setup: &str, cases: &[Case], shown: &str) {
+    survives(kind, setup, cases, shown, true);
+    survives(kind, setup, cases, shown, false);
+}
+
+fn survives(kind: Kind, setup: &str, cases: &[Case], shown: &str, tables_exist: bool) {
     let (source, target) = (Db::new(kind), Db::new(kind));
     let each = |statement: &dyn Fn(String, &Case) -> String| -> String {
         cases.iter().enumerate().map(|(index, case)| statement(format!("t{index}"), case) + ";\n").collect()
     };
-    for db in [&source, &target] {
+    for db in [&source].into_iter().chain(tables_exist.then_some(&target)) {
         db.execute(&format!(
             "{setup};{}",
             each(&|name, (ty, _)| format!("CREATE TABLE {name} (id INT PRIMARY KEY, v {ty})"))
@@ -113,6 +118,7 @@ fn survives_in_its_own_database(kind: Kind, setup: &str, cases: &[Case], shown: 
         let difference = found.iter().zip(&expected).find(|(found, expected)| found != expected);
         assert!(difference.is_none(), "{:.600}", format!("{difference:?}"));
         assert_eq!(job.run().succeeds().json["rows"]["written"], 0, "equal values were taken for changed");
+        job.verify().succeeds();
         target.execute(&each(&|name, _| format!("UPDATE {name} SET v = NULL")));
     }
 }

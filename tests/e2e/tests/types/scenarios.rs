@@ -82,3 +82,45 @@ fn a_servers_own_defaults_change_no_value() {
     assert_eq!(middle.rows("SELECT DISTINCT wall, instant FROM t"), ["2024-01-02 03:04:05|2024-01-02 03:04:05"]);
     assert_eq!(last.rows("SELECT * FROM t ORDER BY id"), expected);
 }
+
+#[test]
+fn a_change_of_scale_sign_or_blanks_alone_is_written_and_verified() {
+    let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
+    source.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric, d float8, r real, c bpchar);
+         INSERT INTO t SELECT n, 2.5, 0, 0, 'a' FROM generate_series(1, 4) n",
+    );
+    let job = Job::sync(&source, &target, "tables: [{source: t}]");
+    job.run().succeeds();
+    for (id, change) in (1..).zip(["n = 2.500", "d = '-0'", "r = '-0'", "c = 'a '"]) {
+        source.execute(&format!("UPDATE t SET {change} WHERE id = {id}"));
+        job.verify().exits(1);
+        assert_eq!(job.run().succeeds().json["rows"]["written"], 1, "{change}");
+    }
+    assert_eq!(target.cells("SELECT t::text FROM t ORDER BY id"), source.cells("SELECT t::text FROM t ORDER BY id"));
+    job.verify().succeeds();
+}
+
+#[test]
+fn the_advice_for_a_number_in_a_sqlite_time_column_keeps_the_time() {
+    let cases = [
+        ("1700000000", "2023-11-14 22:13:20"),
+        ("1700000000456", "2023-11-14 22:13:20.456"),
+        ("1700000000000007", "2023-11-14 22:13:20.000007"),
+        ("2460000.75", "2023-02-25 06:00:00"),
+    ];
+    for (number, time) in cases {
+        let (source, target) = (Db::new(Kind::Sqlite), Db::new(Kind::Postgres));
+        source.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, seen DATETIME)");
+        source.insert("t", [format!("1, {number}"), "2, '2024-01-02 03:04:05'".into()]);
+        let mut job = Job::sync(&source, &target, "errorLimit: {rows: 1}\ntables: [{source: t}]");
+        job.run().succeeds();
+        let reason = target.value("SELECT reason FROM redoflow_rejects");
+        let sql = reason.split_once("`sourceSql: ").unwrap().1.trim_end_matches('`');
+        job.spec = format!(
+            "tables: [{{source: t, columns: [{{target: id, source: id}}, {{target: seen, sourceSql: {sql:?}}}]}}]"
+        );
+        job.run().succeeds();
+        assert_eq!(target.rows("SELECT seen FROM t ORDER BY id"), [time, "2024-01-02 03:04:05"]);
+    }
+}
