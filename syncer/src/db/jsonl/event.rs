@@ -17,8 +17,8 @@ pub fn is_unfinished(line: &[u8]) -> bool {
 }
 
 /// A stream's rows have the columns of a `History`. A SyncJob's are events of a snapshot.
-pub fn write_all(write: &Write, batch: &Batch, out: &mut impl Sink) -> Result<()> {
-    let is_history = write.names().collect::<Vec<_>>().ends_with(&CHANGE_COLUMNS.map(|(name, _)| name));
+pub fn write_all(write: &Write, batch: &Batch, is_stream: bool, out: &mut impl Sink) -> Result<()> {
+    let is_history = is_stream && write.names().collect::<Vec<_>>().ends_with(&CHANGE_COLUMNS.map(|(name, _)| name));
     let width = if is_history { (write.columns.len() - CHANGE_COLUMNS.len()) / 2 } else { write.columns.len() };
     for row in batch.rows() {
         let values: Vec<_> = row.values().collect();

@@ -14,6 +14,7 @@ use super::{
     Role, Server, Settings, Snapshot, Table, TableKind, TableName, Write, Writer,
 };
 use crate::data::{Batch, Column, Limits, Type, Value};
+use crate::printable::Printable;
 use crate::{Error, Result, bail, error};
 
 struct Jsonl {
@@ -25,6 +26,8 @@ struct Jsonl {
 struct Lines {
     path: String,
     file: Option<BufWriter<File>>,
+    /// A stream is writing, and not a SyncJob.
+    takes_changes: bool,
 }
 
 pub fn open(settings: &Settings) -> Result<Arc<dyn Database>> {
@@ -56,7 +59,7 @@ impl Database for Jsonl {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(Lines { path: self.path.clone(), file: None }))
+        Ok(Box::new(Lines { path: self.path.clone(), file: None, takes_changes: false }))
     }
 }
 
@@ -115,6 +118,16 @@ impl Lines {
             None => BufWriter::new(open_after_last_line(&self.path)?),
         };
         Ok(self.file.insert(file))
+    }
+
+    fn append(&mut self, write: &Write, batch: &Batch) -> io::Result<()> {
+        let takes_changes = self.takes_changes;
+        if self.path != "-" {
+            return event::write_all(write, batch, takes_changes, self.file()?);
+        }
+        let mut lines = Vec::new();
+        event::write_all(write, batch, takes_changes, &mut lines)?;
+        Printable(self.file()?).write_all(&lines)
     }
 
     fn failure(&self, cause: &io::Error) -> Error {
@@ -205,12 +218,13 @@ impl Connection for Lines {
         Ok(None)
     }
 
-    async fn begin(&mut self, _: &Writer) -> Result<()> {
+    async fn begin(&mut self, writer: &Writer) -> Result<()> {
+        self.takes_changes = writer.name.starts_with("cdcstream/");
         Ok(())
     }
 
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
-        let written = tokio::task::block_in_place(|| event::write_all(write, batch, self.file()?));
+        let written = tokio::task::block_in_place(|| self.append(write, batch));
         written.map_err(|cause| self.failure(&cause))?;
         let rows = batch.len() as u64;
         Ok(if write.action == Action::Delete { Counts::deleted(rows) } else { Counts::written(batch.len(), rows) })

@@ -1,6 +1,6 @@
 //! Users' names and values stay text: in SQL, beside our own names, and at the terminal.
 
-use redoflow_e2e::{Db, Job, Kind};
+use redoflow_e2e::{Db, Endpoint, Job, Kind};
 use serde_json::json;
 
 use crate::{Pair, figure};
@@ -107,4 +107,17 @@ fn control_characters_never_reach_the_terminal() {
         assert!(!output.contains(|character: char| character.is_control() && character != '\n'), "{output:?}");
     }
     assert!(job.verify().json["tables"][0]["name"].as_str().unwrap().contains(NOISE));
+}
+
+#[test]
+fn a_table_with_the_columns_of_a_history_is_no_history() {
+    let source = Db::new(Kind::Sqlite);
+    source.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, note text, change_op text, change_scn int, change_seq int,
+                         change_time text, change_xid text);
+         INSERT INTO t VALUES (1, char(155), 'delete', 7, 1, NULL, 'x')",
+    );
+    let run = Job::sync(&source, Endpoint::new("jsonl:-"), "tables: [{source: t}]").run().succeeds();
+    assert_eq!((&run.json["op"], &run.json["after"]["change_scn"]), (&json!("r"), &json!(7)));
+    assert!(run.stdout.contains(r#""note":"\u009b""#), "{}", run.stdout);
 }
