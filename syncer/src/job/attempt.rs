@@ -233,6 +233,10 @@ impl Attempt {
                     Err(error) => field.fail(&task, error),
                 }
             }
+            // A person has had to act since, and the rows of the finished ranges may have changed by now.
+            if self.positions.follows_failure {
+                self.abandon_passes(&task);
+            }
         }
         self.positions.change_run(|run| {
             run.concluded.retain(|digest| !prepared.values().any(|ran| ran == digest));
@@ -262,6 +266,8 @@ impl Attempt {
         empty: &[Arc<Task>],
         turn: Turn,
     ) -> Result<Vec<Arc<Task>>> {
+        let mut resumed = tasks.clone();
+        resumed.retain(|task| turn == Turn::First && (!contains(&copying, task) || self.has_done_ranges(task)));
         let mut again = field.each(copying.clone(), |task| async move { self.plan_passes(&task).await }).await;
         // A range that commits must find its pass in the saved state.
         self.positions.save().await?;
@@ -279,8 +285,8 @@ impl Attempt {
         let groups = connected(&field.tasks, |one, other| are_tied(&one.load, &other.load));
         let outcomes = join_all(groups.iter().map(|group| Group::run(self, &round, group.clone()))).await;
         for (group, failures) in groups.into_iter().zip(outcomes) {
-            // The ranges of an old pass were read at different moments, so their rows may not fit together.
-            let is_resumed = turn == Turn::First && group.iter().any(|task| contains(&again, task));
+            // What an earlier attempt wrote is of another moment, so its rows may not fit those of this one.
+            let is_resumed = group.iter().any(|task| contains(&resumed, task));
             let mut must_repeat = false;
             for (task, error) in failures {
                 if is_resumed && error.reason == Reason::RowRejected && rows_interact(&task) {
@@ -295,6 +301,10 @@ impl Attempt {
             }
         }
         Ok(field.still_in(again))
+    }
+
+    fn has_done_ranges(&self, task: &Task) -> bool {
+        task.parts.iter().any(|part| self.positions.get(&part.name).pass.is_some_and(|pass| !pass.done.is_empty()))
     }
 
     /// Whether the reads of `tasks` must agree: a table's ranges, or parents and children.

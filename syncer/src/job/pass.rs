@@ -76,7 +76,6 @@ impl Attempt {
             if let Some(pass) = &table.pass {
                 let is_overruled = self.context.options.full && !pass.full;
                 is_old |= pass.run != self.run_id || !feed.watermark.is_empty() || is_overruled;
-
                 continue;
             }
             let watch = self.watch(task, feed, part);
@@ -312,7 +311,7 @@ impl Attempt {
         verdict
     }
 
-    /// After a refusal whose cure may lie in any range: the next pass reads them all again.
+    /// The next pass then reads every range again, where that does no harm.
     pub(super) fn abandon_passes(&self, task: &Task) {
         for part in task.parts.iter().filter(|_| task.load.is_idempotent()) {
             self.positions.change(&part.name, |table| table.pass = None);

@@ -242,17 +242,27 @@ fn mariadb_is_read_at_one_moment() {
 
 #[test]
 fn a_swap_lands_when_half_of_it_is_in_a_range_that_an_earlier_run_finished() {
-    let db = Pair::new(Kind::Postgres);
-    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, seat int, ok int)");
-    db.target.execute("CREATE TABLE t (id int PRIMARY KEY, seat int UNIQUE, ok smallint)");
-    db.fill("t", "n, n, 1", 20_000);
-    db.source.execute("UPDATE t SET ok = 99999 WHERE id = 20000");
-    let job = db.job("parallelism: 1\ntables: [{source: t}]");
-    job.run().fails("RowRejected");
-    assert_eq!(db.target.count("t WHERE id = 1"), 1);
-    db.source.execute("UPDATE t SET ok = 1, seat = 20001 - id WHERE id IN (1, 20000)");
-    job.run().succeeds();
-    db.assert_equal("t");
+    for was_killed in [false, true] {
+        let db = Pair::new(Kind::Postgres);
+        db.source.execute("CREATE TABLE t (id int PRIMARY KEY, seat int, note text)");
+        db.target.execute("CREATE TABLE t (id int PRIMARY KEY, seat int UNIQUE, note text CHECK (note <> 'the end'))");
+        db.fill("t", "n, n, CASE n WHEN 10000 THEN 'the end' END", 10_000);
+        let (proxy, target) = db.target.proxied();
+        let job = Job::sync(&db.source, target, "parallelism: 1\ntables: [{source: t}]");
+        if was_killed {
+            proxy.stall_at("the end", 1);
+            let run = job.spawn(&["run"]);
+            proxy.wait_until_sprung();
+            run.kill();
+            proxy.resume();
+        } else {
+            job.run().fails("RowRejected");
+        }
+        assert_eq!(db.target.count("t WHERE id = 1"), 1);
+        db.source.execute("UPDATE t SET note = NULL, seat = 10001 - id WHERE id IN (1, 10000)");
+        job.run().succeeds();
+        db.assert_equal("t");
+    }
 }
 
 #[test]
