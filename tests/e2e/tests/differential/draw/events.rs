@@ -117,12 +117,14 @@ impl History<'_> {
         let (system, table) = (self.world.source, self.world.tables[index].clone());
         let has = |name: &str| table.columns.iter().any(|column| column.name == name);
         let alterable = matches!(self.frame.theme, Theme::Independent | Theme::Related);
+        // The manual leaves open whether a column that `columns` names is added to a target that lacks it.
+        let listed = self.world.spec.entries.iter().any(|entry| entry.table == index && entry.masks_secret);
         let can_rename = self.world.spec.pattern.is_none()
             && matches!(self.frame.theme, Theme::Independent | Theme::Keyless)
             && table.layout == Layout::Plain;
         let options = [
             (SourceDdl::None, 75),
-            (SourceDdl::AddColumn, weight_if(alterable && !has(ADDED_COLUMN), 6)),
+            (SourceDdl::AddColumn, weight_if(alterable && !listed && !has(ADDED_COLUMN), 6)),
             (SourceDdl::DropColumn, weight_if(alterable && has("note"), 4)),
             (SourceDdl::DropAndAddColumn, weight_if(alterable, 7)),
             (SourceDdl::RewriteColumn, weight_if(alterable && system == System::Postgres, 8)),
@@ -198,7 +200,7 @@ impl History<'_> {
             (Disturbance::None, 65),
             (Disturbance::Emptied, weight_if(standalone, 8)),
             (Disturbance::Dropped, weight_if(standalone && prepared.is_none(), 5)),
-            (Disturbance::DropColumn, weight_if(alterable, 5)),
+            (Disturbance::DropColumn, weight_if(alterable && !entry.masks_secret, 5)),
             (Disturbance::DropAndAddColumn, weight_if(alterable, 5)),
             (Disturbance::Widened, weight_if(narrow && !has_rule && system != System::Doris, 50)),
             (Disturbance::RowsUpdated, weight_if(rereads, 12)),
