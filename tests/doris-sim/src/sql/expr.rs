@@ -77,6 +77,14 @@ impl<'a> Scope<'a> {
                 let list = list.iter().map(|item| self.constant(item)).collect::<Result<BTreeSet<_>>>()?;
                 self.map(expr, move |value| (!value.is_null()).then(|| list.contains(&value) != negated).into())
             }
+            &Expr::Like { negated, any: false, ref expr, ref pattern, escape_char: None } => {
+                let characters = |value: &Value| text(value).map(|text| Vec::from_iter(text.chars()));
+                let pattern = characters(&self.constant(pattern)?);
+                self.map(expr, move |value| {
+                    let both = characters(&value).zip(pattern.as_ref());
+                    both.map(|(text, pattern)| is_like(&text, pattern) != negated).into()
+                })
+            }
             Expr::Cast { expr, data_type, .. } => {
                 let spelling = data_type.to_string();
                 let spelling = if spelling == "CHAR" { "STRING" } else { &spelling };
@@ -125,6 +133,16 @@ impl<'a> Scope<'a> {
 
 pub fn text(value: &Value) -> Option<String> {
     (!value.is_null()).then(|| value.to_string())
+}
+
+/// Letter case counts, and a backslash escapes.
+fn is_like(text: &[char], pattern: &[char]) -> bool {
+    match pattern {
+        [] => text.is_empty(),
+        ['%', rest @ ..] => (0..=text.len()).any(|skipped| is_like(&text[skipped..], rest)),
+        ['_', rest @ ..] => !text.is_empty() && is_like(&text[1..], rest),
+        ['\\', wanted, rest @ ..] | [wanted, rest @ ..] => text.first() == Some(wanted) && is_like(&text[1..], rest),
+    }
 }
 
 fn literal(literal: &ast::Value) -> Result<Value> {
