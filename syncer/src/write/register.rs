@@ -76,7 +76,8 @@ impl Register {
         let (dialect, columns) = (pool.dialect(), OwnTable::State.definition(pool)?.columns);
         let [writer, part, _, note] = &columns[..] else { unreachable!("the table has four columns") };
         let scan = Scan::new(dialect, Relation::Table(name.clone()), [writer, part, note]);
-        let scan = scan.and([format!("{} LIKE 'table/%'", dialect.quote(&part.name))]);
+        let has_only_claims = name.name.eq_ignore_ascii_case(OwnTable::Claims.name());
+        let scan = scan.and((!has_only_claims).then(|| format!("{} LIKE 'table/%'", dialect.quote(&part.name))));
         let rows = pool.fetch(&scan.query(dialect)).await.map_err(|error| error.at(&name))?;
         let claim = |row: Row<'_>| {
             let [writer, part, note] = [0, 1, 2].map(|column| row.get(column).to_string());

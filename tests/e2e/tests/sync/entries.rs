@@ -36,7 +36,9 @@ fn a_named_entry_that_fails_does_not_hand_its_table_back_to_the_pattern() {
 fn a_named_entry_with_another_target_is_a_second_copy() {
     let db = Pair::new(Kind::Sqlite);
     with_accounts(&db);
-    db.job("tables: [{source: '*'}, {source: accounts, target: public_accounts, excludeColumns: [pin]}]").run().succeeds();
+    db.job("tables: [{source: '*'}, {source: accounts, target: public_accounts, excludeColumns: [pin]}]")
+        .run()
+        .succeeds();
     db.assert_equal("accounts");
     assert_eq!(db.target.rows("SELECT * FROM public_accounts"), ["1|7", "2|8"]);
 }

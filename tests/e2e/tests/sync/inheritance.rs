@@ -66,7 +66,8 @@ fn a_parents_key_does_not_cover_its_children() {
 fn a_child_that_only_the_target_has_is_left_alone() {
     for options in [DELETES, "writeMode: Overwrite"] {
         let db = Pair::new(Kind::Postgres);
-        db.source.execute("CREATE TABLE vehicle (id int PRIMARY KEY, name text); INSERT INTO vehicle VALUES (1, 'cart')");
+        db.source
+            .execute("CREATE TABLE vehicle (id int PRIMARY KEY, name text); INSERT INTO vehicle VALUES (1, 'cart')");
         db.target.execute(FAMILY);
         db.target.execute("INSERT INTO car VALUES (1, 'coupe'), (2, 'van'); INSERT INTO vehicle VALUES (2, 'gone')");
         let job = db.job(&format!("tables: [{{source: vehicle, {options}}}]"));

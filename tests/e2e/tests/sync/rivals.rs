@@ -92,7 +92,10 @@ fn add_login(target: &Db, suffix: &str) -> String {
 
 fn as_login(db: &Pair, login: &str, spec: &str) -> Job {
     let spec = spec.replace("target: t", "target: public.t").replace("source: t,", "source: t, target: public.t,");
-    named(&login.replace('_', "-"), Job::sync(&db.source, db.target.endpoint().login(login, &db.target.password), &spec))
+    named(
+        &login.replace('_', "-"),
+        Job::sync(&db.source, db.target.endpoint().login(login, &db.target.password), &spec),
+    )
 }
 
 #[test]
@@ -181,7 +184,9 @@ fn a_rival_that_begins_during_the_run_keeps_its_rows() {
         gate.execute("LOCK TABLE gate");
         let job = db.job(&format!("tables: [{{source: t, preSql: [TABLE gate], {options}}}]"));
         let running = job.spawn(&["run"]);
-        eventually("the run waits at the gate", || db.target.count("pg_locks WHERE NOT granted AND relation = 'gate'::regclass") == 1);
+        eventually("the run waits at the gate", || {
+            db.target.count("pg_locks WHERE NOT granted AND relation = 'gate'::regclass") == 1
+        });
         named("extras", db.job(EXTRAS)).run().succeeds();
         gate.commit();
         running.finish().exits(1).says("syncjob/default/extras");
@@ -197,7 +202,9 @@ fn check_finds_a_missing_right_to_write() {
         let (job, name) = (db.job(MIRROR), &db.target.name);
         job.check().succeeds();
         db.target.admin(&match kind {
-            Kind::Postgres => format!("REVOKE DELETE ON t FROM {name}; REVOKE CREATE ON SCHEMA public FROM pg_database_owner, PUBLIC"),
+            Kind::Postgres => {
+                format!("REVOKE DELETE ON t FROM {name}; REVOKE CREATE ON SCHEMA public FROM pg_database_owner, PUBLIC")
+            }
             _ => format!("REVOKE DELETE, CREATE ON {name}.* FROM {name}"),
         });
         job.check().fails("PermissionDenied").says("deleting from").says("creating a table").never_says("inserting");

@@ -11,11 +11,14 @@ const KEYLESS: &str = "CREATE TABLE t (id {int}, name {varchar}(20))";
 fn swallowers(kind: Kind, event: &str) -> Vec<String> {
     let row = if event == "INSERT" { "NEW" } else { "OLD" };
     if kind == Kind::MariaDb {
-        let keep = "CREATE TRIGGER guard BEFORE UPDATE ON t FOR EACH ROW SET NEW.name = IF(OLD.id = 2, OLD.name, NEW.name)";
+        let keep =
+            "CREATE TRIGGER guard BEFORE UPDATE ON t FOR EACH ROW SET NEW.name = IF(OLD.id = 2, OLD.name, NEW.name)";
         return Vec::from_iter((event == "UPDATE").then(|| keep.to_owned()));
     }
     if kind == Kind::Sqlite {
-        return vec![format!("CREATE TRIGGER guard BEFORE {event} ON t WHEN {row}.id = 2 BEGIN SELECT RAISE(IGNORE); END")];
+        return vec![format!(
+            "CREATE TRIGGER guard BEFORE {event} ON t WHEN {row}.id = 2 BEGIN SELECT RAISE(IGNORE); END"
+        )];
     }
     let trigger = |when: &str, body: &str| {
         format!(
@@ -23,8 +26,10 @@ fn swallowers(kind: Kind, event: &str) -> Vec<String> {
              CREATE TRIGGER guard {when} {event} ON t FOR EACH ROW WHEN ({row}.id = 2) EXECUTE FUNCTION guard()"
         )
     };
-    let mut ways =
-        vec![trigger("BEFORE", "RETURN NULL"), format!("CREATE RULE guard AS ON {event} TO t WHERE {row}.id = 2 DO INSTEAD NOTHING")];
+    let mut ways = vec![
+        trigger("BEFORE", "RETURN NULL"),
+        format!("CREATE RULE guard AS ON {event} TO t WHERE {row}.id = 2 DO INSTEAD NOTHING"),
+    ];
     match event {
         "INSERT" => ways.push(trigger("AFTER", "DELETE FROM t WHERE id = NEW.id; RETURN NULL")),
         "UPDATE" => ways.push(trigger("BEFORE", "RETURN OLD")),
@@ -130,7 +135,8 @@ fn a_conflict_clause_neither_drops_a_row_nor_replaces_another() {
             let db = Pair::new(Kind::Sqlite);
             db.source.execute(USERS);
             db.source.insert("t", ["1, 'Ann'", "2, 'Ann'"]);
-            db.target.execute(&format!("CREATE TABLE t (id INTEGER PRIMARY KEY, name TEXT UNIQUE ON CONFLICT {clause})"));
+            db.target
+                .execute(&format!("CREATE TABLE t (id INTEGER PRIMARY KEY, name TEXT UNIQUE ON CONFLICT {clause})"));
             db.job(&format!("tables: [{{source: t, writeMode: {mode}}}]")).run().fails("RowRejected");
         }
     }
@@ -151,7 +157,9 @@ fn a_row_that_is_routed_to_a_child_has_landed() {
             db.fill("t", "n, 'x'", 6);
             let job = db.job(&format!("tables: [{{source: t, {options}}}]"));
             job.run().succeeds();
-            db.source.execute("DELETE FROM t WHERE id = 2; UPDATE t SET name = 'y' WHERE id > 3; INSERT INTO t VALUES (8, 'z')");
+            db.source.execute(
+                "DELETE FROM t WHERE id = 2; UPDATE t SET name = 'y' WHERE id > 3; INSERT INTO t VALUES (8, 'z')",
+            );
             job.run().succeeds();
             db.assert_equal("t");
             assert_eq!(db.target.rows("SELECT id FROM even ORDER BY 1"), ["4", "6", "8"]);
