@@ -102,6 +102,9 @@ pub struct TableCheckpoint {
     /// Whether the target was empty after the last `postSql`. `None` if that was not seen.
     #[serde(skip_serializing_if = "is_default")]
     pub is_landing: Option<bool>,
+    /// For a target that keeps no notes: how many rows it had from the marks on when the last run ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub newest_rows: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub keyless: Keyless,
 }
@@ -216,7 +219,7 @@ pub struct Tally {
     /// Of all the rows, in any order. Empty if they were only counted.
     #[serde(skip_serializing_if = "is_default")]
     pub digest: String,
-    /// Without a key, and while they are few: a digest of each row as it was written.
+    /// Without a key, and while they are few: a digest of each row.
     #[serde(skip_serializing_if = "is_default")]
     pub receipts: Option<String>,
 }
@@ -243,6 +246,9 @@ pub struct Keyless {
     /// The source may have given the key of a row in the target to another row.
     #[serde(skip_serializing_if = "is_default")]
     pub reuses_keys: bool,
+    /// The marks are from under another fingerprint, and the rows behind them have not been looked at since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_edited: bool,
     /// A digest of the settings that choose the rows.
     #[serde(skip_serializing_if = "is_default")]
     pub selection: String,

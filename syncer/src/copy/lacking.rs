@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::pairing::{Lacking, Pairing, Side};
 use super::read::send;
-use super::{Copier, Parcel, Receipts, Transfer, read_batches, read_with, respell_rows};
+use super::{Copier, KnownRows, Parcel, Transfer, read_batches, read_with, respell_rows};
 use crate::Result;
 use crate::data::{Batch, Value};
 use crate::db::Scan;
@@ -24,7 +24,7 @@ pub struct Present {
     /// Source rows that account for some of the target's: a load, the index of its feed, and that feed's scan.
     pub others: Vec<(Arc<Load>, usize, Scan)>,
     /// Rows that were written, whether or not the target still has them.
-    pub receipts: Receipts,
+    pub known: KnownRows,
     /// None of those rows is among the target's any more.
     pub has_drained: bool,
     pub identity: Identity,
@@ -89,13 +89,13 @@ impl Copier {
     ) -> Result<()> {
         let present = transfer.present.as_ref().expect("it has a pairing");
         let gather = async {
-            let mut receipts = present.receipts.clone();
+            let mut known = present.known.clone();
             while let Some(Parcel { feed, mut content }) = offered.recv().await {
                 let mut rows = std::mem::take(&mut content.rows);
-                let has_receipt: Vec<bool> = rows.rows().map(|row| receipts.take(row)).collect();
+                let is_known: Vec<bool> = rows.rows().map(|row| known.take(row)).collect();
                 respell_rows(self.target.pool(), &transfer.write, &mut rows).await?;
-                for (row, has_receipt) in rows.rows().zip(has_receipt) {
-                    match has_receipt {
+                for (row, is_known) in rows.rows().zip(is_known) {
+                    match is_known {
                         true if present.has_drained => {}
                         true => pairing.add(Side::Written, row)?,
                         false => pairing.offer(feed, row)?,

@@ -7,13 +7,13 @@
 
 mod children;
 mod duplicates;
+mod known;
 mod lacking;
 mod lookup;
 mod pairing;
 mod prune;
 mod ranges;
 mod read;
-mod receipts;
 mod rekey;
 mod spelling;
 mod throttle;
@@ -23,12 +23,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 
+pub use known::KnownRows;
 pub use lacking::{Identity, Present};
 pub use lookup::lookups;
 pub use prune::Deleting;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
 pub use read::{read_batches, read_first, read_with};
-pub use receipts::Receipts;
 use redoflow_crds::Common;
 pub use spelling::{respell_keys, respell_rows};
 pub use throttle::Throttle;

@@ -48,15 +48,8 @@ async fn probe(
     let mut errors = plan.probe(load).await;
     for feed in &load.feeds {
         if let Some(watermark) = entry.watermark.as_ref().filter(|_| errors.is_empty()) {
-            let position = saved.get(&feed.name).cloned();
-            let position =
-                position.map(|saved| foreseen(plan, entry, (load, feed), saved, watcher.survey.has_post_sql));
-            match position.transpose() {
-                Ok(position) => errors.extend(
-                    watcher.watch(watermark, load, feed, &feed.rows.scan).check(position.flatten()).await.err(),
-                ),
-                Err(error) => errors.push(error),
-            }
+            let position = saved.get(&feed.name).and_then(|saved| foreseen(plan, entry, load, feed, saved));
+            errors.extend(watcher.watch(watermark, load, feed, &feed.rows.scan).check(position).await.err());
         }
     }
     errors

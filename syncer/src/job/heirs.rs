@@ -6,13 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use redoflow_crds::SyncJobSpec;
 use redoflow_crds::state::job::TableCheckpoint;
 
-use super::resume::{fingerprint, selection};
 use super::watermark::Watcher;
 use crate::Result;
-use crate::db::TableName;
 use crate::plan::Plan;
 
-/// The positions that feeds without one get, by their names.
+/// The positions that feeds without one get, by their names. With its old fingerprint, each is then treated as that
+/// of an entry that was edited.
 pub(super) async fn inherited(
     spec: &SyncJobSpec,
     plan: &Plan,
@@ -20,33 +19,29 @@ pub(super) async fn inherited(
     saved: &BTreeMap<String, TableCheckpoint>,
 ) -> Result<BTreeMap<String, TableCheckpoint>> {
     let planned: BTreeSet<&String> = plan.loads.iter().flat_map(|load| &load.feeds).map(|feed| &feed.name).collect();
-    let mut orphans: Vec<_> =
+    let orphans: Vec<_> =
         saved.iter().filter(|(name, table)| !planned.contains(name) && table.pass.is_none()).collect();
+    let still_paired: BTreeSet<&str> = planned.iter().map(|name| tables_of(name)).collect();
     let mut heirs = BTreeMap::new();
     for load in plan.loads.iter().filter(|load| !load.is_idempotent()) {
-        let entry = &spec.tables[load.entry.index];
-        let Some(watermark) = &entry.watermark else { continue };
+        let Some(watermark) = &spec.tables[load.entry.index].watermark else { continue };
+        let arrow = format!(" -> {}", load.table.name);
         for feed in load.feeds.iter().filter(|feed| !saved.contains_key(&feed.name)) {
             let watch = watcher.watch(watermark, load, feed, &feed.rows.scan);
-            for (index, (name, table)) in orphans.clone().into_iter().enumerate() {
-                if !writes(name, &load.table.name) || !watch.has_newest_row_of(table).await? {
-                    continue;
+            for (name, table) in &orphans {
+                let tables = tables_of(name);
+                let is_renamed = tables.ends_with(&arrow) && !still_paired.contains(tables);
+                if (tables == tables_of(&feed.name) || is_renamed) && watch.has_newest_row_of(table).await? {
+                    heirs.insert(feed.name.clone(), TableCheckpoint { last_pass: None, ..(*table).clone() });
+                    break;
                 }
-                // With its old fingerprint, it is treated as any position whose entry was edited.
-                let mut position = TableCheckpoint { last_pass: None, ..table.clone() };
-                if watch.is_landing(table) && table.keyless.selection == selection(entry) {
-                    position.fingerprint = fingerprint(plan, entry, load, feed, &feed.rows.scan);
-                    orphans.remove(index);
-                }
-                heirs.insert(feed.name.clone(), position);
-                break;
             }
         }
     }
     Ok(heirs)
 }
 
-fn writes(position: &str, target: &TableName) -> bool {
-    let arrow = format!(" -> {target}");
-    position.ends_with(&arrow) || position.contains(&format!("{arrow} #"))
+/// `SOURCE -> TARGET`, without what tells apart the entries that share a target.
+fn tables_of(position: &str) -> &str {
+    position.rsplit_once(" #").map_or(position, |(tables, _)| tables)
 }

@@ -23,6 +23,7 @@ mod retry;
 mod shares;
 mod statements;
 mod survey;
+mod unnoted;
 mod variables;
 mod watermark;
 

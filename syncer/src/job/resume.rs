@@ -14,7 +14,7 @@ use super::watermark::cannot_compare;
 use crate::db::Scan;
 use crate::plan::{Feed, Load, Plan};
 use crate::write::{Note, Noted};
-use crate::{Result, bail, digest, names};
+use crate::{Result, bail, names};
 
 /// What the target says about the ranges that it has. A target without transactions says nothing.
 pub(super) struct Evidence {
@@ -55,6 +55,11 @@ impl Evidence {
         })
     }
 
+    /// The same, under any fingerprint or lineage.
+    fn has_unknown_pass(&self, position: &str, saved: &TableCheckpoint) -> bool {
+        self.noted(position, 0).is_some_and(|(_, pass, _)| Some(pass) > saved.last_pass.map(|last| last.id))
+    }
+
     /// The checkpoint may trail the target, so the notes decide which ranges are done.
     fn correct(&self, position: &str, pass: &mut Pass) {
         if self.notes.is_some() {
@@ -79,11 +84,7 @@ pub(super) struct Resumption<'a> {
 impl Resumption<'_> {
     /// The position from which `feed` goes on.
     pub fn position(&self, feed: &Feed, part: &Part, saved: Option<TableCheckpoint>) -> Result<TableCheckpoint> {
-        let (is_incremental, is_keyless) = (!feed.watermark.is_empty(), !self.load.is_idempotent());
         let mut position = self.continued(feed, part, saved)?;
-        if is_incremental && is_keyless {
-            position.keyless.selection = selection(self.entry);
-        }
         if self.has_post_sql && !self.target_is_empty {
             position.is_landing.get_or_insert(false);
         }
@@ -116,7 +117,7 @@ impl Resumption<'_> {
         let cuts_fit = saved.pass.as_ref().is_none_or(|pass| pass.cuts.is_empty() || pass.split_by == split_by);
         let is_behind = self.evidence.is_behind(&part.name, &saved);
         let fault = if saved.fingerprint != fresh.fingerprint || is_half_done && !cuts_fit {
-            EDITED
+            "the databases, tables, filter or mapping are not those of the saved position"
         } else if is_behind {
             "the target is behind the saved position, as after a restore"
         } else if appends && is_incremental && self.evidence.is_ahead(&part.name, &saved) {
@@ -134,7 +135,20 @@ impl Resumption<'_> {
                 feed.name
             );
         }
-        if has_been_drained && !is_behind && !is_told_where(self.entry, &saved) {
+        let must_go_on = has_been_drained && !is_behind && !is_told_where(self.entry, &saved);
+        let is_known = saved.pass.is_none() && !saved.keyless.selection.is_empty();
+        let marks_hold = is_known && !is_behind && !self.evidence.has_unknown_pass(&part.name, &saved);
+        if marks_hold && (must_go_on || fresh.keyless.is_adrift && !has_been_drained) {
+            // Whatever was edited, the target has nothing from above the marks.
+            saved.keyless.is_edited = true;
+            return Ok(TableCheckpoint {
+                fingerprint: fresh.fingerprint,
+                layout: fresh.layout,
+                start: fresh.start,
+                ..saved
+            });
+        }
+        if must_go_on {
             bail!(SourceChanged, "{}: {}", feed.name, cannot_compare(fault));
         }
         if is_incremental {
@@ -149,8 +163,6 @@ impl Resumption<'_> {
     }
 }
 
-const EDITED: &str = "the databases, tables, filter or mapping are not those of the saved position";
-
 fn start(entry: &JobTable) -> Option<String> {
     Some(entry.watermark.as_ref()?.start.as_ref()?.0.clone())
 }
@@ -164,32 +176,21 @@ fn is_drained(saved: &TableCheckpoint, target_is_empty: bool) -> bool {
     saved.has_rows && (saved.keyless.loses_rows || saved.is_landing.unwrap_or(target_is_empty))
 }
 
-/// For `check`: the position, if a run would go on from it. It fails for a landing table whose entry was edited.
+/// For `check`: the position, if a run may go on from it.
 pub(super) fn foreseen(
     plan: &Plan,
     entry: &JobTable,
-    (load, feed): (&Load, &Feed),
-    saved: TableCheckpoint,
-    has_post_sql: bool,
-) -> Result<Option<TableCheckpoint>> {
-    if saved.fingerprint == fingerprint(plan, entry, load, feed, &feed.rows.scan) {
-        return Ok(Some(saved));
-    }
-    if has_post_sql && !load.is_idempotent() && is_drained(&saved, false) && !is_told_where(entry, &saved) {
-        bail!(SourceChanged, "{}: {}", feed.name, cannot_compare(EDITED));
-    }
-    Ok(None)
-}
-
-/// Changes with the settings that choose an entry's rows from its table.
-pub(super) fn selection(entry: &JobTable) -> String {
-    let watermark = entry.watermark.as_ref().map(|it| format!("{:?} {:?}", it.columns, it.nulls()));
-    let parts = [&entry.query, &entry.where_sql, &entry.common.filter, &start(entry), &watermark];
-    digest::of_texts(parts.map(|part| part.as_deref().unwrap_or_default()), 6)
+    load: &Load,
+    feed: &Feed,
+    saved: &TableCheckpoint,
+) -> Option<TableCheckpoint> {
+    let mut position = saved.clone();
+    position.keyless.is_edited |= saved.fingerprint != fingerprint(plan, entry, load, feed, &feed.rows.scan);
+    (!is_told_where(entry, saved)).then_some(position)
 }
 
 /// Changes when rows that were skipped, or written, would now be treated differently.
-pub(super) fn fingerprint(plan: &Plan, entry: &JobTable, load: &Load, feed: &Feed, scan: &Scan) -> String {
+fn fingerprint(plan: &Plan, entry: &JobTable, load: &Load, feed: &Feed, scan: &Scan) -> String {
     let table = &entry.common;
     let text = |optional: &Option<String>| optional.clone().unwrap_or_default();
     let mut parts = vec![

@@ -8,9 +8,7 @@ use async_trait::async_trait;
 use super::session::Session;
 use super::transactions::{self, Monitor};
 use super::write::Writing;
-#[path = "footing.rs"]
-mod footing;
-use super::{catalog, charset, cuts, foreign_keys, statements, twin, types};
+use super::{catalog, charset, cuts, footing, foreign_keys, statements, twin, types};
 use crate::data::{Batch, Column, Twin, Value};
 use crate::db::{
     Clock, Connection, Counts, Footing, ForeignKey, History, OpenTransaction, Outlet, Query, Relation, Server,

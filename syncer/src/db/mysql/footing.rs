@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
+use super::session::Session;
+use super::transactions::is_replica;
+use super::{Client, portable_text, qualified, quote};
 use crate::db::footing::rest_of_second;
-use crate::db::mysql::session::Session;
-use crate::db::mysql::transactions::is_replica;
-use crate::db::mysql::{Client, portable_text, qualified, quote};
 use crate::db::{Footing, History, Relation, Segment, TableName, words_of};
 use crate::{Reason, Result};
 

@@ -10,6 +10,7 @@ mod decode;
 mod dialect;
 mod encode;
 mod errors;
+mod footing;
 mod foreign_keys;
 mod json;
 mod session;

@@ -39,6 +39,28 @@ impl Watch<'_> {
             (now.probes, now.lowest) = (known.probes, known.lowest);
         }
         saved.basis = Some(now);
+        if self.is_keyless() {
+            self.review_edit(saved).await?;
+        }
+        Ok(())
+    }
+
+    /// An edit may have chosen rows behind the marks that were left out before.
+    async fn review_edit(&self, saved: &mut TableCheckpoint) -> Result<()> {
+        let entry = &self.load.entry;
+        let watermark =
+            format!("{:?} {:?} {:?}", self.spec.columns, self.spec.nulls(), self.spec.start.as_ref().map(|it| &it.0));
+        let filters =
+            [&entry.query, &entry.where_sql, &entry.table.filter].map(|text| text.as_deref().unwrap_or_default());
+        let selection = digest::of_texts(filters.into_iter().chain([watermark.as_str()]), WIDTH);
+        if std::mem::take(&mut saved.keyless.is_edited) {
+            if !self.is_landing(saved) {
+                saved.keyless.recheck = Some(Extent::Whole);
+            } else if selection != saved.keyless.selection {
+                self.refuse_rows_behind(saved, "the entry now selects its rows in another way").await?;
+            }
+        }
+        saved.keyless.selection = selection;
         Ok(())
     }
 
@@ -121,6 +143,10 @@ impl Watch<'_> {
             return Ok(Some("the target table was altered, emptied or made again"));
         }
         let found = self.findings(known, now, &saved.watermarks).await?;
+        if found.is_restored {
+            // The target may have rows that the source has lost.
+            saved.last_key_comparison = None;
+        }
         Ok(match found.newest {
             _ if found.is_restored => Some("the source has failed over, or was restored"),
             _ if found.is_rewritten => Some("the source table was emptied, rewritten or made again"),
@@ -154,6 +180,9 @@ impl Watch<'_> {
     async fn review_keyless(&self, saved: &mut TableCheckpoint, known: &mut Basis, now: &Basis) -> Result<()> {
         let is_landing = self.is_landing(saved);
         let changed = self.changed_outputs(&known.columns);
+        if self.source_key().is_empty() && (known.probed != now.probed || !changed.is_empty()) {
+            keep_only_counts(saved);
+        }
         if self.has_new_watermark(&known.columns) && !is_landing {
             forget_marks(saved);
             saved.keyless.is_adrift = true;
@@ -189,7 +218,7 @@ impl Watch<'_> {
             if is_all_new && !found.is_restored && changed.is_empty() {
                 forget_marks(saved);
             } else if is_replaced && (found.is_restored || changed.is_empty() && found.is_rewritten) {
-                self.refuse_unless_empty(&saved.watermarks).await?;
+                self.refuse_rows_behind(saved, "the source was restored or reloaded").await?;
             }
         } else if (is_upset || is_replaced || has_lost_newest || known.target.storage != now.target.storage)
             && self.has_rows_up_to(&saved.watermarks).await?
@@ -206,9 +235,10 @@ impl Watch<'_> {
         Ok(())
     }
 
-    async fn refuse_unless_empty(&self, marks: &Marks) -> Result<()> {
-        if self.has_rows_up_to(marks).await? {
-            bail!(SourceChanged, "{}", cannot_compare("the source was restored or reloaded"));
+    async fn refuse_rows_behind(&self, saved: &TableCheckpoint, cause: &str) -> Result<()> {
+        let has_other_columns = self.feed.watermark.iter().any(|column| !saved.watermarks.contains_key(&column.name));
+        if has_other_columns && !saved.watermarks.is_empty() || self.has_rows_up_to(&saved.watermarks).await? {
+            bail!(SourceChanged, "{}", cannot_compare(cause));
         }
         Ok(())
     }
@@ -219,6 +249,15 @@ fn forget_marks(saved: &mut TableCheckpoint) {
     saved.sightings.clear();
     saved.tail = None;
     saved.keyless.unchecked.clear();
+}
+
+/// Digests of whole rows say nothing once the rows have other columns.
+fn keep_only_counts(saved: &mut TableCheckpoint) {
+    for tail in saved.tail.iter_mut().chain(&mut saved.keyless.unchecked) {
+        for tally in tail.ties.iter_mut().chain([&mut tail.behind]) {
+            (tally.digest, tally.receipts) = Default::default();
+        }
+    }
 }
 
 fn short(text: &str) -> String {

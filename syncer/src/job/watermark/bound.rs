@@ -91,6 +91,17 @@ fn spell(kind: Value<'_>, time: DateTime) -> String {
     }
 }
 
+/// A later time stands for "never", and is no value for a mark. `None` for a number.
+pub(super) fn end_of_time(ty: Type) -> Option<String> {
+    let end = jiff::civil::date(9999, 1, 1);
+    match ty {
+        Type::Date => Some(Value::Date(end).to_string()),
+        Type::Timestamp { .. } => Some(Value::Timestamp(end.into()).to_string()),
+        Type::TimestampTz { .. } => Some(Value::TimestampTz(end.into(), Offset::UTC).to_string()),
+        _ => None,
+    }
+}
+
 /// `None` for a number.
 pub(super) fn before(value: &str, by: Duration) -> Option<String> {
     parse_time(value).map(|(kind, time)| spell(kind, time.saturating_sub(by)))

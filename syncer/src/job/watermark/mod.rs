@@ -7,33 +7,32 @@
 mod basis;
 mod bound;
 mod columns;
+mod highest;
 mod probes;
+mod receipts;
 mod rows;
 mod tail;
+mod transactions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub(super) use basis::target_stamp;
 use bound::Horizon;
 pub(super) use columns::is_volatile;
-use jiff::tz::TimeZone;
-use redoflow_crds::state::job::{Bound, Extent, Mark, Marks, Sighting, TableCheckpoint, Tail, Tally, Values};
+use redoflow_crds::state::job::{Extent, Marks, Sighting, TableCheckpoint, Tail, Tally, Values};
 use redoflow_crds::{LateCommits, Watermark};
 pub(super) use rows::settled;
 pub(super) use tail::change;
 
 use super::survey::Survey;
-use crate::data::{Column, Type, Value};
-use crate::db::{OpenTransaction, Pool, Scan, TableKind};
+use crate::data::{Column, Type};
+use crate::db::{Pool, Scan, TableKind};
 use crate::plan::{Feed, Load};
 use crate::progress::Progress;
-use crate::{Reason, Result, bail, error};
+use crate::{Reason, Result, bail};
 
-/// How long open transactions get to end. Most do, and then nothing is read twice.
-const GRACE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(50);
 /// More of them than this are not kept apart.
 const UNCHECKED_TAILS: usize = 2;
 
@@ -70,6 +69,7 @@ impl Watch<'_> {
     pub async fn observe(&self, saved: &mut TableCheckpoint) -> Result<Marks> {
         self.advise();
         self.refuse_hidden_writers()?;
+        self.warn_of_unknown_lag();
         self.move_on(saved).await.map_err(|error| error.at(&self.feed.name))
     }
 
@@ -77,6 +77,7 @@ impl Watch<'_> {
         if saved.basis.is_none() {
             trust_old_marks(saved);
         }
+        saved.newest_rows = None;
         self.review(saved).await?;
         let (horizon, began) = (self.horizon().await?, Instant::now());
         self.heed_clocks_going_back(saved, &horizon)?;
@@ -160,75 +161,6 @@ impl Watch<'_> {
         Ok(lowest)
     }
 
-    async fn horizon(&self) -> Result<Horizon> {
-        let mut connection = self.source.get().await?;
-        let clock = connection.clock().await?;
-        connection.release();
-        let zone = match &self.spec.time_zone {
-            Some(name) => TimeZone::get(name).map_err(|cause| error!(InvalidSpec, "watermark.timeZone: {cause}"))?,
-            None => clock.zone,
-        };
-        Ok(Horizon { now: clock.now, zone, lookback: self.spec.lookback() })
-    }
-
-    /// The column's `MIN` or `MAX` among the values up to `ceiling`.
-    async fn extreme(&self, function: &str, column: &Column, ceiling: Option<String>) -> Result<Option<String>> {
-        let below = ceiling.map(|ceiling| self.compare(column, "<=", &ceiling)).transpose()?;
-        let scan = self.scan.selecting(vec![(format!("{function}({})", self.name(column)), column.clone())]).and(below);
-        let found = self.source.fetch(&scan.query(self.source.dialect())).await?;
-        Ok(found.rows().next().and_then(|row| match row.get(0).canonical() {
-            value @ (Value::Int(_) | Value::Decimal(_)) if column.ty.is_exact_number() => Some(value.to_string()),
-            value @ (Value::Date(_) | Value::Timestamp(_) | Value::TimestampTz(..)) => Some(value.to_string()),
-            _ => None,
-        }))
-    }
-
-    /// A highest value that has fallen voids the mark: the newest rows were deleted, or the values have started again.
-    fn keyed_candidate(
-        &self,
-        column: &Column,
-        highest: Option<Bound>,
-        saved: &mut TableCheckpoint,
-    ) -> Result<Option<Bound>> {
-        let mark = saved.watermarks.entry(column.name.clone()).or_default();
-        if let Some(known) = mark.pending.as_ref().or(mark.settled.as_ref())
-            && highest.as_ref().map_or(Ok(true), |highest| bound::is_below(&highest.value, &known.value, column))?
-        {
-            *mark = Mark::default();
-        }
-        Ok(highest)
-    }
-
-    /// This mark never falls, and takes in the rows from the future. What is written below it is found in its tail.
-    async fn keyless_candidate(
-        &self,
-        column: &Column,
-        highest: Option<Bound>,
-        saved: &TableCheckpoint,
-        horizon: &Horizon,
-    ) -> Result<Option<Bound>> {
-        let mut candidate = highest;
-        if self.may_be_landing(saved) {
-            candidate = self.held_back(column, candidate, horizon).await?;
-        } else if column.ty.is_point_in_time()
-            && let Some(latest) = self.extreme("MAX", column, None).await?
-        {
-            candidate = Some(bound::raised(candidate, &latest, column)?);
-        }
-        let known = saved.watermarks.get(&column.name).and_then(|mark| mark.pending.as_ref().or(mark.settled.as_ref()));
-        match known.filter(|_| candidate.is_some()) {
-            Some(known) => bound::raised(candidate, &known.value, column).map(Some),
-            None => Ok(candidate),
-        }
-    }
-
-    /// Where the rows of the lookback are too many for receipts, they wait until no more can join them.
-    async fn held_back(&self, column: &Column, highest: Option<Bound>, horizon: &Horizon) -> Result<Option<Bound>> {
-        let Some(Bound { value, read_from: Some(from) }) = &highest else { return Ok(highest) };
-        let recent = self.source.count(&self.scan.clone().and([self.compare(column, ">=", from)?])).await?;
-        Ok(Some(horizon.bound(value, recent > self.survey.most_receipts())))
-    }
-
     /// Makes the next read go back over the earlier tail if rows have appeared in it.
     async fn look_back(&self, saved: &mut TableCheckpoint, earlier: Option<Tail>) -> Result<()> {
         let Some(earlier) = earlier else { return Ok(()) };
@@ -253,6 +185,7 @@ impl Watch<'_> {
         if keyless.is_adrift {
             // The pass then has nothing to read. A mark that has settled is above all that the target had.
             saved.watermarks = marks.clone();
+            keyless.unchecked.clear();
             keyless.is_adrift = marks.values().any(|mark| mark.settled.is_none() && mark.pending.is_some());
             keyless.recheck = Some(Extent::Whole);
         } else if keyless.unchecked.len() < UNCHECKED_TAILS {
@@ -262,52 +195,6 @@ impl Watch<'_> {
             keyless.recheck = keyless.recheck.max(Some(Extent::Ties));
         }
         Ok(())
-    }
-
-    async fn settle(&self, column: &Column, mark: &Mark, candidate: Option<Bound>) -> Result<Mark> {
-        if candidate.is_none() && mark.pending.is_none() || candidate.is_some() && candidate == mark.settled {
-            return Ok(Mark { settled: mark.settled.clone(), ..Mark::default() });
-        }
-        let mut open = self.open_transactions(column).await?;
-        let deadline = Instant::now() + GRACE;
-        // Those that an earlier run already waited for get no second grace.
-        while open.iter().any(|transaction| !mark.waiting_for.contains(&transaction.id)) && Instant::now() < deadline {
-            tokio::time::sleep(POLL).await;
-            let still = self.open_transactions(column).await?;
-            open.retain(|transaction| still.iter().any(|other| other.id == transaction.id));
-        }
-        if let Some(holder) =
-            open.iter().find(|transaction| self.is_keyless() || mark.waiting_for.contains(&transaction.id))
-        {
-            let effect = if self.is_keyless() { "newer rows wait" } else { "newer rows are read again in each run" };
-            let message = format!(
-                "{}: the watermark is held by the open transaction of {}; until it ends, {effect}",
-                self.feed.name, holder.session
-            );
-            self.progress.warn(Reason::WatermarkHeld, &self.feed.name, message);
-        }
-        let open: BTreeSet<String> = open.into_iter().map(|transaction| transaction.id).collect();
-        Ok(bound::advance(mark, candidate, open))
-    }
-
-    fn refuse_hidden_writers(&self) -> Result<()> {
-        let footing = self.survey.source(self.feed);
-        let by_id = self.feed.watermark.iter().any(|column| column.ty.is_exact_number());
-        let refusal = footing.hidden_writers.as_ref().or(footing.cached_ids.as_ref().filter(|_| by_id));
-        match refusal.filter(|_| self.spec.late_commits() == LateCommits::Track) {
-            Some(refusal) => Err(refusal.clone()),
-            None => Ok(()),
-        }
-    }
-
-    async fn open_transactions(&self, column: &Column) -> Result<Vec<OpenTransaction>> {
-        if self.spec.late_commits() == LateCommits::LookbackOnly {
-            return Ok(Vec::new());
-        }
-        let mut connection = self.source.get().await?;
-        let open = connection.open_transactions(column.ty.is_exact_number()).await?;
-        connection.release();
-        Ok(open)
     }
 
     /// A source that gives only its offset does not say when that will fall, so a fall is made up for afterwards.
@@ -330,6 +217,18 @@ impl Watch<'_> {
             }
         }
         Ok(())
+    }
+
+    fn warn_of_unknown_lag(&self) {
+        let by_id = self.feed.watermark.iter().any(|column| column.ty.is_exact_number());
+        if by_id && self.survey.history.visible.is_none() && self.spec.late_commits() == LateCommits::LookbackOnly {
+            let message = format!(
+                "{}: the replica does not say how far behind it is, so each run scans the rows behind the watermark; \
+                 see that it is replicating, and that this user may see its status",
+                self.feed.name
+            );
+            self.progress.warn(Reason::WatermarkHeld, &self.feed.name, message);
+        }
     }
 
     fn advise(&self) {

@@ -39,7 +39,7 @@ impl Watch<'_> {
         Ok(Some(any_of(alternatives)))
     }
 
-    /// The rows from `from` to `to`, both included, and those without a watermark.
+    /// The rows from `from` to `to`, both included, and those that no mark ever covers: NULL, and `infinity`.
     pub fn rows_between(&self, from: &Values, to: &Values) -> Result<Scan> {
         Ok(self.scan.clone().and([any_of(self.between(from, to)?)]))
     }
@@ -102,6 +102,9 @@ impl Watch<'_> {
     fn between(&self, from: &Values, to: &Values) -> Result<Vec<String>> {
         let mut alternatives = self.span((">=", from), ("<=", to))?;
         alternatives.extend(self.all_null());
+        for column in &self.feed.watermark {
+            alternatives.extend(bound::end_of_time(column.ty).map(|end| self.compare(column, ">", &end)).transpose()?);
+        }
         Ok(alternatives)
     }
 
@@ -126,6 +129,12 @@ impl Watch<'_> {
             alternatives.push(terms.join(" AND "));
         }
         Ok(alternatives)
+    }
+
+    /// The target's rows from about `from` on, or all of them if it cannot tell.
+    pub fn target_rows(&self, dialect: &dyn Dialect, from: &Values) -> Result<Scan> {
+        let recent = self.narrowing(dialect, from, |name| self.load.table.column(name))?;
+        Ok(self.load.owned_rows(dialect, &self.load.write.columns).and(recent))
     }
 
     /// Predicates for another table that keep at least the rows which equal some of [`Watch::rows_between`].

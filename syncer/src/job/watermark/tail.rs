@@ -11,10 +11,9 @@ use redoflow_crds::state::job::{Bound, Extent, Marks, Sighting, TableCheckpoint,
 
 use super::Watch;
 use super::bound::{self, Horizon};
-use crate::copy::{Receipts, read_batches};
+use crate::copy::read_batches;
 use crate::data::Column;
 use crate::db::Scan;
-use crate::transform::Transformed;
 use crate::{Result, digest};
 
 /// Sightings are spaced so that this many cover a lookback.
@@ -154,19 +153,6 @@ impl Watch<'_> {
         })
         .await?;
         Ok(Tally { rows: count, digest: digest::text(sum, DIGEST_WIDTH), receipts: None })
-    }
-
-    /// `None` if there are too many rows.
-    async fn receipts(&self, rows: &Scan) -> Result<Option<String>> {
-        let (mut receipts, columns) = (Vec::new(), self.steady_outputs());
-        let are_all = self.read_at_most(self.survey.most_receipts(), rows, |batch| {
-            let mut content = Transformed::default();
-            self.feed.rows.transform.batch(batch, &mut content);
-            receipts.extend(content.rows.rows().map(|row| Receipts::of(row, &columns)));
-        });
-        let are_all = are_all.await?;
-        receipts.sort();
-        Ok(are_all.then(|| receipts.concat()))
     }
 
     /// The tallies that `tail` would have now, without receipts. `latest` was noted in this run.

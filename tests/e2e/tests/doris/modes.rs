@@ -12,6 +12,7 @@ on_both!(
     a_mysql_url_is_recognised,
     a_table_without_a_key_cannot_be_upserted,
     verify_finds_and_repairs,
+    a_watermark_outlives_no_backup,
 );
 
 fn each_mode_keeps_unmapped_columns(db: Pair) {
@@ -64,6 +65,39 @@ fn a_table_without_a_key_cannot_be_upserted(db: Pair) {
     db.fill(1, 1);
     db.job(T).run().exits(1).says("Insert");
     assert_eq!(db.target.count("t"), 0);
+}
+
+fn a_watermark_outlives_no_backup(db: Pair) {
+    db.source.execute("ALTER TABLE t ADD n int DEFAULT 1");
+    db.target.create("log", &format!("{COLUMNS}, n INT"), "");
+    let mut job = db.job(
+        "tables:
+           - {source: t, watermark: {columns: [id]}}
+           - {source: t, target: log, writeMode: Insert, watermark: {columns: [n]}}",
+    );
+    let assert_both_whole = |job: &redoflow_e2e::Job| {
+        job.run().succeeds();
+        for table in ["t", "log"] {
+            let all = format!("SELECT * FROM {table} ORDER BY 1");
+            assert_eq!(db.target.rows(&all), db.source.rows("SELECT * FROM t ORDER BY 1"), "{table}");
+        }
+    };
+    db.fill(1, 2);
+    assert_both_whole(&job);
+    let old_state = job.twin();
+    db.source.insert("t", ["3, 'tie', 1", "4, 'next', 2"]);
+    assert_both_whole(&job);
+    assert_both_whole(&old_state);
+
+    job = old_state;
+    db.target.execute("DELETE FROM t WHERE id > 2; DELETE FROM log WHERE id > 2");
+    assert_both_whole(&job);
+    db.target.execute("ALTER TABLE t DROP COLUMN name");
+    job.run().succeeds();
+    assert_eq!(db.target.rows("SELECT name FROM t WHERE id = 1"), ["n1"]);
+    job.name = "renamed".into();
+    job.run().succeeds();
+    assert_eq!(db.target.count("log"), 4);
 }
 
 fn verify_finds_and_repairs(db: Pair) {

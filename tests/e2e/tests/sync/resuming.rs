@@ -186,15 +186,12 @@ fn a_state_from_a_backup_adds_no_row_twice() {
     let db = Pair::new(redoflow_e2e::Kind::Postgres);
     db.source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
     db.target.execute("CREATE TABLE t (id int)");
-    let spec = |start: &str| format!("tables: [{{source: t, writeMode: Insert, watermark: {{columns: [id]{start}}}}}]");
-    let job = db.job(&spec(""));
+    let job = db.job("tables: [{source: t, writeMode: Insert, watermark: {columns: [id]}}]");
     job.run().succeeds();
-    let mut restored = job.twin();
+    let restored = job.twin();
     db.source.insert("t", [2]);
     job.run().succeeds();
     db.source.insert("t", [3]);
-    restored.run().fails("SourceChanged").says("older than the target").says("watermark.start");
-    restored.spec = spec(", start: 3");
     restored.run().succeeds();
     db.assert_equal("t");
 }

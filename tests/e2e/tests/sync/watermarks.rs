@@ -141,8 +141,8 @@ fn a_keyless_target_gets_each_row_once(db: Pair) {
         job.run().succeeds();
         db.assert_equal("t");
     }
-    job.spawn(&["run", "--full"]).finish().fails("KeyMissing");
-    db.job(spec).run().fails("StateMissing").says("watermark.start");
+    job.spawn(&["run", "--full"]).finish().succeeds();
+    db.job(spec).run().succeeds();
     db.assert_equal("t");
 }
 

@@ -1,0 +1,11 @@
+BEGIN TRANSACTION;
+CREATE TABLE clicks (second INTEGER NOT NULL, page TEXT);
+INSERT INTO "clicks" VALUES(10,'home');
+INSERT INTO "clicks" VALUES(20,'cart');
+INSERT INTO "clicks" VALUES(20,'cart');
+INSERT INTO "clicks" VALUES(30,'home');
+CREATE TABLE orders (id INTEGER PRIMARY KEY, item TEXT, changed_at TIMESTAMP NOT NULL);
+INSERT INTO "orders" VALUES(1,'pen','2024-03-01 09:00:00');
+INSERT INTO "orders" VALUES(2,'ink','2024-03-02 09:00:00');
+INSERT INTO "orders" VALUES(3,'pad','2024-03-03 09:00:00');
+COMMIT;
