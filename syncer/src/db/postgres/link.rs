@@ -12,8 +12,6 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::pooler::Pooler;
 use crate::Result;
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-
 /// Requests go out in the order in which they are first polled, so `join!(biased; ...)` makes a pipeline.
 ///
 /// Because of poolers, every request must be made [`Link::within`] a transaction or after [`Link::begin`].
@@ -45,7 +43,8 @@ impl Link {
     }
 
     pub async fn begin(&self) -> Result<()> {
-        self.begin_with(BEGIN).await
+        // Through a pooler our default is set only once the transaction has begun.
+        self.begin_with(if self.pooler.is_some() { "BEGIN ISOLATION LEVEL READ COMMITTED" } else { "BEGIN" }).await
     }
 
     /// `opening` starts with BEGIN.

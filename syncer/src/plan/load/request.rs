@@ -8,6 +8,7 @@ use super::feed::ReaderBuilder;
 use super::{Feed, Load, Marker};
 use crate::data::{self, Batch, Column, Type, Value};
 use crate::db::{Action, Index, Relation, Table, TableName, Write};
+use crate::names::{self, UNDER_COLUMNS};
 use crate::plan::catalog::Catalog;
 use crate::plan::mapping::{Mapper, find_column};
 use crate::plan::{Entry, Mapped, Origin, Planner, key, layout, unconverted};
@@ -162,7 +163,7 @@ impl Request<'_> {
         table.columns.iter().filter(is_required).filter(move |column| inserts && !names.contains(&column.name)).map(|column| {
             error!(
                 ColumnNotFound,
-                "{}.{} is NOT NULL without a default, and nothing is mapped to it; add it under `columns`, or give it a default",
+                "{}.{} is NOT NULL without a default, and nothing is mapped to it; add it {UNDER_COLUMNS}, or give it a default",
                 table.name,
                 column.name
             )
@@ -194,7 +195,7 @@ impl Request<'_> {
         let position = |typed: &String, field: &str| {
             let name = &find_column(table, typed, field)?.name;
             let found = names.iter().position(|mapped| mapped == name);
-            found.ok_or_else(|| error!(ColumnNotFound, "{field}: nothing is mapped to {name}; add it under `columns`"))
+            found.ok_or_else(|| error!(ColumnNotFound, "{field}: nothing is mapped to {name}; add it {UNDER_COLUMNS}"))
         };
         // NULL equals nothing, so a NULL key would be inserted again in each run.
         let column = |name| {
@@ -275,7 +276,7 @@ fn map_marker<'a>(mark: &'a MarkDeleted, mapper: &Mapper<'_>, inputs: &mut [Inpu
     let existing = mapper.target.and_then(|table| table.column(&name));
     for input in inputs.iter_mut().filter(|input| !input.mapped.iter().any(|mapped| mapped.target == name)) {
         if live.is_none() && existing.is_some_and(|column| !column.nullable) {
-            bail!(InvalidSpec, "markDeleted: {name} is NOT NULL; map its value for live rows under `columns`");
+            bail!(InvalidSpec, "markDeleted: {name} is NOT NULL; map its value for live rows {UNDER_COLUMNS}");
         }
         let origin = Origin::Constant(live.map(|(_, live)| live.to_owned()));
         input.mapped.push(Mapped { target: name.clone(), origin, ty: existing.map_or(ty, |column| column.ty) });
@@ -308,9 +309,11 @@ fn mismatches<'a>(input: &'a Input<'_>, table: &'a Table) -> impl Iterator<Item 
             (from, to) if data::converts(from, to) => return None,
             (_, Type::Unsupported) => "redoflow cannot write that type; leave it out".to_owned(),
             (Type::Date | Type::Timestamp { .. }, Type::TimestampTz { .. }) => {
-                format!("it has no time zone; name one, as in `expression: {origin} at time zone 'UTC'`")
+                let operand = mapped.source_column().map_or(format!("({origin})"), |it| names::as_typed(&it.name));
+                let expression = names::in_yaml(&format!("{operand} at time zone 'UTC'"));
+                format!("it has no time zone; name one {UNDER_COLUMNS}, as in `expression: {expression}`")
             }
-            _ => "the types differ; convert it with an `expression`".to_owned(),
+            _ => format!("the types differ; convert it with an `expression` {UNDER_COLUMNS}"),
         };
         let source = &input.table.name;
         Some(error!(
