@@ -33,8 +33,8 @@ pub struct Present {
 /// Indexes of the write's columns. Two rows that agree in them are one row at two times.
 #[derive(Clone, Default)]
 pub struct Identity {
-    /// Empty for all.
-    pub columns: Vec<usize>,
+    /// `None` for all.
+    pub columns: Option<Vec<usize>>,
     /// Takes the place of `columns` if most rows are equal, which shows that the target was filled from this source.
     pub if_most_agree: Option<Vec<usize>>,
 }

@@ -89,12 +89,11 @@ impl Pairing {
         })?;
 
         let most_agree = unequal_offers * 2 < self.offered;
-        let chosen = identity.if_most_agree.as_ref().filter(|_| most_agree).unwrap_or(&identity.columns);
+        let chosen = identity.if_most_agree.as_ref().filter(|_| most_agree).or(identity.columns.as_ref());
+        let mut columns = chosen.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
         // A column that is NULL in all the target's unequal rows was added after they were written.
-        let mut columns: Vec<usize> = (0..self.types.len()).filter(|&column| is_filled[column]).collect();
-        columns.retain(|column| chosen.is_empty() || chosen.contains(column));
-        if columns.is_empty() {
-            columns.extend(0..self.types.len());
+        if columns.iter().any(|&column| is_filled[column]) {
+            columns.retain(|&column| is_filled[column]);
         }
         let by_identity = sorted_by(unequal.finish()?, &columns, &self.spool)?;
 
@@ -191,11 +190,11 @@ mod tests {
 
     #[test]
     fn a_row_in_an_earlier_form_is_not_lacking() {
-        let by_first = Identity { columns: vec![0], if_most_agree: None };
+        let by_first = Identity { columns: Some(vec![0]), if_most_agree: None };
         assert_eq!(lacking("1a 1b", "", "1x 1b 2c", &by_first), "2c");
         assert_eq!(lacking("1_ 2_", "", "1a 2b 3c", &Identity::default()), "3c");
 
-        let doubtful = Identity { columns: Vec::new(), if_most_agree: Some(vec![0]) };
+        let doubtful = Identity { columns: None, if_most_agree: Some(vec![0]) };
         assert_eq!(lacking("1a 2b 3c", "", "1a 2b 3x", &doubtful), "");
         assert_eq!(lacking("1a 2b 3c", "", "1a 2x 3x", &doubtful), "2x 3x");
     }

@@ -24,6 +24,17 @@ struct Findings {
     newest: Option<Fate>,
 }
 
+/// What those findings mean for a target without a key, to which a row that was only updated must not be added again.
+struct Verdict {
+    found: Findings,
+    /// Other rows have taken the place of some that were written.
+    is_replaced: bool,
+    /// They have taken the place of all.
+    is_all_new: bool,
+    /// The row at the mark was deleted, so its values may be given out again.
+    has_lost_newest: bool,
+}
+
 impl Watch<'_> {
     /// Gives up what `saved` can no longer vouch for, and notes today's basis in it.
     pub(super) async fn review(&self, saved: &mut TableCheckpoint) -> Result<()> {
@@ -86,7 +97,9 @@ impl Watch<'_> {
         let has_fallen = now.position.zip(known.position).is_some_and(|(now, known)| now < known);
         let mut newest = None;
         if let Some(probe) = known.probes.last() {
-            newest = Some(self.fate(probe, &settled(marks)).await?);
+            let fate = self.fate(probe, &settled(marks)).await?;
+            // That a crowd is still there proves nothing about its rows.
+            newest = Some(fate).filter(|fate| *fate != Fate::Intact || !probe.row.is_empty());
         }
         Ok(Findings {
             is_restored: known.history != now.history || has_fallen,
@@ -179,7 +192,8 @@ impl Watch<'_> {
 
     async fn review_keyless(&self, saved: &mut TableCheckpoint, known: &mut Basis, now: &Basis) -> Result<()> {
         let is_landing = self.is_landing(saved);
-        let changed = self.changed_outputs(&known.columns);
+        let is_new_target = known.target.storage != now.target.storage;
+        let mut changed = self.changed_outputs(&known.columns, is_new_target);
         if self.source_key().is_empty() && (known.probed != now.probed || !changed.is_empty()) {
             keep_only_counts(saved);
         }
@@ -187,52 +201,70 @@ impl Watch<'_> {
             forget_marks(saved);
             saved.keyless.is_adrift = true;
         }
+        let Verdict { found, is_replaced, is_all_new, has_lost_newest } =
+            self.verdict(saved, known, now, !changed.is_empty()).await?;
+
+        let is_upset = found.is_restored || found.is_rewritten;
+        if !is_landing {
+            let is_in_doubt = is_upset || is_replaced || has_lost_newest || is_new_target;
+            if is_in_doubt && self.has_rows_up_to(&saved.watermarks).await? {
+                saved.keyless.recheck = Some(Extent::Whole);
+            }
+        } else if is_all_new {
+            forget_marks(saved);
+        } else if is_replaced && is_upset {
+            self.refuse_rows_behind(saved, "the source was restored or reloaded").await?;
+        }
+
+        if is_replaced {
+            saved.keyless.unlike.clear();
+        }
+        if found.newest == Some(Fate::Intact) {
+            // The watermark may have a wider type, and has the same values.
+            changed.retain(|name| !self.feed.watermark.iter().any(|column| self.stored_as(column) == Some(name)));
+        }
+        saved.keyless.unlike.extend(changed);
+        saved.keyless.reuses_keys |= is_replaced || has_lost_newest;
+        Ok(())
+    }
+
+    /// Looks at the rows at both ends, and drops the probes that must be noted anew.
+    async fn verdict(
+        &self,
+        saved: &TableCheckpoint,
+        known: &mut Basis,
+        now: &Basis,
+        has_changed_columns: bool,
+    ) -> Result<Verdict> {
         if !known.probes.iter().chain(&known.lowest).all(|probe| bound::fits(&probe.value, &self.feed.watermark[0])) {
             (known.probes, known.lowest) = Default::default();
         }
-        let found = self.findings(known, now, &saved.watermarks).await?;
+        let mut found = self.findings(known, now, &saved.watermarks).await?;
         let mut oldest = None;
         if let Some(probe) = known.lowest.as_ref().filter(|lowest| known.probes.last() != Some(lowest)) {
             oldest = Some(self.fate(probe, &settled(&saved.watermarks)).await?);
         }
         known.probes.retain(|_| found.newest == Some(Fate::Intact));
         known.lowest.take_if(|_| oldest.or(found.newest) != Some(Fate::Intact));
+        // An edited entry may just not select the row any more.
+        found.newest.take_if(|fate| saved.keyless.is_edited && !fate.is_sound());
 
         let is_broken = |fate: Option<Fate>| fate.is_some_and(|fate| !fate.is_sound());
-        let is_upset = found.is_restored || found.is_rewritten;
+        let is_intact = found.newest == Some(Fate::Intact);
         // A purge leaves no row at either end, and an update seldom strikes both.
-        let is_refilled = self.is_plain_table()
-            && changed.is_empty()
-            && is_broken(found.newest)
-            && is_broken(oldest)
-            && [found.newest, oldest] != [Some(Fate::Gone); 2];
-        let is_replaced = is_refilled
-            || is_upset && found.newest != Some(Fate::Intact)
-            || found.is_restarted && is_broken(found.newest) && changed.is_empty();
-        let has_lost_newest =
-            found.newest == Some(Fate::Gone) || found.newest == Some(Fate::Replaced) && !self.source_key().is_empty();
-
-        if is_landing {
-            let is_all_new =
-                is_refilled || found.is_rewritten && is_broken(found.newest) && is_broken(oldest.or(found.newest));
-            if is_all_new && !found.is_restored && changed.is_empty() {
-                forget_marks(saved);
-            } else if is_replaced && (found.is_restored || changed.is_empty() && found.is_rewritten) {
-                self.refuse_rows_behind(saved, "the source was restored or reloaded").await?;
-            }
-        } else if (is_upset || is_replaced || has_lost_newest || known.target.storage != now.target.storage)
-            && self.has_rows_up_to(&saved.watermarks).await?
-        {
-            saved.keyless.recheck = Some(Extent::Whole);
-        }
-        // A rewrite of some columns leaves the rows what they were.
-        if is_replaced && (found.is_restored || changed.is_empty()) {
-            saved.keyless.unlike.clear();
-            saved.keyless.reuses_keys = true;
-        }
-        saved.keyless.reuses_keys |= has_lost_newest;
-        saved.keyless.unlike.extend(changed);
-        Ok(())
+        let is_purged = [found.newest, oldest] == [Some(Fate::Gone); 2];
+        let is_refilled = self.is_plain_table() && is_broken(found.newest) && is_broken(oldest) && !is_purged;
+        let is_truncated = found.is_rewritten && is_broken(found.newest) && is_broken(oldest.or(found.newest));
+        let has_other_rows =
+            is_refilled || found.is_rewritten && !is_intact || found.is_restarted && is_broken(found.newest);
+        Ok(Verdict {
+            // A rewrite of some columns leaves the rows what they were.
+            is_replaced: found.is_restored && !is_intact || has_other_rows && !has_changed_columns,
+            is_all_new: (is_refilled || is_truncated) && !found.is_restored && !has_changed_columns,
+            has_lost_newest: found.newest == Some(Fate::Gone)
+                || found.newest == Some(Fate::Replaced) && !self.source_key().is_empty(),
+            found,
+        })
     }
 
     async fn refuse_rows_behind(&self, saved: &TableCheckpoint, cause: &str) -> Result<()> {

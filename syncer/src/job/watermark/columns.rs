@@ -138,9 +138,9 @@ impl Watch<'_> {
         let by_key = self.naming_columns().into_iter().map(|column| self.output_of(column)).collect::<Option<Vec<_>>>();
         let names_one_row = !self.source_key().is_empty() && self.load.feeds.len() == 1 && !self.load.shared;
         match by_key.filter(|key| names_one_row && !keyless.reuses_keys && key.iter().all(|it| columns.contains(it))) {
-            Some(key) if keyless.is_stranger => Identity { columns, if_most_agree: Some(key) },
-            Some(key) if is_sole_writer => Identity { columns: key, if_most_agree: None },
-            _ => Identity { columns, if_most_agree: None },
+            Some(key) if keyless.is_stranger => Identity { columns: Some(columns), if_most_agree: Some(key) },
+            Some(key) if is_sole_writer => Identity { columns: Some(key), if_most_agree: None },
+            _ => Identity { columns: Some(columns), if_most_agree: None },
         }
     }
 
@@ -183,12 +183,13 @@ impl Watch<'_> {
         !known.starts_with(&self.watermark_digest())
     }
 
-    /// Without a key: the target columns that have changed since. If all have, a table was made again, which says
-    /// nothing about any one of them.
-    pub(super) fn changed_outputs(&self, known: &str) -> BTreeSet<String> {
+    /// Without a key: the target columns that have changed since. A table that was made again changes all of them,
+    /// which says nothing about any one.
+    pub(super) fn changed_outputs(&self, known: &str, is_new_target: bool) -> BTreeSet<String> {
         let changed = (0..self.feed.mapped.len()).filter(|&index| !digest::is_among(&self.output_digest(index), known));
         let names: BTreeSet<String> = changed.map(|index| self.feed.mapped[index].target.clone()).collect();
-        if names.len() == self.feed.mapped.len() { BTreeSet::new() } else { names }
+        let is_remade = names.len() == self.feed.mapped.len() && (is_new_target || self.has_new_watermark(known));
+        if is_remade { BTreeSet::new() } else { names }
     }
 }
 

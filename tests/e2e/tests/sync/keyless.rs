@@ -165,6 +165,9 @@ fn a_target_without_the_watermark_column(db: Pair) {
     db.source.insert("t", ["4, 'x'"]);
     job.run().succeeds();
     assert_eq!(db.target.count("t"), 6);
+    job.spec = spec("source: t, where: n > 0, columns: [{expression: upper(note), target: note}]");
+    job.run().succeeds();
+    assert_eq!(db.target.count("t"), 6);
 }
 
 fn a_landing_table(db: Pair) {
