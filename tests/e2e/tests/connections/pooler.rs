@@ -88,9 +88,9 @@ fn session_sql_holds_for_us_and_the_connection_is_left_as_it_was() {
          CREATE TABLE mart.t (id int PRIMARY KEY, tenant text, size text, loader text DEFAULT current_setting('app.tenant'))"
     ));
     let pools = [PgBouncer::before(&source, 1), PgBouncer::before(&target, 1)];
-    let before = pools.each_ref().map(|pool| pool.ask(&format!("SET work_mem = '7MB'; {TRACES}")));
-
     Job::sync(pools[0].endpoint(), &target, "tables: [{source: t, target: mart.t}]").run().fails("PermissionDenied");
+
+    let before = pools.each_ref().map(|pool| pool.ask(&format!("SET work_mem = '7MB'; {TRACES}")));
     let job = Job::sync(
         pools[0].endpoint().with("sessionSql", ["SET row_security = on", "SELECT enter('a')"]),
         pools[1].endpoint().with("sessionSql", ["SET search_path = mart, public", "SELECT enter('night')"]),
