@@ -507,7 +507,7 @@ spec:
                           - LookbackOnly
                           type: string
                         lookback:
-                          description: "How far behind the mark to read again, for times stamped outside their transaction. Default: `1m`."
+                          description: "How far behind the mark to look again, for values taken outside their transaction. Default: `1m`."
                           minLength: 2
                           pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                           type: string

@@ -136,7 +136,7 @@ pub struct Watermark {
     /// Source columns that only rise, such as a time of change or an id. A row is new when any of them is.
     #[schemars(length(min = 1, max = 16))]
     pub columns: Vec<String>,
-    /// How far behind the mark to read again, for times stamped outside their transaction. Default: `1m`.
+    /// How far behind the mark to look again, for values taken outside their transaction. Default: `1m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lookback: Option<Duration>,
     /// The value at which the first run starts. Default: it reads all.
@@ -156,7 +156,6 @@ pub struct Watermark {
 }
 
 impl Watermark {
-    /// Applies to columns that hold times.
     pub fn lookback(&self) -> std::time::Duration {
         self.lookback.map_or(std::time::Duration::from_secs(60), Duration::get)
     }
