@@ -94,6 +94,17 @@ pub enum Guard {
     Rule,
 }
 
+/// How a target declares that `code` is unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unique {
+    Nullable,
+    Required,
+    Deferred,
+    /// SQLite's conflict clauses, which drop the new row or the old one without an error.
+    Ignoring,
+    Replacing,
+}
+
 /// A table of the source, with its committed rows.
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -124,7 +135,9 @@ pub struct Target {
     pub key: &'static [&'static str],
     pub layout: Layout,
     pub references: Vec<Reference>,
-    pub unique_code: bool,
+    /// Its key is a NOT NULL unique one, and it has no primary key.
+    pub key_is_unique_only: bool,
+    pub unique_code: Option<Unique>,
     pub guard: Guard,
 }
 

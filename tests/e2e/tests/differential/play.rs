@@ -79,11 +79,13 @@ impl Player<'_> {
     }
 
     fn run(&mut self, world: &World, args: &[&str]) -> Verdict {
-        if let Some(why) = model::refusal(world) {
-            return self.refused("a run", world, args, why);
-        }
         let before = self.target.snapshot(self.case);
-        let expected = model::run(world, &before);
+        let (refusals, expected) = (model::refusals(world), model::run(world, &before));
+        if !refusals.is_empty() {
+            self.count("refusals");
+            let outcome = self.command(world, args);
+            return verdict::refused_run(&refusals, &expected, &outcome, &before, &self.target.snapshot(self.case));
+        }
         self.count(match expected.rejects() {
             0 => "runs in which all rows must land",
             _ if expected.ambiguous => "runs with a choice of rows to reject",
@@ -100,7 +102,7 @@ impl Player<'_> {
     }
 
     fn check(&mut self, world: &World) -> Verdict {
-        if let Some(why) = model::refusal(world) {
+        if let Some(why) = model::refusals(world).values().next() {
             return self.refused("check", world, &["check"], why);
         }
         self.count("checks that must pass");

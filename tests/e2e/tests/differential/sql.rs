@@ -1,6 +1,8 @@
 //! The statements that set a case up and change it, in each system's SQL.
 
-use crate::case::{Column, GUARDED_GROUP, Guard, Layout, OWN_DEFAULT, OnDelete, Reference, Row, System, Table, Target};
+use crate::case::{
+    Column, GUARDED_GROUP, Guard, Layout, OWN_DEFAULT, OnDelete, Reference, Row, System, Table, Target, Unique,
+};
 
 /// Starts the names of a target's partitions and routed children, whose rows are read through their parent.
 pub const PIECE: &str = "piece_";
@@ -90,8 +92,12 @@ impl System {
                 parts.join(", ")
             )];
         }
-        parts.extend(primary_key(target.key));
-        parts.extend(target.unique_code.then(|| "UNIQUE (code)".into()));
+        if target.key_is_unique_only {
+            parts.push(format!("UNIQUE ({})", target.key.join(", ")));
+        } else {
+            parts.extend(primary_key(target.key));
+        }
+        parts.extend(target.unique_code.map(unique_code));
         parts.extend((target.guard == Guard::Check).then(|| format!("CHECK (grp <> {GUARDED_GROUP})")));
         if self == System::Sqlite {
             parts.extend(target.references.iter().map(foreign_key));
@@ -121,7 +127,8 @@ impl System {
         let suffix = match column.name.as_str() {
             "own" => format!(" DEFAULT '{OWN_DEFAULT}'"),
             "removed" => " DEFAULT 'N'".into(),
-            _ if required => " NOT NULL".into(),
+            "code" if target.unique_code == Some(Unique::Required) => " NOT NULL".into(),
+            name if required || target.key_is_unique_only && target.key.contains(&name) => " NOT NULL".into(),
             _ => String::new(),
         };
         self.definition(column) + &suffix
@@ -179,6 +186,16 @@ fn postgres_trigger(table: &str, events: &str, body: &str) -> String {
 
 fn primary_key(columns: &[&str]) -> Option<String> {
     (!columns.is_empty()).then(|| format!("PRIMARY KEY ({})", columns.join(", ")))
+}
+
+fn unique_code(unique: Unique) -> String {
+    let clause = match unique {
+        Unique::Nullable | Unique::Required => "",
+        Unique::Deferred => " DEFERRABLE INITIALLY DEFERRED",
+        Unique::Ignoring => " ON CONFLICT IGNORE",
+        Unique::Replacing => " ON CONFLICT REPLACE",
+    };
+    format!("UNIQUE (code){clause}")
 }
 
 fn foreign_key(reference: &Reference) -> String {

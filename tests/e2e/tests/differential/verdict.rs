@@ -46,6 +46,24 @@ pub fn refused(command: &str, outcome: &Outcome, why: &str) -> Verdict {
     if REFUSALS.contains(&reason(outcome)) { Ok(()) } else { succeeded(command, outcome) }
 }
 
+/// The refused tables must be untouched. The run may have written the others, or failed on them first.
+pub fn refused_run(
+    refusals: &BTreeMap<String, &str>,
+    expected: &Expected,
+    outcome: &Outcome,
+    before: &Snapshot,
+    after: &Snapshot,
+) -> Verdict {
+    let others_may_fail = expected.rejects() > 0 || expected.may_reject;
+    if !(others_may_fail && reason(outcome) == "RowRejected") {
+        refused("a run", outcome, &format!("{refusals:?}"))?;
+    }
+    if let Some(table) = refusals.keys().find(|table| before.get(*table) != after.get(*table)) {
+        return fault("a run changed a table that it must refuse", table);
+    }
+    rows(expected, after, false)
+}
+
 pub fn unchanged(command: &str, before: &Snapshot, after: &Snapshot) -> Verdict {
     match before.keys().chain(after.keys()).find(|table| before.get(*table) != after.get(*table)) {
         Some(table) => fault(
@@ -153,6 +171,9 @@ pub fn created_alike(
 }
 
 pub fn verify(expected: &Comparison, outcome: &Outcome) -> Verdict {
+    if *expected == Comparison::Refused {
+        return refused("verify", outcome, "entries share a table without scopes");
+    }
     if outcome.json["missing"].is_null() {
         return fault(format!("verify failed with {}", reason(outcome)), message(outcome));
     }

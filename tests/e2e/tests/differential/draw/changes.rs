@@ -77,7 +77,7 @@ impl History<'_> {
         let keyed = self.world.tables[index].is_keyed();
         let loads = self.world.spec.loads(&self.world.tables);
         let can_delete = keyed || loads.iter().all(|entry| entry.options.mode == Mode::Overwrite);
-        let has_unique = self.world.targets.iter().any(|target| target.unique_code);
+        let has_unique = self.world.targets.iter().any(|target| target.unique_code.is_some());
         [
             (Change::None, 100 * (100 - percent) / percent),
             (Change::Insert, 28),

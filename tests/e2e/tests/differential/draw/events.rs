@@ -38,6 +38,7 @@ enum Disturbance {
     Dropped,
     DropColumn,
     DropAndAddColumn,
+    RewriteColumn,
     Widened,
     RowsUpdated,
     RowsDeleted,
@@ -202,6 +203,7 @@ impl History<'_> {
             (Disturbance::Dropped, weight_if(standalone && prepared.is_none(), 5)),
             (Disturbance::DropColumn, weight_if(alterable && !entry.masks_secret, 5)),
             (Disturbance::DropAndAddColumn, weight_if(alterable, 5)),
+            (Disturbance::RewriteColumn, weight_if(alterable && system == System::Postgres, 8)),
             (Disturbance::Widened, weight_if(narrow && !has_rule && system != System::Doris, 50)),
             (Disturbance::RowsUpdated, weight_if(rereads, 12)),
             (Disturbance::RowsDeleted, weight_if(rereads && standalone, 10)),
@@ -219,6 +221,7 @@ impl History<'_> {
             Disturbance::DropAndAddColumn => {
                 format!("{drop_column}; {}", system.add_column(name, &system.definition(&Column::new("amount", INT))))
             }
+            Disturbance::RewriteColumn => format!("ALTER TABLE {name} ALTER amount TYPE integer USING -4"),
             Disturbance::Widened => {
                 let target = self.world.targets.iter_mut().find(|target| target.name == *name).unwrap();
                 let note = target.columns.iter_mut().find(|column| column.name == "note").unwrap();

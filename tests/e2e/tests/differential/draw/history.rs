@@ -117,7 +117,7 @@ impl History<'_> {
                 self.steps.push(Step::RestoreState);
             }
             let pending = if is_last { None } else { self.begin_slow_commit(&label) };
-            let refused = model::refusal(&self.world).is_some();
+            let refused = !model::refusals(&self.world).is_empty();
             if refused || dice.chance(&format!("{label}.check"), 5) {
                 self.product(Action::Check);
             }

@@ -1,7 +1,7 @@
 //! The tables of both sides.
 
 use super::{Clock, Frame, Key, Theme};
-use crate::case::{BYSTANDER, Column, Guard, Layout, OnDelete, Reference, System, Table, Target};
+use crate::case::{BYSTANDER, Column, Guard, Layout, OnDelete, Reference, System, Table, Target, Unique};
 use crate::dice::weight_if;
 use crate::spec::{Mode, Options, Spec};
 use crate::types::{self, CASELESS_TEXT, INT, LATIN_TEXT, NARROW_TEXT, PAYLOADS, TEXT};
@@ -131,7 +131,8 @@ impl Frame<'_> {
             key: table.key,
             layout: Layout::Plain,
             references: table.references.clone(),
-            unique_code: false,
+            key_is_unique_only: false,
+            unique_code: None,
             guard: Guard::None,
         };
         if self.theme == Theme::Inherited {
@@ -176,7 +177,8 @@ impl Frame<'_> {
     }
 
     fn constrain(&self, target: &mut Target) {
-        let label = |feature: &str| format!("{}.{feature}", target.name);
+        let name = target.name.clone();
+        let label = |feature: &str| format!("{name}.{feature}");
         let (postgres, related) = (self.target == System::Postgres, self.theme == Theme::Related);
         let guards = [
             (Guard::None, 80),
@@ -191,12 +193,23 @@ impl Frame<'_> {
         let partitioned = can_partition && !unique_code && self.dice.chance(&label("target-partitioned"), 20);
         let routed = can_route && !unique_code && !partitioned && self.dice.chance(&label("routed"), 15);
         target.guard = guard;
-        target.unique_code = unique_code;
+        target.unique_code = unique_code.then(|| self.dice.pick(&label("unique"), &self.kinds_of_unique()));
+        target.key_is_unique_only = target.is_keyed() && self.dice.chance(&label("no-primary-key"), 12);
         if partitioned {
             target.layout = Layout::Partitioned;
         } else if routed {
             target.layout = Layout::Routed;
         }
+    }
+
+    fn kinds_of_unique(&self) -> [(Unique, usize); 5] {
+        [
+            (Unique::Nullable, 40),
+            (Unique::Required, 45),
+            (Unique::Deferred, weight_if(matches!(self.target, System::Postgres | System::Oracle), 20)),
+            (Unique::Ignoring, weight_if(self.target == System::Sqlite, 20)),
+            (Unique::Replacing, weight_if(self.target == System::Sqlite, 20)),
+        ]
     }
 
     fn bystander(&self) -> Target {
@@ -207,7 +220,8 @@ impl Frame<'_> {
             key: &["id"],
             layout: Layout::Plain,
             references: Vec::from_iter(refers.then(|| self.reference("bystander", NAMES[0], false))),
-            unique_code: false,
+            key_is_unique_only: false,
+            unique_code: None,
             guard: Guard::None,
         }
     }

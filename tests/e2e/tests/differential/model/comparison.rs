@@ -13,6 +13,8 @@ pub enum Comparison {
     Unequal,
     /// Rows differ only as the spec lets them, such as a known key under `Insert`. The manual does not say if they count.
     Open,
+    /// Entries share a table and have no scopes, so nothing says whose an extra row is.
+    Refused,
 }
 
 pub fn comparison(world: &World, target: &Snapshot) -> Comparison {
@@ -20,6 +22,9 @@ pub fn comparison(world: &World, target: &Snapshot) -> Comparison {
     let (mut totals, mut open, mut keyless) = ([0; 3], false, false);
     for entry in &loads {
         let options = &entry.options;
+        if options.scope.is_none() && loads.iter().filter(|other| other.target == entry.target).count() > 1 {
+            return Comparison::Refused;
+        }
         let mapped = mapped_columns(world, entry);
         let mut source = selected_rows(world, entry);
         source.retain(|_, row| !is_soft_deleted(entry, row));
@@ -36,10 +41,9 @@ pub fn comparison(world: &World, target: &Snapshot) -> Comparison {
             continue;
         }
         let keyed = world.tables[entry.table].is_keyed();
-        let shared = options.scope.is_none() && loads.iter().filter(|other| other.target == entry.target).count() > 1;
         let partial =
             options.mode == Mode::Update || options.mode == Mode::Insert && keyed || options.updates_only_amount;
-        open |= shared || partial;
+        open |= partial;
         keyless |= !keyed;
         for (total, count) in totals.iter_mut().zip(counts) {
             *total += count as u64;

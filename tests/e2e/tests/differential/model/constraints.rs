@@ -60,7 +60,7 @@ fn misfit(world: &World, expected: &Expected) -> Option<Violation> {
 }
 
 fn duplicate(world: &World, target: &Target, expected: &Expected) -> Option<Violation> {
-    let code = |row: &Row| row.get("code").filter(|_| target.unique_code).cloned();
+    let code = |row: &Row| row.get("code").filter(|_| target.unique_code.is_some()).cloned();
     let caseless_key = |row: &Row| {
         // MariaDB's collation also ignores trailing blanks.
         let id = if world.target == System::MariaDb { row["id"].trim_end() } else { &row["id"] };

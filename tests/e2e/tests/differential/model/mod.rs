@@ -10,7 +10,7 @@ mod run;
 use std::collections::BTreeMap;
 
 pub use self::comparison::{Comparison, comparison};
-pub use self::refusals::refusal;
+pub use self::refusals::refusals;
 pub use self::run::{Expected, run};
 use crate::case::{FILTERED_GROUP, Row, World};
 use crate::spec::{Entry, Selection};

@@ -1,15 +1,18 @@
 //! The specs that cannot be carried out. Every other one must be.
 
+use std::collections::BTreeMap;
+
 use crate::case::{System, World};
 use crate::spec::{Entry, Mode, Reading, Selection};
 
-/// Why the spec must be refused, by `check` and by a run alike.
-pub fn refusal(world: &World) -> Option<&'static str> {
-    if world.spec.second_schema {
-        return Some("two tables would fall into one target that the spec does not name");
-    }
+/// The target tables that `check` and a run alike must refuse to write, each with the reason.
+pub fn refusals(world: &World) -> BTreeMap<String, &'static str> {
     let loads = world.spec.loads(&world.tables);
-    loads.iter().find_map(|entry| refusal_of_entry(world, entry, &loads))
+    let mut refusals = BTreeMap::new();
+    for entry in &loads {
+        refusals.extend(refusal_of_entry(world, entry, &loads).map(|why| (entry.target.clone(), why)));
+    }
+    refusals
 }
 
 fn refusal_of_entry(world: &World, entry: &Entry, loads: &[Entry]) -> Option<&'static str> {
@@ -18,6 +21,10 @@ fn refusal_of_entry(world: &World, entry: &Entry, loads: &[Entry]) -> Option<&'s
     let reads_the_same = !options.watermark && options.selection != Selection::Where && entry.reading != Reading::Query;
     let shares_target = loads.iter().filter(|other| other.target == entry.target).count() > 1;
     let rules = [
+        (
+            world.spec.second_schema && entry.table == 0,
+            "two tables would fall into a target that the spec does not name",
+        ),
         (!table.is_keyed() && options.mode == Mode::Upsert, "Upsert needs a key"),
         (
             !table.is_keyed() && options.mode == Mode::Insert && world.spec.scheduled && reads_the_same,
