@@ -84,9 +84,12 @@ const INDEXES: &str = concat!(
     " ORDER BY indisprimary DESC, 1"
 );
 
+/// From version 18 on, a column with a NOT NULL constraint that is NOT VALID may still hold NULLs.
 const COLUMNS: &str = concat!(
     "SELECT base.oid, base.modifier, format_type(base.oid, -1), format_type(base.oid, base.modifier),
-            scale(0::money::numeric), attname::text, format_type(atttypid, atttypmod), attnotnull OR base.required,
+            scale(0::money::numeric), attname::text, format_type(atttypid, atttypmod), base.required OR attnotnull AND NOT EXISTS (
+                SELECT FROM pg_constraint
+                WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated AND attnum = ANY (conkey)),
             atthasdef OR attidentity <> '' OR base.has_default, attgenerated <> '',
             EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
             getdatabaseencoding()::text AS encoding, atttypid, ",

@@ -124,3 +124,18 @@ fn the_advice_for_a_number_in_a_sqlite_time_column_keeps_the_time() {
         assert_eq!(target.rows("SELECT seen FROM t ORDER BY id"), [time, "2024-01-02 03:04:05"]);
     }
 }
+
+/// The simulator's packets have 8,192 bytes, so some of these replies end just after one.
+#[test]
+fn an_oracle_lob_of_any_length_arrives_once() {
+    let (postgres, oracle, copy) = (Db::new(Kind::Postgres), Db::new(Kind::Oracle), Db::new(Kind::Postgres));
+    postgres.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, note text, scan bytea);
+         INSERT INTO t SELECT n, left(repeat(md5(n::text), 9000), n / 2), convert_to(left(repeat(md5(n::text), 9000), n), 'UTF8')
+         FROM (SELECT generate_series(8040, 8200, 8) UNION SELECT generate_series(270180, 270340, 20)) lengths (n)",
+    );
+    Job::sync(&postgres, &oracle, "tables: [{source: t}]").run().succeeds();
+    Job::sync(&oracle, &copy, "tables: [{source: t}]").run().succeeds();
+    let digests = "SELECT id, md5(note), md5(scan) FROM t ORDER BY id";
+    assert_eq!(copy.rows(digests), postgres.rows(digests));
+}

@@ -5,6 +5,7 @@
 
 mod oci;
 mod thin;
+mod thin_lob;
 
 use std::ops::Range;
 use std::sync::Arc;

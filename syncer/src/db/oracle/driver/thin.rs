@@ -1,7 +1,7 @@
 //! Oracle's pure-Rust driver, for 12c and later.
 
 use std::fmt::Write as _;
-use std::io::Read;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -10,15 +10,13 @@ use oracledb::{
     OracleTimestamp, Row, ToDbValue,
 };
 
+use super::thin_lob::{self, Unit};
 use super::{Bind, Binds, Cell, Cells, Destination, Driver, EachRow};
 use crate::db::check_value_size;
-use crate::db::oracle::error::{broken_text, codes, from_server, is_broken_text};
+use crate::db::oracle::error::{broken_text, from_server, is_broken_text};
 use crate::db::oracle::moment::Moment;
 use crate::db::oracle::types::Listed;
 use crate::{Error, Reason, Result, bail, error};
-
-/// Before 23ai the driver parses a reply again for each packet of it, so replies are kept small.
-const LOB_PIECE_BYTES: usize = 256 << 10;
 
 pub struct Thin {
     connection: Connection,
@@ -216,44 +214,16 @@ impl Cells for Fetched {
                 )
             }),
             Form::Clob | Form::Blob => {
-                let Some(lob) = row.take::<Option<Lob>>(index).map_err(failure)? else { return Ok(Cell::Null) };
-                read_lob(lob, &mut self.lob)?;
+                let Some(mut lob) = row.take::<Option<Lob>>(index).map_err(failure)? else { return Ok(Cell::Null) };
+                let size = lob.get_size().map_err(failure)?;
+                check_value_size(size)?;
+                let unit = if matches!(form, Form::Clob) { Unit::Utf16 } else { Unit::Byte };
+                thin_lob::read(&mut lob, size, unit, &mut self.lob)?;
                 match form {
                     Form::Clob => str::from_utf8(&self.lob).map(Cell::Text).map_err(|_| broken_text()),
                     _ => Ok(Cell::Bytes(&self.lob)),
                 }
             }
-        }
-    }
-}
-
-fn read_lob(mut lob: Lob, out: &mut Vec<u8>) -> Result<()> {
-    /// The driver asks for one UTF-16 unit for each three bytes of room.
-    const UNIT: usize = 3;
-    /// ORA-22831: the piece does not end on a character's boundary.
-    const CUT_CHARACTER: u32 = 22831;
-    let size = lob.get_size().map_err(failure)?;
-    check_value_size(size)?;
-    let piece = (size * UNIT).min(LOB_PIECE_BYTES);
-    let is_cut = |cause: &std::io::Error| {
-        cause.kind() == std::io::ErrorKind::InvalidData || codes(&cause.to_string()).any(|code| code == CUT_CHARACTER)
-    };
-    out.clear();
-    loop {
-        let filled = out.len();
-        out.resize(filled + piece + UNIT, 0);
-        let read = match lob.read(&mut out[filled..filled + piece]) {
-            Err(cause) if is_cut(&cause) => lob.read(&mut out[filled..]),
-            read => read,
-        };
-        let read = read.map_err(|cause| match cause.to_string() {
-            _ if is_cut(&cause) => broken_text(),
-            text if text.starts_with("ORA-") => from_server(&text),
-            text => Error::new(Reason::ConnectionFailed, text),
-        })?;
-        out.truncate(filled + read);
-        if read == 0 {
-            return Ok(());
         }
     }
 }
