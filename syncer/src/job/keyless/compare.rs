@@ -67,7 +67,9 @@ impl CatchUp<'_> {
         if !reach.skips_target {
             present.target = Some(watch.target_rows(self.attempt.copier.target.pool().dialect(), &reach.from)?);
         }
-        if !reach.skips_target && !(watch.is_landing(&table) && reach.extent.is_some()) {
+        // A landing table no longer has the other feeds' earlier rows.
+        let is_drained = watch.is_landing(&table) && reach.extent.is_some();
+        if !reach.skips_target && !is_drained {
             present.others = self.others(feeds, &watch, &reach.from)?;
         }
         Ok(Transfer { present: Some(present), ..Transfer::new(load, scans) })

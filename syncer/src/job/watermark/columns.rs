@@ -57,14 +57,11 @@ impl Watch<'_> {
         projections.get(&column.name.to_lowercase()).map_or("", String::as_str)
     }
 
-    /// The source's key, if the run reads it.
+    /// The source's key if the run reads it, or else the columns that the target's key is copied from.
     pub(super) fn source_key(&self) -> Vec<&Column> {
-        let names = self.feed.table.key().map_or(&[][..], |key| &key.columns);
-        names
-            .iter()
-            .map(|name| self.inputs().find(|column| column.name == *name))
-            .collect::<Option<_>>()
-            .unwrap_or_default()
+        let read = |name: &String| self.inputs().find(|column| column.name == *name);
+        let own = self.feed.table.key().and_then(|key| key.columns.iter().map(read).collect());
+        own.unwrap_or_else(|| self.feed.key_sources.iter().flatten().collect())
     }
 
     /// The source's own columns that the run reads.

@@ -66,13 +66,17 @@ fn a_column_that_is_dropped_and_added(db: Pair) {
 }
 
 fn ordinary_changes_void_nothing(db: Pair) {
-    db.source.execute(TABLE);
+    db.source.execute(&format!("{TABLE}; CREATE VIEW v AS SELECT * FROM t"));
     db.fill("t", "n, n, 0", 100);
-    let job = db.job(BY_VERSION);
+    let job = db.job(
+        "tables:
+           - {source: t, watermark: {columns: [version]}}
+           - {source: v, primaryKey: [id], watermark: {columns: [version]}}",
+    );
     settle(&job);
     db.source.execute("UPDATE t SET version = 101 WHERE id = 100; UPDATE t SET version = 102 WHERE id = 1");
     db.source.execute("DELETE FROM t WHERE id = 2");
-    assert_eq!(figure(&job.run().succeeds(), "read"), 2);
+    assert_eq!(figure(&job.run().succeeds(), "read"), 4);
 }
 
 #[test]
