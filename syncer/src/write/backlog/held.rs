@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::data::{Batch, Row};
-use crate::db::{Action, Write};
+use crate::db::{Action, ForeignKey, Write};
 use crate::plan::Load;
 use crate::spool::{Spool, Tape};
 use crate::write::Target;
@@ -29,6 +29,11 @@ impl Destination {
 
     pub(super) fn is_removal(&self) -> bool {
         self.write.action == Action::Delete
+    }
+
+    /// Whether the write may change a value by which `key` refers to a row.
+    pub(super) fn moves(&self, key: &ForeignKey) -> bool {
+        self.write.updated_columns().any(|column| key.parent_columns.contains(&column.name))
     }
 
     pub(super) fn is_same(&self, other: &Destination) -> bool {
@@ -106,6 +111,15 @@ impl Held {
 
     pub fn has_open_rows(&self) -> bool {
         self.states.iter().any(|state| state.is_open())
+    }
+
+    /// Whether these rows, once written, may change the rows of another table, by its `ON UPDATE` rule.
+    /// That table's own rows must then be written after them, even those that are as they should be now.
+    pub fn may_cascade_to(&self, child: &Load) -> bool {
+        let is_moved = |key| self.to.moves(key);
+        child.depends_on(&self.to.load)
+            && child.table.keys_to(&self.to.load.table).any(is_moved)
+            && self.has_open_rows()
     }
 
     /// Forgets what an attempt did, once that has been rolled back.

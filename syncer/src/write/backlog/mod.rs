@@ -126,6 +126,10 @@ impl Backlog {
 
     /// As [`Backlog::write`], but every refused row waits.
     pub async fn write_or_hold(&self, session: &mut Session, to: &Destination, rows: &Batch) -> Result<bool> {
+        if !to.is_removal() && self.contents().held.iter().any(|held| held.may_cascade_to(&to.load)) {
+            self.hold(to, rows)?;
+            return Ok(!rows.is_empty());
+        }
         let Offer { refused, untried } = references::offer(session, to, rows, MOST_SOUGHT, Guard::Cascades).await?;
         let mut waiting: Vec<usize> = refused.into_iter().map(|(index, _)| index).chain(untried).collect();
         waiting.sort_unstable();

@@ -73,6 +73,9 @@ impl Settlement<'_> {
         let (writes, removals) = self.writes_and_removals();
         for index in writes.into_iter().chain(removals.into_iter().rev()) {
             let to = self.sets[index].to.clone();
+            if !to.is_removal() && self.sets.iter().any(|set| set.may_cascade_to(&to.load)) {
+                continue;
+            }
             while let Some(chunk) = self.sets[index].next_chunk(&self.target, RowState::is_open)? {
                 let offer = references::offer(self.session, &to, &chunk.rows, MOST_SOUGHT, Guard::Cascades).await?;
                 for taken in offer.taken(chunk.rows.len()) {
@@ -138,10 +141,7 @@ impl Settlement<'_> {
 
     /// Whether a waiting row may be referred to by a value that only its update will give it.
     fn has_moving_parents(&self) -> bool {
-        self.sets.iter().any(|Held { to, .. }| {
-            let is_updated = |name: &String| to.write.updated_columns().any(|column| column.name == *name);
-            to.load.table.referrers.iter().any(|key| key.parent_columns.iter().any(is_updated))
-        })
+        self.sets.iter().any(|Held { to, .. }| to.load.table.referrers.iter().any(|key| to.moves(key)))
     }
 
     /// In doubt every refused row must be found, since none is yet known to count.

@@ -277,3 +277,22 @@ fn two_entries_fill_other_columns_of_the_same_rows() {
     job.run().succeeds();
     db.assert_equal("t");
 }
+
+#[test]
+fn children_are_written_after_the_swap_that_cascades_to_them() {
+    for kind in [Kind::Postgres, Kind::MariaDb, Kind::Sqlite] {
+        let db = Pair::new(kind);
+        db.source.execute(
+            "CREATE TABLE bin (id int PRIMARY KEY, code int); CREATE TABLE part (id int PRIMARY KEY, code int)",
+        );
+        db.target.execute(
+            "CREATE TABLE bin (id int PRIMARY KEY, code int UNIQUE);
+             CREATE TABLE part (id int PRIMARY KEY, code int, FOREIGN KEY (code) REFERENCES bin (code) ON UPDATE CASCADE)",
+        );
+        db.both("INSERT INTO bin VALUES (1, 10), (2, 20); INSERT INTO part VALUES (1, 10), (2, 20)");
+        db.source.execute("UPDATE bin SET code = 30 - code");
+        db.job("tables: [{source: '*'}]").run().succeeds();
+        db.assert_equal("bin");
+        db.assert_equal("part");
+    }
+}
