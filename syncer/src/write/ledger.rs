@@ -8,6 +8,7 @@
 
 use std::collections::BTreeMap;
 
+use super::register::Change;
 use super::{OwnTable, claimant};
 use crate::context::Share;
 use crate::data::{Batch, Value};
@@ -74,7 +75,13 @@ impl Ledger {
     }
 
     /// Fences every earlier writer, and only then reads the notes, which can no longer change.
-    pub async fn take_over(&mut self, pool: &Pool, writer: &Writer, lineage: &str) -> Result<BTreeMap<String, Noted>> {
+    pub async fn take_over(
+        &mut self,
+        pool: &Pool,
+        writer: &Writer,
+        lineage: &str,
+        claims: &Change,
+    ) -> Result<BTreeMap<String, Noted>> {
         lineage.clone_into(&mut self.lineage);
         let dialect = pool.dialect();
         let (is_mine, part) = (self.is_writer(dialect, &writer.name), self.name(dialect, PART));
@@ -102,6 +109,7 @@ impl Ledger {
             }
             written => written?,
         };
+        claims.write(&mut *connection, &self.write, writer.epoch).await?;
         connection.commit().await?;
         connection.release();
         self.notes(pool, &writer.name).await

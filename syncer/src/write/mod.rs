@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub use backlog::{Backlog, Destination, referring_to};
 use claimant::Claimant;
-use claims::NewClaims;
+use claims::Stake;
 pub use claims::register_beside;
 pub use key::key_of;
 use ledger::Ledger;
@@ -27,6 +27,7 @@ pub use ledger::{Note, Noted};
 pub use onlooker::Onlooker;
 pub use own_table::OwnTable;
 use redoflow_crds::Common;
+use register::{Change, Register};
 pub use rejects::{Kept, RecordId, RejectTables, Rejects};
 use rivals::Lookout;
 pub use rivals::{Disowned, Rivals, disown};
@@ -53,7 +54,7 @@ struct Shared {
     writer: Writer,
     worker: usize,
     ledger: Option<Ledger>,
-    new_claims: NewClaims,
+    stakes: Vec<Stake>,
     /// As of the takeover.
     rivals: Rivals,
     lookout: Lookout,
@@ -102,26 +103,34 @@ impl Target {
             work: None,
             spool: context.spool.clone(),
         };
-        let mut notes = None;
+        let claimant = Claimant::of(plan, context).await?;
+        let is_first_worker = context.options.share.index == 0;
+        let (mut notes, mut stakes) = (None, Vec::new());
         if let Some(ledger) = &mut ledger {
-            let table = ledger.table().clone();
-            let fence = ledger.take_over(&pool, &writer, &checkpoint.lineage);
+            let (table, no_change) = (ledger.table().clone(), Change::default());
+            if is_first_worker {
+                stakes.push(Stake::of(plan, &claimant, &table, claimant.claims().collect()).await?);
+            }
+            let claims = stakes.first().map_or(&no_change, |stake| &stake.change);
+            let fence = ledger.take_over(&pool, &writer, &checkpoint.lineage, claims);
             notes = Some(watch_for_locks(&pool, &context.progress, &table, fence).await?);
+            if is_first_worker {
+                Register::post(&pool, &table).await?;
+            }
         }
         let rejects = Rejects::open(plan, spec, &context.writer).await?;
-        let is_first_worker = context.options.share.index == 0;
-        let new_claims =
-            if is_first_worker { claims::stake(plan, &writer, context).await? } else { NewClaims::default() };
+        if is_first_worker {
+            stakes.extend(claims::stake_beside(plan, &claimant, &writer).await?);
+        }
         // Looked for after claiming, so that of two which start together at least one sees the other.
         let only_writes_by_key = |load: &Load| load.is_idempotent() && !load.entry.deletes && !load.entry.streamed;
-        let claimant = Claimant::of(plan, context).await?;
         let rivals = match plan.loads.iter().all(|load| only_writes_by_key(load)) {
             true => Rivals::default(),
             false => Rivals::of(&claimant, &pool).await?,
         };
         let shared = Shared {
             rejects,
-            new_claims,
+            stakes,
             rivals,
             lookout: Lookout::new(claimant),
             batch_rows: spec.batch_size().unwrap_or(usize::MAX),
@@ -200,7 +209,10 @@ impl Target {
 
     /// After a refusal: takes back the claims that this takeover made, except on the `written` tables.
     pub async fn withdraw_claims(&self, written: &BTreeSet<&TableName>) -> Result<()> {
-        self.0.new_claims.withdraw(&self.0.pool, &self.0.writer, written).await
+        for stake in &self.0.stakes {
+            stake.withdraw(&self.0.pool, &self.0.writer, written).await?;
+        }
+        Ok(())
     }
 
     /// Applies `maxDeletePercent` before `going` of a table's `rows` are removed.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::OwnTable;
 use crate::data::{Batch, Row, Value};
-use crate::db::{Action, Pool, Query, Relation, Scan, TableName, Writer};
+use crate::db::{Action, Connection, Pool, Query, Relation, Scan, TableName, Write, Writer};
 use crate::{Error, Reason, Result, error};
 
 /// Begins a notice. The claims follow in JSON.
@@ -33,6 +33,39 @@ impl Claim {
     /// See [`crate::state::Checkpoint::origin`].
     pub fn origin(&self) -> Option<&str> {
         self.part.split('/').nth(2)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Change {
+    pub add: Vec<Claim>,
+    pub remove: Vec<Claim>,
+}
+
+impl Change {
+    pub fn removing(remove: Vec<Claim>) -> Change {
+        Change { add: Vec::new(), remove }
+    }
+
+    /// Within the open transaction. `upsert` is the register's.
+    pub async fn write(&self, connection: &mut dyn Connection, upsert: &Write, epoch: i64) -> Result<()> {
+        let (mut added, mut removed) = (Batch::new(), Batch::new());
+        for Claim { writer, part, note } in &self.add {
+            added.push_values([Value::Text(writer), Value::Text(part), Value::Int(epoch), Value::Text(note)]);
+        }
+        for claim in &self.remove {
+            removed.push_values([Value::Text(&claim.writer), Value::Text(&claim.part)]);
+        }
+        for (write, rows) in [(upsert.clone(), added), (upsert.by_key(Action::Delete), removed)] {
+            if rows.is_empty() {
+                continue;
+            }
+            connection.write(&write, &rows).await.map_err(|error| match error.reason {
+                Reason::RowRejected => error!(DatabaseBusy, "another run of this resource was claiming its tables"),
+                _ => error.at(&upsert.table),
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -89,30 +122,15 @@ impl Register {
     }
 
     /// Makes the change in one transaction.
-    pub async fn change(&self, pool: &Pool, writer: &Writer, add: &[Claim], remove: &[Claim]) -> Result<()> {
-        if add.is_empty() && remove.is_empty() {
+    pub async fn change(&self, pool: &Pool, writer: &Writer, change: &Change) -> Result<()> {
+        if change.add.is_empty() && change.remove.is_empty() {
             return Ok(());
         }
         let upsert = OwnTable::State.open_at(pool, &self.name).await?;
-        let (mut added, mut removed) = (Batch::new(), Batch::new());
-        for Claim { writer: name, part, note } in add {
-            added.push_values([Value::Text(name), Value::Text(part), Value::Int(writer.epoch), Value::Text(note)]);
-        }
-        for claim in remove {
-            removed.push_values([Value::Text(&claim.writer), Value::Text(&claim.part)]);
-        }
         let mut connection = pool.get().await?;
         let slot = connection.slot();
         connection.begin(&Writer { slot, ..writer.clone() }).await?;
-        for (write, rows) in [(upsert.clone(), added), (upsert.by_key(Action::Delete), removed)] {
-            if rows.is_empty() {
-                continue;
-            }
-            connection.write(&write, &rows).await.map_err(|error| match error.reason {
-                Reason::RowRejected => error!(DatabaseBusy, "another run of this resource was claiming its tables"),
-                _ => error.at(&self.name),
-            })?;
-        }
+        change.write(&mut *connection, &upsert, writer.epoch).await?;
         connection.commit().await?;
         connection.release();
         Ok(())

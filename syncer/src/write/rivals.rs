@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::claimant::Claimant;
-use super::register::{Claim, Register};
+use super::register::{Change, Claim, Register};
 use crate::db::{Pool, Query, TableName, Writer};
 use crate::plan::{Load, Plan};
 use crate::{Context, Error, Result, bail, error};
@@ -142,7 +142,7 @@ pub async fn disown(plan: &Plan, context: &Context, gone: &str) -> Result<Disown
             claims.push(claim.clone());
         }
         if !claims.is_empty() {
-            register.change(pool, &writer, &[], &claims).await.map_err(with_advice)?;
+            register.change(pool, &writer, &Change::removing(claims)).await.map_err(with_advice)?;
             Register::post(pool, &register.name).await?;
         }
     }
