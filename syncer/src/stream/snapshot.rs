@@ -212,7 +212,7 @@ impl<'a> Wave<'a> {
         let load: &Arc<Load> = &group[0].load;
         match self.cause(group) {
             _ if !load.entry.deletes => {}
-            SnapshotCause::Gap => _ = self.copier.prune(load).await?,
+            SnapshotCause::Gap => self.copier.prune(load).await?,
             SnapshotCause::First => self.report_strays(load).await?,
         }
         for route in group {

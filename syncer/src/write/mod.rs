@@ -103,6 +103,8 @@ impl Target {
             work: None,
             spool: context.spool.clone(),
         };
+        // It may be refused, and so comes before any claim.
+        let rejects = Rejects::open(plan, spec, &context.writer).await?;
         let claimant = Claimant::of(plan, context).await?;
         let is_first_worker = context.options.share.index == 0;
         let (mut notes, mut stakes) = (None, Vec::new());
@@ -118,7 +120,6 @@ impl Target {
                 Register::post(&pool, &table).await?;
             }
         }
-        let rejects = Rejects::open(plan, spec, &context.writer).await?;
         if is_first_worker {
             stakes.extend(claims::stake_beside(plan, &claimant, &writer).await?);
         }
