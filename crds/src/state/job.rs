@@ -102,9 +102,9 @@ pub struct TableCheckpoint {
     /// Whether the target was empty after the last `postSql`. `None` if that was not seen.
     #[serde(skip_serializing_if = "is_default")]
     pub is_landing: Option<bool>,
-    /// For a target that keeps no notes: how many rows it had from the marks on when the last run ended.
+    /// Something that the target had when the last run ended.
     #[serde(skip_serializing_if = "is_default")]
-    pub newest_rows: Option<u64>,
+    pub target_probe: Option<TargetProbe>,
     #[serde(skip_serializing_if = "is_default")]
     pub keyless: Keyless,
 }
@@ -171,8 +171,20 @@ pub struct Stamp {
     /// A digest for each table or partition that holds the rows.
     #[serde(skip_serializing_if = "is_default")]
     pub storage: String,
+    /// For a target: each partition's name and storage, which `storage` then leaves out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partitions: String,
     #[serde(skip_serializing_if = "is_default")]
     pub definition: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TargetProbe {
+    /// One of its newest rows.
+    Row { key: Vec<String>, digest: String },
+    /// Without a key: the number of its rows from the marks on.
+    Count(u64),
 }
 
 /// One source row that had this value in the first watermark column.

@@ -124,7 +124,7 @@ impl Attempt {
         let prepared = self.run_pre_sql(&mut field).await;
         let empty = field.each(field.tasks.clone(), |task| async move { self.target_is_empty(&task).await }).await;
         self.resume(&mut field, plan, evidence, &prepared, &empty).await?;
-        self.check_newest_rows(&mut field).await;
+        self.check_target_probes(&mut field).await;
 
         self.compare_keys_first(&mut field).await;
         let tasks = field.tasks.clone();
@@ -136,7 +136,7 @@ impl Attempt {
         self.catch_up(&mut field, &all_tasks, &empty).await;
         self.forget_landed_rejects(&field, &all_tasks).await?;
         self.run_post_sql(&mut field, &empty).await?;
-        self.count_newest_rows(&mut field).await;
+        self.note_target_probes(&mut field).await;
         self.survey_targets_again(&field.tasks).await?;
         Error::all(field.errors)
     }

@@ -23,7 +23,7 @@ mod retry;
 mod shares;
 mod statements;
 mod survey;
-mod unnoted;
+mod target_probe;
 mod variables;
 mod watermark;
 

@@ -131,7 +131,7 @@ impl Attempt {
         let footings = of_targets(self.copier.target.pool(), &loads).await?;
         for task in tasks {
             let Some(footing) = footings.get(&task.load.table.name) else { continue };
-            let stamp = target_stamp(footing, &task.load.table);
+            let stamp = target_stamp(footing, &task.load.table, self.survey.most_segments() / 2);
             for part in &task.parts {
                 self.positions
                     .change(&part.name, |table| table.basis.iter_mut().for_each(|it| it.target = stamp.clone()));

@@ -38,25 +38,38 @@ pub async fn history(link: &Link) -> Result<History> {
     })
 }
 
-/// ALTER COLUMN writes a new version of the column's row in the catalog, so `xmin` shows a rewrite to the same type.
+/// Of a row of `pg_attribute`. ALTER COLUMN writes a new version of that, so `xmin` shows a rewrite to the same type.
+/// A renamed label of an enum changes the column's values without touching it.
+macro_rules! column_id {
+    () => {
+        "concat_ws(':', attnum, pg_attribute.xmin, (
+             SELECT md5(string_agg(enumlabel, ',' ORDER BY e.oid))
+             FROM pg_type t JOIN pg_enum e ON enumtypid IN (t.oid, t.typelem, t.typbasetype) WHERE t.oid = atttypid))"
+    };
+}
+
 const TABLE: &str = concat!(
     "SELECT oid, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END,
             ARRAY (SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-            ARRAY (SELECT attnum || ':' || xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
+            ARRAY (SELECT ",
+    column_id!(),
+    " FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
      FROM pg_class c WHERE oid = ",
     table_id!()
 );
 
 /// About the given relations, their partitions (`family`), and their parents too (`kin`).
-const RELATIONS: &str = "
-    WITH RECURSIVE
+const RELATIONS: &str = concat!(
+    "WITH RECURSIVE
         family (oid) AS (SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
         kin (oid) AS (SELECT oid FROM family UNION SELECT inhparent FROM pg_inherits JOIN kin ON inhrelid = kin.oid),
         members AS (SELECT oid, relkind, relfilenode, relispartition FROM pg_class WHERE oid = ANY (ARRAY (SELECT oid FROM family)))
     SELECT ARRAY (SELECT oid || ':' || relfilenode FROM members WHERE relkind = 'r' ORDER BY oid),
            ARRAY (SELECT CASE WHEN oid <> ALL ($1) THEN oid::regclass::text END FROM members WHERE relkind = 'r' ORDER BY oid),
            (SELECT md5(concat(
-                (SELECT string_agg(attrelid || ':' || attnum || ':' || xmin, ' ' ORDER BY attrelid, attnum) FROM pg_attribute
+                (SELECT string_agg(attrelid || ':' || ",
+    column_id!(),
+    ", ' ' ORDER BY attrelid, attnum) FROM pg_attribute
                  WHERE attnum > 0 AND attrelid = ANY (ARRAY (SELECT oid FROM members WHERE NOT relispartition))),
                 (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_rewrite WHERE ev_class = ANY ($1))))),
            EXISTS (SELECT FROM members WHERE relkind = 'm'),
@@ -68,7 +81,8 @@ const RELATIONS: &str = "
                 WHERE refclassid = 'pg_class'::regclass AND classid = 'pg_class'::regclass
                 UNION ALL
                 SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON objid = d.oid JOIN kin ON adrelid = kin.oid
-                WHERE classid = 'pg_attrdef'::regclass))";
+                WHERE classid = 'pg_attrdef'::regclass))"
+);
 
 pub async fn footings(link: &Link, dialect: &dyn Dialect, relations: &[Relation]) -> Result<Vec<Footing>> {
     let mut footings = Vec::new();

@@ -3,6 +3,8 @@
 //! A table with a key is then read again. One without is compared with its target, unless `postSql` takes the rows
 //! away, since then nothing is left to compare with.
 
+use std::collections::BTreeMap;
+
 use redoflow_crds::state::job::{Basis, Extent, Marks, Stamp, TableCheckpoint};
 
 use super::probes::Fate;
@@ -85,8 +87,8 @@ impl Watch<'_> {
             history: digest::of_texts([self.source.server().identity.as_str(), &history.line], WIDTH),
             position: history.position,
             at: history.visible.unwrap_or_default().as_second(),
-            source: Stamp { storage, definition: definition(source, &self.feed.table) },
-            target: target_stamp(self.survey.target(self.load), &self.load.table),
+            source: Stamp { storage, definition: definition(source, &self.feed.table), ..Stamp::default() },
+            target: target_stamp(self.survey.target(self.load), &self.load.table, self.survey.most_segments() / 2),
             columns: self.columns_digest(),
             probed: self.probed_digest(),
             ..Basis::default()
@@ -152,7 +154,8 @@ impl Watch<'_> {
         }
         let leaves_no_trace = self.survey.target(self.load).definition.is_none();
         let is_altered = leaves_no_trace && self.survey.altered.contains(&self.load.table.name);
-        if (is_altered || known.target != now.target) && !self.is_landing(saved) {
+        let is_redefined = known.target.definition != now.target.definition;
+        if (is_altered || is_redefined || has_new_storage(&known.target, &now.target)) && !self.is_landing(saved) {
             return Ok(Some("the target table was altered, emptied or made again"));
         }
         let found = self.findings(known, now, &saved.watermarks).await?;
@@ -192,7 +195,7 @@ impl Watch<'_> {
 
     async fn review_keyless(&self, saved: &mut TableCheckpoint, known: &mut Basis, now: &Basis) -> Result<()> {
         let is_landing = self.is_landing(saved);
-        let is_new_target = known.target.storage != now.target.storage;
+        let is_new_target = has_new_storage(&known.target, &now.target);
         let mut changed = self.changed_outputs(&known.columns, is_new_target);
         if self.source_key().is_empty() && (known.probed != now.probed || !changed.is_empty()) {
             keep_only_counts(saved);
@@ -304,8 +307,27 @@ fn definition(footing: &Footing, table: &Table) -> String {
     }
 }
 
-/// Partitions come and go with the target's own housekeeping, so only a plain table's storage counts.
-pub(in crate::job) fn target_stamp(footing: &Footing, table: &Table) -> Stamp {
-    let plain = footing.segments.iter().filter(|segment| segment.rows.is_none());
-    Stamp { storage: plain.map(|segment| short(&segment.id)).collect(), definition: definition(footing, table) }
+/// With more than `most_partitions`, none is kept.
+pub(in crate::job) fn target_stamp(footing: &Footing, table: &Table, most_partitions: usize) -> Stamp {
+    let mut stamp = Stamp { definition: definition(footing, table), ..Stamp::default() };
+    for segment in &footing.segments {
+        match &segment.rows {
+            None => stamp.storage += &short(&segment.id),
+            Some(_) if footing.segments.len() > most_partitions => {}
+            Some(partition) => stamp.partitions += &(short(partition) + &short(&segment.id)),
+        }
+    }
+    stamp
+}
+
+/// Whether the target, or one of its partitions, was truncated or made again. Whole partitions come and go with its
+/// own housekeeping.
+fn has_new_storage(known: &Stamp, now: &Stamp) -> bool {
+    let partitions = |stamp: &'_ Stamp| -> BTreeMap<Vec<u8>, Vec<u8>> {
+        let each = stamp.partitions.as_bytes().chunks_exact(2 * WIDTH);
+        each.map(|partition| (partition[..WIDTH].to_vec(), partition[WIDTH..].to_vec())).collect()
+    };
+    let before = partitions(known);
+    known.storage != now.storage
+        || partitions(now).iter().any(|(name, storage)| before.get(name).is_some_and(|before| before != storage))
 }

@@ -110,7 +110,7 @@ impl Watch<'_> {
     }
 
     /// The target column that gets a source column as it is.
-    pub(super) fn stored_as(&self, column: &Column) -> Option<&str> {
+    pub fn stored_as(&self, column: &Column) -> Option<&str> {
         self.output_of(column).map(|index| self.feed.mapped[index].target.as_str())
     }
 
@@ -166,7 +166,10 @@ impl Watch<'_> {
         if self.is_keyless() {
             return each;
         }
-        digest::of_texts(self.inputs().flat_map(|column| self.describe_input(column)).chain([each.as_str()]), 2 * WIDTH)
+        // The fingerprint lacks `versionColumn`, which may have held rows back.
+        let version = self.load.write.version.map_or("", |index| &self.load.write.columns[index].name);
+        let inputs = self.inputs().flat_map(|column| self.describe_input(column));
+        digest::of_texts(inputs.chain([each.as_str(), version]), 2 * WIDTH)
     }
 
     /// For [`redoflow_crds::state::job::Basis::probed`].

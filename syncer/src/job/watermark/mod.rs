@@ -77,7 +77,7 @@ impl Watch<'_> {
         if saved.basis.is_none() {
             trust_old_marks(saved);
         }
-        saved.newest_rows = None;
+        saved.target_probe = None;
         self.review(saved).await?;
         let (horizon, began) = (self.horizon().await?, Instant::now());
         self.heed_clocks_going_back(saved, &horizon)?;

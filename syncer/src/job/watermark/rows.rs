@@ -44,6 +44,11 @@ impl Watch<'_> {
         Ok(self.scan.clone().and([any_of(self.between(from, to)?)]))
     }
 
+    /// The rows at and above `marks`.
+    pub fn rows_from(&self, marks: &Values) -> Result<Scan> {
+        Ok(self.scan.clone().and([self.any_column(">=", marks)?]))
+    }
+
     /// The rows that `watermark.start` leaves out, if it is set.
     pub fn rows_before_start(&self) -> Result<Option<Scan>> {
         let Some(start) = &self.spec.start else { return Ok(None) };

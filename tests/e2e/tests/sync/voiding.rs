@@ -9,6 +9,7 @@ on_each_database!(
     a_highest_time_that_falls,
     a_column_that_is_dropped_and_added,
     ordinary_changes_void_nothing,
+    a_target_table_that_is_used_again_or_restored,
     post_sql_is_watched_and_not_read
 );
 on_each_server!(a_truncation_behind_a_view_or_query);
@@ -63,6 +64,54 @@ fn a_column_that_is_dropped_and_added(db: Pair) {
         job.run().succeeds();
         db.assert_equal("t");
     }
+}
+
+fn a_target_table_that_is_used_again_or_restored(db: Pair) {
+    db.source.execute(TABLE);
+    db.target.execute("CREATE TABLE heap (id {int}, version {int}, amount {int})");
+    db.fill("t", "n, n, 0", 5);
+    let job = db.job(
+        "tables:
+           - {source: t, watermark: {columns: [version]}}
+           - {source: t, target: heap, writeMode: Insert, watermark: {columns: [version]}}",
+    );
+    settle(&job);
+    for table in ["t", "heap"] {
+        db.target.execute(&format!("DELETE FROM {table}; INSERT INTO {table} VALUES (99, 0, 0)"));
+    }
+    settle(&job);
+    assert_eq!([db.target.count("t"), db.target.count("heap")], [6, 6]);
+
+    db.source.execute("UPDATE t SET version = 10 + id, amount = 1 WHERE id < 3");
+    settle(&job);
+    db.target.execute("UPDATE t SET version = id, amount = 0; DELETE FROM t WHERE id = 99");
+    job.run().succeeds();
+    db.assert_equal("t");
+}
+
+#[test]
+fn a_truncated_target_partition_a_renamed_label_and_a_dropped_version_column() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute(
+        "CREATE TYPE step AS ENUM ('new', 'done'); CREATE TABLE t (id int PRIMARY KEY, version int, step step);
+         INSERT INTO t VALUES (1, 1, 'new'), (2, 2, 'done')",
+    );
+    db.target.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, version int, step text) PARTITION BY LIST (id);
+         CREATE TABLE one PARTITION OF t FOR VALUES IN (1); CREATE TABLE two PARTITION OF t FOR VALUES IN (2)",
+    );
+    let mut job = db.job(&BY_ID.replace("source: t", "source: t, versionColumn: version"));
+    for (side, sql) in [(&db.target, "TRUNCATE one"), (&db.source, "ALTER TYPE step RENAME VALUE 'new' TO 'open'")] {
+        settle(&job);
+        side.execute(sql);
+        job.run().succeeds();
+        db.assert_equal("t");
+    }
+    db.target.execute("CREATE TABLE three PARTITION OF t FOR VALUES IN (3); UPDATE t SET version = 9 WHERE id = 1");
+    assert_eq!(figure(&job.run().succeeds(), "read"), 0);
+    job.spec = BY_ID.into();
+    job.run().succeeds();
+    db.assert_equal("t");
 }
 
 fn ordinary_changes_void_nothing(db: Pair) {
