@@ -23,6 +23,8 @@ const SEGMENTS: usize = 40_000;
 #[derive(Default)]
 pub(super) struct Survey {
     pub history: History,
+    /// The source's `sessionSql`, which can decide what rows a table shows. The fingerprint lacks it.
+    pub session_sql: String,
     /// By the feed's name.
     sources: BTreeMap<String, Footing>,
     targets: BTreeMap<TableName, Footing>,
@@ -90,6 +92,7 @@ impl Survey {
         let ((history, sources), targets) = tokio::try_join!(of_source, of_targets(&plan.target, &loads))?;
         Ok(Survey {
             history,
+            session_sql: spec.common.source.session_sql.join(";"),
             settles_in: longest_wait(sources.iter().chain(targets.values())),
             sources: feeds.iter().map(|feed| feed.name.clone()).zip(sources).collect(),
             targets,

@@ -65,11 +65,13 @@ impl Watch<'_> {
             format!("{:?} {:?} {:?}", self.spec.columns, self.spec.nulls(), self.spec.start.as_ref().map(|it| &it.0));
         let filters =
             [&entry.query, &entry.where_sql, &entry.table.filter].map(|text| text.as_deref().unwrap_or_default());
-        let selection = digest::of_texts(filters.into_iter().chain([watermark.as_str()]), WIDTH);
-        if std::mem::take(&mut saved.keyless.is_edited) {
+        let selection =
+            digest::of_texts(filters.into_iter().chain([watermark.as_str(), &self.survey.session_sql]), WIDTH);
+        let selects_others = selection != saved.keyless.selection;
+        if std::mem::take(&mut saved.keyless.is_edited) || selects_others && !saved.keyless.selection.is_empty() {
             if !self.is_landing(saved) {
                 saved.keyless.recheck = Some(Extent::Whole);
-            } else if selection != saved.keyless.selection {
+            } else if selects_others {
                 self.refuse_rows_behind(saved, "the entry now selects its rows in another way").await?;
             }
         }
@@ -150,7 +152,7 @@ impl Watch<'_> {
     ) -> Result<Option<&'static str>> {
         // These come first, since the saved values may not even be of the columns' types any more.
         if known.columns != now.columns || known.source.definition != now.source.definition {
-            return Ok(Some("a table's definition has changed"));
+            return Ok(Some("a table's definition, or the spec, has changed"));
         }
         let leaves_no_trace = self.survey.target(self.load).definition.is_none();
         let is_altered = leaves_no_trace && self.survey.altered.contains(&self.load.table.name);

@@ -169,7 +169,7 @@ impl Watch<'_> {
         // The fingerprint lacks `versionColumn`, which may have held rows back.
         let version = self.load.write.version.map_or("", |index| &self.load.write.columns[index].name);
         let inputs = self.inputs().flat_map(|column| self.describe_input(column));
-        digest::of_texts(inputs.chain([each.as_str(), version]), 2 * WIDTH)
+        digest::of_texts(inputs.chain([each.as_str(), version, &self.survey.session_sql]), 2 * WIDTH)
     }
 
     /// For [`redoflow_crds::state::job::Basis::probed`].

@@ -114,6 +114,26 @@ fn a_truncated_target_partition_a_renamed_label_and_a_dropped_version_column() {
     db.assert_equal("t");
 }
 
+#[test]
+fn a_session_setting_that_shows_other_rows() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute(&format!(
+        "{TABLE}; CREATE VIEW v AS SELECT * FROM t WHERE amount = current_setting('app.tenant')::int"
+    ));
+    db.source.insert("t", ["1, 1, 7", "2, 2, 8", "3, 3, 7", "4, 3, 8"]);
+    db.source.execute("CREATE VIEW w AS SELECT * FROM v UNION ALL SELECT 9, 9, 0");
+    let mut job = db.job(
+        "tables:
+           - {source: w, primaryKey: [id], watermark: {columns: [version]}}
+           - {source: w, target: heap, writeMode: Insert, watermark: {columns: [version]}}",
+    );
+    for tenant in [7, 8] {
+        job.source = db.source.endpoint().with("sessionSql", [format!("SET app.tenant = {tenant}")]);
+        settle(&job);
+    }
+    assert_eq!([db.target.count("w"), db.target.count("heap")], [5, 5]);
+}
+
 fn ordinary_changes_void_nothing(db: Pair) {
     db.source.execute(&format!("{TABLE}; CREATE VIEW v AS SELECT * FROM t"));
     db.fill("t", "n, n, 0", 100);
