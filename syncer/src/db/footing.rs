@@ -34,6 +34,8 @@ pub struct Footing {
     pub columns: BTreeMap<String, String>,
     /// A view's SQL.
     pub view: Option<String>,
+    /// Triggers or rules may store other values than those that are inserted.
+    pub has_triggers: bool,
     /// Rows can appear any time after their commit, as in a materialized view.
     pub is_delayed: bool,
     /// Why [`super::Connection::open_transactions`] does not show those who write it.

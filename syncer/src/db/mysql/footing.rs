@@ -114,6 +114,7 @@ impl Survey<'_> {
             if !seen.insert(table.name.clone()) {
                 continue;
             }
+            footing.has_triggers |= is_the_one && has_triggers(&mut self.session.client, &table.name).await?;
             if table.is_view {
                 let sql = view_definition(&mut self.session.client, &table.name).await?;
                 waiting.extend(named_in(&mut self.session.client, &sql).await?);
@@ -176,6 +177,15 @@ async fn list(client: &mut Client, schemas: &str, names: &str) -> Result<Vec<Lis
         created: created.parse().ok(),
     };
     Ok(client.texts(&sql).await?.into_iter().map(listed).collect())
+}
+
+async fn has_triggers(client: &mut Client, table: &TableName) -> Result<bool> {
+    let sql = format!(
+        "SELECT 1 FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {}",
+        portable_text(&table.schema),
+        portable_text(&table.name)
+    );
+    Ok(client.value(&sql).await?.is_some())
 }
 
 /// Empty without the right SHOW VIEW.

@@ -87,6 +87,7 @@ impl Session {
             }
             match kind.as_str() {
                 "MATERIALIZED VIEW" => footing.is_delayed = true,
+                "TABLE" if is_the_one => footing.has_triggers = self.has_triggers(parameters)?,
                 "VIEW" => {
                     let sql = self.view_text(parameters)?;
                     further.extend(self.named_in(&sql, owner)?);
@@ -98,6 +99,13 @@ impl Session {
             }
         }
         Ok(further)
+    }
+
+    fn has_triggers(&mut self, table: [&str; 2]) -> Result<bool> {
+        match self.rows::<1>("SELECT 1 FROM ALL_TRIGGERS WHERE TABLE_OWNER = :1 AND TABLE_NAME = :2", &table) {
+            Err(error) if is_denied(&error) => Ok(false),
+            triggers => Ok(!triggers?.is_empty()),
+        }
     }
 
     /// Its first 4,000 bytes, and nothing before 12.2.

@@ -58,13 +58,15 @@ const TABLE: &str = concat!(
     table_id!()
 );
 
-/// About the given relations, their partitions (`family`), and their parents too (`kin`).
+/// About the given relations, their partitions (`family`), and their parents too (`kin`). A partition that is
+/// detached and attached again gets a new row in `pg_inherits`.
 const RELATIONS: &str = concat!(
     "WITH RECURSIVE
         family (oid) AS (SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
         kin (oid) AS (SELECT oid FROM family UNION SELECT inhparent FROM pg_inherits JOIN kin ON inhrelid = kin.oid),
-        members AS (SELECT oid, relkind, relfilenode, relispartition FROM pg_class WHERE oid = ANY (ARRAY (SELECT oid FROM family)))
-    SELECT ARRAY (SELECT oid || ':' || relfilenode FROM members WHERE relkind = 'r' ORDER BY oid),
+        members AS (SELECT oid, relkind, relfilenode, relispartition, relhasrules FROM pg_class WHERE oid = ANY (ARRAY (SELECT oid FROM family)))
+    SELECT ARRAY (SELECT concat_ws(':', oid, relfilenode, (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = oid))
+                  FROM members WHERE relkind = 'r' ORDER BY oid),
            ARRAY (SELECT CASE WHEN oid <> ALL ($1) THEN oid::regclass::text END FROM members WHERE relkind = 'r' ORDER BY oid),
            (SELECT md5(concat(
                 (SELECT string_agg(attrelid || ':' || ",
@@ -81,7 +83,9 @@ const RELATIONS: &str = concat!(
                 WHERE refclassid = 'pg_class'::regclass AND classid = 'pg_class'::regclass
                 UNION ALL
                 SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON objid = d.oid JOIN kin ON adrelid = kin.oid
-                WHERE classid = 'pg_attrdef'::regclass))"
+                WHERE classid = 'pg_attrdef'::regclass)),
+           EXISTS (SELECT FROM members WHERE relhasrules AND relkind <> 'v'
+                   OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = members.oid AND NOT tgisinternal))"
 );
 
 pub async fn footings(link: &Link, dialect: &dyn Dialect, relations: &[Relation]) -> Result<Vec<Footing>> {
@@ -153,6 +157,7 @@ async fn of_relations(link: &Link, relations: &[u32]) -> Result<Footing> {
     Ok(Footing {
         segments: ids.into_iter().zip(partitions).map(segment).collect(),
         definition: Some(row.get(2)),
+        has_triggers: row.get(6),
         is_delayed: row.get(3),
         hidden_writers: row.get::<_, Option<&str>>(4).map(remote),
         cached_ids: row.get::<_, Option<&str>>(5).map(cached),

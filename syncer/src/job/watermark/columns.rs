@@ -132,6 +132,13 @@ impl Watch<'_> {
     pub fn identity(&self, keyless: &Keyless, is_sole_writer: bool) -> Identity {
         let mut columns = self.steady_outputs();
         columns.retain(|&index| !keyless.unlike.contains(&self.feed.mapped[index].target));
+        let is_own = is_sole_writer && !keyless.is_stranger && !keyless.reuses_keys && self.load.feeds.len() == 1;
+        if is_own && self.survey.target(self.load).has_triggers && self.is_stored() {
+            // A trigger may have changed any other column.
+            let naming = self.naming_columns().into_iter().filter_map(|column| self.output_of(column));
+            let columns = naming.filter(|index| columns.contains(index)).collect();
+            return Identity { columns: Some(columns), if_most_agree: None };
+        }
         let by_key = self.naming_columns().into_iter().map(|column| self.output_of(column)).collect::<Option<Vec<_>>>();
         let names_one_row = !self.source_key().is_empty() && self.load.feeds.len() == 1 && !self.load.shared;
         match by_key.filter(|key| names_one_row && !keyless.reuses_keys && key.iter().all(|it| columns.contains(it))) {

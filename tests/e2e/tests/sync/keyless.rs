@@ -103,6 +103,27 @@ fn rows_that_have_changed_since_are_not_added_again() {
     }
 }
 
+on!(rows_that_a_trigger_changed_are_not_added_again: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
+
+fn rows_that_a_trigger_changed_are_not_added_again(db: Pair) {
+    db.both(LOG);
+    db.target.execute(match db.kind {
+        Kind::Postgres => {
+            "CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.note = upper(new.note); RETURN new; END';
+             CREATE TRIGGER shout BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION shout()"
+        }
+        Kind::MariaDb => "CREATE TRIGGER shout BEFORE INSERT ON t FOR EACH ROW SET new.note = upper(new.note)",
+        _ => "CREATE TRIGGER shout AFTER INSERT ON t BEGIN UPDATE t SET note = upper(note) WHERE rowid = new.rowid; END",
+    });
+    db.source.insert("t", ["1, 'a'", "2, 'b'"]);
+    let job = db.job(&spec("source: t"));
+    job.run().succeeds();
+    db.source.insert("t", ["2, 'c'"]);
+    job.run().succeeds();
+    job.spawn(&["run", "--full"]).finish().succeeds();
+    assert_eq!(db.rows(), ["1|A", "2|B", "2|C"]);
+}
+
 #[test]
 fn a_time_that_means_never() {
     let db = Pair::new(Kind::Postgres);

@@ -176,6 +176,8 @@ fn a_rewrite_and_a_partition_with_old_rows() {
     for sql in [
         "ALTER TABLE t ALTER amount TYPE integer USING amount * 2",
         "TRUNCATE b; INSERT INTO b VALUES (10, 1), (11, 1)",
+        "ALTER TABLE t DETACH PARTITION b; INSERT INTO b VALUES (12, 0); ALTER TABLE t ATTACH PARTITION b FOR VALUES FROM (10) TO (20);
+         UPDATE b SET amount = 3 WHERE id = 10",
     ] {
         settle(&job);
         db.source.execute(sql);
