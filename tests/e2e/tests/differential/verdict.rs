@@ -46,7 +46,8 @@ pub fn refused(command: &str, outcome: &Outcome, why: &str) -> Verdict {
     if REFUSALS.contains(&reason(outcome)) { Ok(()) } else { succeeded(command, outcome) }
 }
 
-/// The refused tables must be untouched. The run may have written the others, or failed on them first.
+/// The refused tables must keep their rows, though one that was missing may have been created. The run may have
+/// written the other tables, or failed on them first.
 pub fn refused_run(
     refusals: &BTreeMap<String, &str>,
     expected: &Expected,
@@ -58,7 +59,9 @@ pub fn refused_run(
     if !(others_may_fail && reason(outcome) == "RowRejected") {
         refused("a run", outcome, &format!("{refusals:?}"))?;
     }
-    if let Some(table) = refusals.keys().find(|table| before.get(*table) != after.get(*table)) {
+    let rows_in =
+        |snapshot: &Snapshot, table: &str| snapshot.get(table).map(|found| found.rows.clone()).unwrap_or_default();
+    if let Some(table) = refusals.keys().find(|table| rows_in(before, table) != rows_in(after, table)) {
         return fault("a run changed a table that it must refuse", table);
     }
     rows(expected, after, false)
