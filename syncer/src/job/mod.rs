@@ -18,6 +18,7 @@ mod landing;
 mod overwrite;
 mod pass;
 mod positions;
+mod refusals;
 mod resume;
 mod retry;
 mod shares;

@@ -61,6 +61,8 @@ pub struct Planner<'a> {
     /// The [`Feed::layout`] that each feed had last time, by its name. Only a column that has changed since
     /// widens its target, so one that was made narrow on purpose stays so.
     pub layouts: BTreeMap<String, String>,
+    /// Loads that the caller has found it cannot run, by entry and target. Each becomes a problem, and gets no DDL.
+    pub refused: BTreeMap<(usize, TableName), Error>,
     /// The resource that is to write, which must own the rows that it would remove.
     writer: Option<Context>,
 }
@@ -73,7 +75,15 @@ impl<'a> Planner<'a> {
         let source = Settings { endpoint: spec.source.clone(), ..context.source.clone() };
         let target = Settings { endpoint: spec.target.clone(), ..context.target.clone() };
         let (source, target) = Pool::open_both(&source, &target, size).await?;
-        Ok(Planner { source, target, spec, entries, layouts: BTreeMap::new(), writer: Some(context.clone()) })
+        Ok(Planner {
+            source,
+            target,
+            spec,
+            entries,
+            layouts: BTreeMap::new(),
+            refused: BTreeMap::new(),
+            writer: Some(context.clone()),
+        })
     }
 
     /// For work that removes no rows, and so does not care who else writes the tables.
@@ -112,6 +122,10 @@ impl<'a> Planner<'a> {
         let mut loads = Vec::new();
         let mut feed_names = BTreeMap::new();
         for Pair { entry, target: to, sources, .. } in &pairs {
+            if let Some(error) = self.refused.get(&(entry.index, to.clone())) {
+                plan.note(entry, Some(to), vec![error.clone()])?;
+                continue;
+            }
             let shared = pairs.iter().filter(|other| other.target == *to).count() > 1;
             let request = load::Request { planner: self, entry, target: to, sources, shared, is_one_database };
             match request.plan(&mut source, &mut target).await {
