@@ -28,7 +28,8 @@ pub struct TableCommon {
     /// Source columns to leave out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exclude_columns: Vec<String>,
-    /// A SQL predicate over source columns, evaluated by redoflow. Only rows for which it holds are in the target.
+    /// A SQL predicate over source columns, evaluated by redoflow. A row for which it does not hold counts as
+    /// absent from the source.
     #[schemars(length(min = 1, max = MAX_SQL_LENGTH))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,

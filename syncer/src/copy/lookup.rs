@@ -70,6 +70,27 @@ impl Copier {
         Ok(keys)
     }
 
+    /// Appends the target keys of the feed's rows for which `predicate` holds, until there are more than `most`.
+    pub async fn read_some_keys(
+        &self,
+        feed: &Feed,
+        by_key: &Write,
+        predicate: Option<String>,
+        most: usize,
+        keys: &mut Batch,
+    ) -> Result<()> {
+        let consume = |mut batches: tokio::sync::mpsc::Receiver<Batch>| async move {
+            while let Some(batch) = batches.recv().await {
+                self.progress.advance();
+                if keys.len() <= most {
+                    keys.append(&self.unfiltered_keys(feed, by_key, &batch).await?);
+                }
+            }
+            Ok(())
+        };
+        super::read_with(&self.source, &key_scan(feed).clone().and(predicate), consume).await
+    }
+
     /// Reads the source rows that become the target rows with these keys. `None` if only reading all is sure to.
     pub fn scans_by_key(&self, load: &Load, keys: &Batch) -> Option<Vec<(usize, Scan)>> {
         let key: Vec<Column> = load.write.key_columns().cloned().collect();

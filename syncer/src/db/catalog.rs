@@ -51,6 +51,8 @@ pub struct Table {
     pub referrers: Vec<ForeignKey>,
     /// The constraints that are checked at the commit. See [`super::Dialect::check_at_once`].
     pub deferred_constraints: Vec<String>,
+    /// A trigger or rule acts on deletes, so deleting a row in order to insert it again may not leave things as they were.
+    pub watches_deletes: bool,
     pub family: Family,
     /// From the server's statistics, without a scan.
     pub estimated_rows: Option<u64>,

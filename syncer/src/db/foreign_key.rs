@@ -12,7 +12,11 @@ pub struct ForeignKey {
     pub parent: TableName,
     pub parent_columns: Vec<String>,
     pub on_delete: OnDelete,
+    /// `ON UPDATE` changes the rows that refer to a changed value.
+    pub follows_updates: bool,
     pub timing: Timing,
+    /// Row-level security may hide rows of `child` from this user, though not from a cascade.
+    pub hides_rows: bool,
     /// A trigger, rule or check may notice a row that is written without its reference and gets it later.
     pub is_watched: bool,
 }

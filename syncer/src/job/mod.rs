@@ -15,6 +15,7 @@ mod group;
 mod heirs;
 mod keyless;
 mod landing;
+mod namesakes;
 mod overwrite;
 mod pass;
 mod positions;

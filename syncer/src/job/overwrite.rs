@@ -1,8 +1,8 @@
 //! `Overwrite`: replaces a table's rows in one transaction.
 //!
 //! The rows are loaded into a stage, which is checked and then published by the server. If it refuses that, they go
-//! through the backlog, which finds the rows at fault. A table that others refer to cannot be emptied, so its rows go
-//! there from the start, as upserts and deletes.
+//! through the backlog, which finds the rows at fault. Emptying a table that others refer to, or that has a delete
+//! trigger, would reach other rows, so its rows go there from the start, as upserts and deletes.
 
 use std::sync::Arc;
 
@@ -30,7 +30,8 @@ impl Attempt {
             transfer.atomic = false;
             transfer.notes.clear();
         }
-        let unsettled = match load.table.has_children() {
+        let is_by_key = !load.write.key.is_empty() && load.write.scope.is_none();
+        let unsettled = match load.table.has_children() || load.table.watches_deletes && is_by_key {
             true => self.merge(load, transfers, reading, backlog).await?,
             false => self.stage_and_publish(load, transfers, reading, backlog).await?,
         };

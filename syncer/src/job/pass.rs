@@ -257,6 +257,9 @@ impl Attempt {
                 ranges.push((index, range));
             }
         }
+        if let Some((transfer, _)) = transfers.first_mut() {
+            transfer.scans.extend(self.older_namesakes(task, snapshot).await?);
+        }
         Ok(transfers)
     }
 

@@ -84,7 +84,10 @@ impl Attempt {
             let is_keyed = self.push_key(load, record, &mut keys);
             has_all_keys &= is_keyed || !record.is_selected;
         }
-        let by_key = self.copier.scans_by_key(load, &keys).filter(|_| has_all_keys && keys.len() <= MOST_KEYS);
+        let mut by_key = self.copier.scans_by_key(load, &keys).filter(|_| has_all_keys && keys.len() <= MOST_KEYS);
+        if by_key.is_some() && self.may_have_new_key(load).await? {
+            by_key = None;
+        }
         let transfer = match by_key {
             Some(scans) if load.is_idempotent() => Transfer::new(load, scans),
             _ => match self.second_reading(task)? {
@@ -93,6 +96,13 @@ impl Attempt {
             },
         };
         self.copier.copy(Transfer { backlog: Some(backlog.clone()), ..transfer }).await.map(drop)
+    }
+
+    /// Whether a rejected row is no longer under its key. It may have been corrected, and not deleted.
+    async fn may_have_new_key(&self, load: &Load) -> Result<bool> {
+        let is_to_land = |record: &&Record| record.is_selected && record.id.kind() != Some(RejectKind::Removal);
+        let records: Vec<&Record> = self.outstanding.of(load).iter().filter(is_to_land).collect();
+        Ok(self.still_in_source(load, &records).await?.len() < records.len())
     }
 
     /// Appends the record's key as the target has it, and says whether it has one.
@@ -138,7 +148,8 @@ impl Attempt {
                     unselected.push(record);
                 }
             }
-            let landed = self.selected_after_all(&task.load, &unselected).await?;
+            // Those that this run selects after all have been tried by their keys.
+            let landed = self.still_in_source(&task.load, &unselected).await?;
             missing += unselected.len() - landed.len();
             outdated.extend(landed);
             if missing > 0 {
@@ -157,8 +168,8 @@ impl Attempt {
         session.finish(&[]).await.map(drop)
     }
 
-    /// Of records from another selection, those whose keys this run's has too, and has therefore tried.
-    async fn selected_after_all(&self, load: &Load, records: &[&Record]) -> Result<Vec<RecordId>> {
+    /// The records whose keys are among the rows that this run selects.
+    async fn still_in_source(&self, load: &Load, records: &[&Record]) -> Result<Vec<RecordId>> {
         let by_key = load.write.by_key(Action::Delete);
         let mut selected = Vec::new();
         for part in records.chunks(KEYS_PER_LOOKUP) {

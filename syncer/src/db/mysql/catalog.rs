@@ -65,8 +65,19 @@ pub async fn describe(session: &mut Session, name: &TableName) -> Result<Option<
     table.columns = columns(session, name).await?;
     if table.kind == TableKind::Table {
         read_indexes(&mut session.client, &mut table).await?;
+        table.watches_deletes = session.role == Role::Target && has_delete_trigger(&mut session.client, name).await?;
     }
     Ok(Some(table))
+}
+
+async fn has_delete_trigger(client: &mut Client, table: &TableName) -> Result<bool> {
+    let sql = format!(
+        "SELECT 1 FROM information_schema.triggers \
+         WHERE event_object_schema = {} AND event_object_table = {} AND event_manipulation = 'DELETE'",
+        portable_text(&table.schema),
+        portable_text(&table.name)
+    );
+    Ok(client.value(&sql).await?.is_some())
 }
 
 async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {

@@ -7,7 +7,9 @@ use crate::{Reason, Result};
 /// It shows only the tables on which the user has some right, and MariaDB opens each of them to answer.
 const VISIBLE_KEYS: &str = "
     SELECT part.table_schema, part.table_name, part.constraint_name, part.referenced_table_schema,
-           part.referenced_table_name, COALESCE(rule.delete_rule, 'CASCADE'), part.column_name, part.referenced_column_name
+           part.referenced_table_name, COALESCE(rule.delete_rule, 'CASCADE'),
+           COALESCE(rule.update_rule, 'CASCADE') NOT IN ('RESTRICT', 'NO ACTION'),
+           part.column_name, part.referenced_column_name
     FROM information_schema.key_column_usage part
     LEFT JOIN information_schema.referential_constraints rule ON rule.constraint_schema = part.constraint_schema
          AND rule.table_name = part.table_name AND rule.constraint_name = part.constraint_name
@@ -15,7 +17,7 @@ const VISIBLE_KEYS: &str = "
     ORDER BY BINARY part.table_schema, BINARY part.table_name, BINARY part.constraint_name, part.ordinal_position";
 
 /// InnoDB's own dictionary shows every key to a user who has PROCESS. Its names are `database/name`, and MariaDB
-/// spells them as it does file names. In `type`, bit 1 is ON DELETE CASCADE and bit 2 is ON DELETE SET NULL.
+/// spells them as it does file names. In `type`, bits 1 and 2 are CASCADE and SET NULL on delete, and 4 and 8 on update.
 fn all_keys(is_mariadb: bool) -> String {
     let view = if is_mariadb { "innodb_sys_foreign" } else { "innodb_foreign" };
     let decoded = |sql: String| match is_mariadb {
@@ -26,7 +28,7 @@ fn all_keys(is_mariadb: bool) -> String {
     let name = |column: &str| decoded(format!("SUBSTRING({column}, LOCATE('/', {column}) + 1)"));
     format!(
         "SELECT {}, {}, SUBSTRING(rule.id, LOCATE('/', rule.id) + 1), {}, {}, \
-                CASE WHEN rule.type & 1 THEN 'CASCADE' WHEN rule.type & 2 THEN 'SET NULL' END, \
+                CASE WHEN rule.type & 1 THEN 'CASCADE' WHEN rule.type & 2 THEN 'SET NULL' END, rule.type & 12 > 0, \
                 part.for_col_name, part.ref_col_name \
          FROM information_schema.{view} rule JOIN information_schema.{view}_cols part ON part.id = rule.id \
          ORDER BY BINARY rule.id, part.pos",
@@ -38,15 +40,15 @@ fn all_keys(is_mariadb: bool) -> String {
 }
 
 pub async fn read(session: &mut Session) -> Result<Vec<ForeignKey>> {
-    let parts: Vec<[String; 8]> = match session.client.texts(&all_keys(session.is_mariadb)).await {
+    let parts: Vec<[String; 9]> = match session.client.texts(&all_keys(session.is_mariadb)).await {
         Err(error) if error.reason == Reason::PermissionDenied => session.client.texts(VISIBLE_KEYS).await?,
         found => found?,
     };
     Ok(parts.chunk_by(|one, next| one[..3] == next[..3]).map(foreign_key).collect())
 }
 
-fn foreign_key(parts: &[[String; 8]]) -> ForeignKey {
-    let [schema, table, name, parent_schema, parent_table, delete_rule, ..] = &parts[0];
+fn foreign_key(parts: &[[String; 9]]) -> ForeignKey {
+    let [schema, table, name, parent_schema, parent_table, delete_rule, follows_updates, ..] = &parts[0];
     ForeignKey {
         name: name.clone(),
         child: TableName::new(schema, table),
@@ -57,5 +59,7 @@ fn foreign_key(parts: &[[String; 8]]) -> ForeignKey {
         // Any session may turn `foreign_key_checks` off.
         timing: Timing::Deferrable,
         is_watched: true,
+        follows_updates: follows_updates == "1",
+        hides_rows: false,
     }
 }

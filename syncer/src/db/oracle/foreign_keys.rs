@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use crate::Result;
-use crate::db::{ForeignKey, OnDelete, Table, TableName, Timing};
+use crate::db::{ForeignKey, OnDelete, Role, Table, TableName, Timing};
 
 /// `side` is `child` or `parent`. One query for both would keep the server from using its indexes.
 fn keys_where_table_is(side: &str) -> String {
@@ -24,12 +24,19 @@ fn keys_where_table_is(side: &str) -> String {
 const DEFERRED: &str = "SELECT CONSTRAINT_NAME FROM ALL_CONSTRAINTS \
     WHERE OWNER = :1 AND TABLE_NAME = :2 AND DEFERRED = 'DEFERRED' AND STATUS = 'ENABLED'";
 
+const DELETE_TRIGGERS: &str = "SELECT TRIGGER_NAME FROM ALL_TRIGGERS \
+    WHERE TABLE_OWNER = :1 AND TABLE_NAME = :2 AND STATUS = 'ENABLED' AND TRIGGERING_EVENT LIKE '%DELETE%'";
+
 impl Session {
     pub(super) fn add_foreign_keys(&mut self, table: &mut Table) -> Result<()> {
         table.foreign_keys = self.foreign_keys("child", &table.name)?;
         table.referrers = self.foreign_keys("parent", &table.name)?;
         table.deferred_constraints =
             self.rows::<1>(DEFERRED, &[&table.name.schema, &table.name.name])?.into_flattened();
+        if self.role == Role::Target {
+            let triggers = self.rows::<1>(DELETE_TRIGGERS, &[&table.name.schema, &table.name.name])?;
+            table.watches_deletes = !triggers.is_empty();
+        }
         Ok(())
     }
 
@@ -56,5 +63,7 @@ fn foreign_key(parts: &[[String; 10]]) -> ForeignKey {
         timing,
         // Its triggers and checks are not looked at.
         is_watched: true,
+        follows_updates: false,
+        hides_rows: false,
     }
 }

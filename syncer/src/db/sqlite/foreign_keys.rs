@@ -11,11 +11,16 @@ use crate::{Result, names};
 const KEYS: &str = "
     SELECT child.name, link.id, parent.name, link.on_delete, child.sql LIKE '%DEFERRED%', link.\"from\",
            (SELECT name FROM pragma_table_info(parent.name)
-            WHERE name = link.\"to\" COLLATE NOCASE OR link.\"to\" IS NULL AND pk = link.seq + 1)
+            WHERE name = link.\"to\" COLLATE NOCASE OR link.\"to\" IS NULL AND pk = link.seq + 1),
+           link.on_update NOT IN ('NO ACTION', 'RESTRICT')
     FROM sqlite_schema AS child, pragma_foreign_key_list(child.name) AS link
     JOIN sqlite_schema AS parent ON parent.type = 'table' AND parent.name = link.\"table\" COLLATE NOCASE
     WHERE child.type = 'table' AND child.sql LIKE '%REFERENCES%' AND ?1 IN (child.name, parent.name)
     ORDER BY child.name, link.id, link.seq";
+
+/// No pragma tells a trigger's event, so any trigger counts whose definition has the word.
+const WATCHES_DELETES: &str = "SELECT EXISTS (SELECT 1 FROM sqlite_schema \
+    WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE AND sql LIKE '%DELETE%')";
 
 pub fn read(file: &Connection, table: &mut Table) -> Result<()> {
     let mut keys: Vec<ForeignKey> = Vec::new();
@@ -34,6 +39,8 @@ pub fn read(file: &Connection, table: &mut Table) -> Result<()> {
                 on_delete: OnDelete::from_rule(&row.get::<_, String>(3)?),
                 timing: if row.get(4)? { Timing::Deferred } else { Timing::Deferrable },
                 is_watched: true,
+                follows_updates: row.get(7)?,
+                hides_rows: false,
             });
         }
         let key = keys.last_mut().expect("one was just added");
@@ -41,6 +48,7 @@ pub fn read(file: &Connection, table: &mut Table) -> Result<()> {
         key.parent_columns.push(row.get::<_, Option<String>>(6)?.unwrap_or_default());
     }
     table.set_foreign_keys(&keys);
+    table.watches_deletes = file.query_row(WATCHES_DELETES, [&table.name.name], |row| row.get(0))?;
     Ok(())
 }
 

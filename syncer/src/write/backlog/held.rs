@@ -33,12 +33,22 @@ impl Destination {
 
     /// Whether the write may change a value by which `key` refers to a row.
     pub(super) fn moves(&self, key: &ForeignKey) -> bool {
-        self.write.updated_columns().any(|column| key.parent_columns.contains(&column.name))
+        moves(&self.write, key)
     }
 
     pub(super) fn is_same(&self, other: &Destination) -> bool {
         Arc::ptr_eq(&self.load, &other.load) && self.feed == other.feed && self.write == other.write
     }
+}
+
+fn moves(write: &Write, key: &ForeignKey) -> bool {
+    matches!(write.action, Action::Upsert | Action::Update)
+        && write.updated_columns().any(|column| key.parent_columns.contains(&column.name))
+}
+
+/// Whether `write`, to the table of `parent`, may change rows of `child` by its `ON UPDATE` rule.
+pub(super) fn cascades(parent: &Load, write: &Write, child: &Load) -> bool {
+    child.table.keys_to(&parent.table).any(|key| key.follows_updates && moves(write, key))
 }
 
 pub(super) struct Held {
@@ -113,13 +123,9 @@ impl Held {
         self.states.iter().any(|state| state.is_open())
     }
 
-    /// Whether these rows, once written, may change the rows of another table, by its `ON UPDATE` rule.
-    /// That table's own rows must then be written after them, even those that are as they should be now.
+    /// Whether these rows, once written, may change rows of `child` by its `ON UPDATE` rule.
     pub fn may_cascade_to(&self, child: &Load) -> bool {
-        let is_moved = |key| self.to.moves(key);
-        child.depends_on(&self.to.load)
-            && child.table.keys_to(&self.to.load.table).any(is_moved)
-            && self.has_open_rows()
+        cascades(&self.to.load, &self.to.write, child)
     }
 
     /// Forgets what an attempt did, once that has been rolled back.

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use held::Destination;
-use held::{Fate, Held};
+use held::{Fate, Held, cascades};
 use references::Guard;
 pub use references::referring_to;
 use settlement::{Limit, Settlement};
@@ -90,6 +90,14 @@ impl Backlog {
         (0..loads.len()).any(|place| load.table.refers_to(&loads[place].table) && is_incomplete(place))
     }
 
+    /// Whether an update that is yet to be written may change rows of `load`, by its `ON UPDATE` rule. All of its rows
+    /// must then wait, even those that are as they should be now.
+    fn awaits_cascades(&self, load: &Arc<Load>) -> bool {
+        let mut unwritten = self.0.loads.iter().skip_while(|other| !Arc::ptr_eq(other, load));
+        unwritten.any(|parent| cascades(parent, &parent.write, load))
+            || self.contents().held.iter().any(|held| held.may_cascade_to(load))
+    }
+
     /// Whether another change may still make room for a row that the target refuses now.
     fn is_worth_waiting(&self, to: &Destination) -> bool {
         let load = &to.load;
@@ -100,6 +108,7 @@ impl Backlog {
                 load.has_second_unique_index()
                     || load.rows_can_collide() && load.entry.deletes
                     || self.awaits_parents(load)
+                    || self.awaits_cascades(load)
             }
         }
     }
@@ -126,7 +135,7 @@ impl Backlog {
 
     /// As [`Backlog::write`], but every refused row waits.
     pub async fn write_or_hold(&self, session: &mut Session, to: &Destination, rows: &Batch) -> Result<bool> {
-        if !to.is_removal() && self.contents().held.iter().any(|held| held.may_cascade_to(&to.load)) {
+        if !to.is_removal() && self.awaits_cascades(&to.load) {
             self.hold(to, rows)?;
             return Ok(!rows.is_empty());
         }

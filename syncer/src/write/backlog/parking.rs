@@ -229,6 +229,7 @@ fn can_add_again(load: &Load, write: &Write) -> bool {
         && write.version.is_none()
         && !load.has_unmapped_columns()
         && !load.table.has_children()
+        && !load.table.watches_deletes
 }
 
 async fn try_write(session: &mut Session, set: &Held, write: &Write, rows: &Batch) -> Result<bool> {

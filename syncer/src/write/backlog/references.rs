@@ -41,12 +41,18 @@ pub(super) async fn offer(
     let target = session.target().clone();
     let mut blocked = HashMap::new();
     for key in to.load.table.referrers.iter().filter(|key| to.is_removal() && guard.covers(key)) {
-        let predicate = is_referred_to(target.pool().dialect(), &to.load, key);
-        let cause = format!(
-            "it cannot be deleted while rows of {} refer to it; delete those first, or keep it with `markDeleted`",
-            key.child
-        );
-        for index in rows_where(session, &to.write, &to.write.table, rows, Some(&predicate)).await? {
+        let predicate = (!key.hides_rows).then(|| is_referred_to(target.pool().dialect(), &to.load, key));
+        let cause = match key.hides_rows {
+            true => format!(
+                "row-level security hides whether rows of {} refer to it; give the login BYPASSRLS, or keep it with `markDeleted`",
+                key.child
+            ),
+            false => format!(
+                "it cannot be deleted while rows of {} refer to it; delete those first, or keep it with `markDeleted`",
+                key.child
+            ),
+        };
+        for index in rows_where(session, &to.write, &to.write.table, rows, predicate.as_deref()).await? {
             blocked.insert(index, cause.clone());
         }
     }

@@ -61,10 +61,10 @@ impl Settlement<'_> {
             postponement: None,
         };
         settlement.offer_as_they_are().await?;
-        settlement.sets.retain(Held::has_open_rows);
-        if !settlement.sets.is_empty() {
+        if settlement.sets.iter().any(Held::has_open_rows) {
             settlement.attempt_until_done().await?;
         }
+        settlement.undo_cascades().await?;
         settlement.sets.retain(|set| !set.causes.is_empty());
         Ok(settlement.sets)
     }
@@ -73,9 +73,7 @@ impl Settlement<'_> {
         let (writes, removals) = self.writes_and_removals();
         for index in writes.into_iter().chain(removals.into_iter().rev()) {
             let to = self.sets[index].to.clone();
-            if !to.is_removal() && self.sets.iter().any(|set| set.may_cascade_to(&to.load)) {
-                continue;
-            }
+
             while let Some(chunk) = self.sets[index].next_chunk(&self.target, RowState::is_open)? {
                 let offer = references::offer(self.session, &to, &chunk.rows, MOST_SOUGHT, Guard::Cascades).await?;
                 for taken in offer.taken(chunk.rows.len()) {
@@ -84,6 +82,27 @@ impl Settlement<'_> {
             }
         }
         Ok(())
+    }
+
+    /// An `ON UPDATE` rule may have changed rows after they were written. Their parents move no more, so writing
+    /// them once more puts that right.
+    async fn undo_cascades(&mut self) -> Result<()> {
+        for index in 0..self.sets.len() {
+            let to = self.sets[index].to.clone();
+            let updates = matches!(to.write.action, Action::Upsert | Action::Update);
+            if !updates || !self.sets.iter().any(|set| set.may_cascade_to(&to.load)) {
+                continue;
+            }
+            let counts = self.session.counts();
+            while let Some(chunk) = self.sets[index].next_chunk(&self.target, |state| state.fate != Fate::Refused)? {
+                let offer = self.session.offer(&to.feed, &to.write, &chunk.rows, usize::MAX).await?;
+                self.sets[index]
+                    .causes
+                    .extend(offer.refused.into_iter().map(|(row, cause)| (chunk.places[row], cause)));
+            }
+            self.session.set_counts(counts);
+        }
+        self.give_up_refused_rows().map(drop)
     }
 
     async fn attempt_until_done(&mut self) -> Result<()> {

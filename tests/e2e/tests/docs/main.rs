@@ -30,6 +30,7 @@ fn every_piece_of_yaml_in_the_manual_is_valid() {
             let indented = |by: &str| block.lines().map(|line| format!("{by}{line}\n")).collect::<String>();
             let text = match block.split(':').next().unwrap() {
                 "apiVersion" => block.to_owned(),
+                "tables" => format!("{head}  target: {{url: 'mysql://a/b'}}\n{}", indented("  ")),
                 "target" => format!("{head}  tables: [{{source: t}}]\n{}", indented("  ")),
                 _ => format!("{head}  target: {{url: 'mysql://a/b'}}\n  tables:\n  - source: t\n{}", indented("    ")),
             };

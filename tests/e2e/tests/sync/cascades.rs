@@ -1,6 +1,6 @@
 //! No delete reaches a row through the target's own cascades.
 
-use redoflow_e2e::Kind;
+use redoflow_e2e::{Job, Kind};
 
 use crate::{Pair, figure};
 
@@ -119,4 +119,82 @@ fn overwrite_names_the_rows_that_the_table_refuses(db: Pair) {
     db.source.execute("UPDATE t SET size_cm = 2 WHERE id = 2");
     job.run().succeeds().never_says("RowsRejected");
     assert_eq!(db.target.count("redoflow_rejects"), 0);
+}
+
+on!(swapped_codes_move_their_children_once: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
+
+fn swapped_codes_move_their_children_once(db: Pair) {
+    let tables = |rule: &str| {
+        format!(
+            "CREATE TABLE p (id int PRIMARY KEY, code varchar(9) NOT NULL UNIQUE);
+             CREATE TABLE c (id int PRIMARY KEY, code varchar(9), version int {rule})"
+        )
+    };
+    db.source.execute(&tables(""));
+    db.target.execute(&tables(", FOREIGN KEY (code) REFERENCES p (code) ON UPDATE CASCADE"));
+    db.source.insert("p", ["1, 'a'", "2, 'b'"]);
+    db.source.insert("c", ["1, 'a', 0", "2, 'b', 0"]);
+    for child in ["{source: c}", "{source: c, watermark: {columns: [version]}}"] {
+        let job = db.job(&format!("tables: [{{source: p}}, {child}]"));
+        job.run().succeeds();
+        for children_follow in [true, false] {
+            db.source.execute(
+                "UPDATE p SET code = 'x' WHERE code = 'a'; UPDATE p SET code = 'a' WHERE code = 'b';
+                 UPDATE p SET code = 'b' WHERE code = 'x'; UPDATE c SET version = version + 1",
+            );
+            if children_follow {
+                db.source.execute("UPDATE c SET code = CASE code WHEN 'a' THEN 'b' ELSE 'a' END");
+            }
+            job.run().succeeds();
+            db.assert_equal("p");
+            db.assert_equal("c");
+        }
+    }
+}
+
+#[test]
+fn a_renamed_code_leaves_the_references_of_its_own_table() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, code text, up text)");
+    db.target.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, code text UNIQUE, up text REFERENCES t (code) ON UPDATE CASCADE)",
+    );
+    db.source.insert("t", ["1, 'a', NULL", "2, 'b', 'a'"]);
+    let job = db.job("tables: [{source: t}]");
+    job.run().succeeds();
+    db.source.execute("UPDATE t SET code = 'old' WHERE id = 1; INSERT INTO t VALUES (3, 'a', NULL)");
+    job.run().succeeds();
+    db.assert_equal("t");
+}
+
+#[test]
+fn a_row_that_stays_fires_no_delete_trigger() {
+    let db = Pair::new(Kind::Sqlite);
+    db.both("CREATE TABLE t (id int PRIMARY KEY, place int NOT NULL UNIQUE CHECK (place IN (1, 2)))");
+    db.target.execute(
+        "CREATE TABLE notes (id int); INSERT INTO notes VALUES (1), (2);
+         CREATE TRIGGER tidy AFTER DELETE ON t BEGIN DELETE FROM notes WHERE id = old.id; END",
+    );
+    db.source.insert("t", ["1, 1", "2, 2"]);
+    let job = db.job("tables: [{source: t, writeMode: Overwrite}]");
+    job.run().succeeds();
+    job.run().succeeds();
+    db.assert_equal("t");
+    db.source.execute("DELETE FROM t; INSERT INTO t VALUES (1, 2), (2, 1)");
+    job.run().fails("RowRejected");
+    assert_eq!(db.target.count("notes"), 2);
+}
+
+#[test]
+fn a_child_that_a_policy_hides_is_spared() {
+    let db = Pair::new(Kind::Postgres);
+    db.both(PARENT);
+    db.target.insert("p", ["1, 0"]);
+    db.target.execute(&child("c", "p", "ON DELETE CASCADE"));
+    db.target.execute("INSERT INTO c VALUES (1, 1); ALTER TABLE c ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    let target = db.target.endpoint().with("sessionSql", ["SET row_security = on"]);
+    let job = Job::sync(&db.source, target, "tables: [{source: p, deletes: {compareKeysEvery: 0s}}]");
+    job.run().fails("RowRejected").says("BYPASSRLS");
+    db.target.execute("ALTER TABLE c DISABLE ROW LEVEL SECURITY");
+    assert_eq!(db.target.count("c"), 1);
 }

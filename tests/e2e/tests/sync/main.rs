@@ -42,6 +42,7 @@ mod limits;
 mod lookback;
 mod memory;
 mod modes;
+mod namesakes;
 mod overwrite;
 mod reading;
 mod rejects;

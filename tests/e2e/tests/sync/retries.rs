@@ -7,6 +7,7 @@ use crate::{Pair, figure};
 on_each_database!(
     a_row_behind_the_mark_is_tried_until_it_lands_or_leaves,
     a_row_without_a_key_is_tried_too,
+    a_row_whose_key_is_corrected_lands,
     a_discarded_row_stays_given_up,
     a_late_parent_takes_its_rejected_children_along,
 );
@@ -40,6 +41,16 @@ fn a_row_behind_the_mark_is_tried_until_it_lands_or_leaves(db: Pair) {
 fn a_row_without_a_key_is_tried_too(db: Pair) {
     with_two_bad_rows(&db, "");
     corrects_one_and_deletes_the_other(&db, &db.job(&BY_ID.replace("source: t", "source: t, writeMode: Insert")));
+}
+
+fn a_row_whose_key_is_corrected_lands(db: Pair) {
+    with_two_bad_rows(&db, "PRIMARY KEY");
+    let job = db.job(BY_ID);
+    job.run().succeeds();
+    job.run().succeeds().says("RowsRejected");
+    db.source.execute("UPDATE t SET id = -id, amount = 1 WHERE amount < 0");
+    job.run().succeeds().never_says("RowsRejected");
+    db.assert_equal("t");
 }
 
 fn a_discarded_row_stays_given_up(db: Pair) {

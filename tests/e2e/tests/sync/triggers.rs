@@ -83,7 +83,7 @@ fn a_swallowed_row_without_a_key_is_a_reject() {
 #[test]
 fn overwrite_notices_a_row_that_can_be_neither_deleted_nor_added() {
     let db = Pair::new(Kind::Postgres);
-    db.both(USERS);
+    db.both("CREATE TABLE t (id int, name text)");
     db.source.insert("t", ["2, 'new'"]);
     db.target.insert("t", ["2, 'old'"]);
     db.target.execute("CREATE RULE keep AS ON DELETE TO t DO INSTEAD NOTHING");

@@ -27,6 +27,12 @@ pub const VIEWS: &[View] = &[
         rows: all_tables,
     },
     View { name: "ALL_VIEWS", columns: "OWNER VIEW_NAME TEXT_VC", rows: views },
+    // No trigger can be created here.
+    View {
+        name: "ALL_TRIGGERS",
+        columns: "OWNER TRIGGER_NAME TRIGGERING_EVENT TABLE_OWNER TABLE_NAME STATUS",
+        rows: |_, _| Vec::new(),
+    },
     View { name: "ALL_SYNONYMS", columns: "OWNER SYNONYM_NAME TABLE_OWNER TABLE_NAME DB_LINK", rows: synonyms },
     View {
         name: "ALL_TAB_COLS",

@@ -23,7 +23,8 @@ const KEYS: &str = concat!(
               OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = conrelid AND NOT tgisinternal)
               OR EXISTS (SELECT FROM pg_constraint rule
                          WHERE rule.conrelid = key.conrelid AND rule.contype = 'c' AND rule.conkey && key.conkey),
-            conrelid = ANY (ARRAY (SELECT oid FROM kin)), confrelid = ANY (ARRAY (SELECT oid FROM kin))
+            conrelid = ANY (ARRAY (SELECT oid FROM kin)), confrelid = ANY (ARRAY (SELECT oid FROM kin)),
+            confupdtype NOT IN ('a', 'r'), row_security_active(conrelid)
      FROM pg_constraint key
      JOIN pg_class child ON child.oid = conrelid JOIN pg_namespace child_schema ON child_schema.oid = child.relnamespace
      JOIN pg_class parent ON parent.oid = confrelid
@@ -40,16 +41,25 @@ const DEFERRED: &str = concat!(
      WHERE condeferred AND contype <> 't' AND conrelid = ANY (ARRAY (SELECT oid FROM family))"
 );
 
+/// In `tgtype`, bit 8 stands for DELETE.
+const WATCHES_DELETES: &str = concat!(
+    with_family!(),
+    "SELECT FROM family
+     WHERE EXISTS (SELECT FROM pg_trigger WHERE tgrelid = family.oid AND NOT tgisinternal AND tgtype & 8 <> 0)
+        OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = family.oid AND ev_type = '4')"
+);
+
 /// What [`read`] finds out about one table.
 pub struct Constraints {
     keys: Vec<Row>,
     deferred: Vec<Row>,
+    watches_deletes: bool,
 }
 
 pub async fn read(link: &Link, table: &TableName) -> Result<Constraints> {
     let about = async |sql| link.rows(sql, &[&table.schema, &table.name]).await;
-    let (keys, deferred) = tokio::try_join!(about(KEYS), about(DEFERRED))?;
-    Ok(Constraints { keys, deferred })
+    let (keys, deferred, watched) = tokio::try_join!(about(KEYS), about(DEFERRED), about(WATCHES_DELETES))?;
+    Ok(Constraints { keys, deferred, watches_deletes: !watched.is_empty() })
 }
 
 impl Constraints {
@@ -67,6 +77,7 @@ impl Constraints {
                 table.referrers.push(key);
             }
         }
+        table.watches_deletes = self.watches_deletes;
         table.deferred_constraints = self.deferred.iter().map(|row| row.get(0)).collect();
     }
 }
@@ -92,6 +103,8 @@ fn foreign_key(row: &Row) -> ForeignKey {
         on_delete,
         timing,
         is_watched: row.get(11),
+        follows_updates: row.get(14),
+        hides_rows: row.get(15),
     }
 }
 
