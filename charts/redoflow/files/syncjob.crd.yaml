@@ -407,8 +407,8 @@ spec:
                       type: array
                     filter:
                       description: >-
-                        A SQL predicate over source columns, evaluated by redoflow. Only rows for which
-                        it holds are in the target.
+                        A SQL predicate over source columns, evaluated by redoflow. A row for which it
+                        does not hold counts as absent from the source.
                       maxLength: 100000
                       minLength: 1
                       type: string
