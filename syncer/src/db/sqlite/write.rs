@@ -3,10 +3,10 @@
 use rusqlite::{CachedStatement, Connection};
 
 use super::dialect::{is_decimal_text, may_be_large, ordered};
-use super::quote;
 use super::types::Affinity;
 use super::values::{self, Scratch};
 use super::watched;
+use super::{quote, spelling};
 use crate::data::{Batch, Column, Row};
 use crate::db::{Action, Counts, Write};
 use crate::{Reason, Result, bail, error};
@@ -130,6 +130,8 @@ pub fn apply(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> 
 }
 
 fn apply_rows(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> {
+    let respelt = spelling::as_stored(file, write, batch)?;
+    let batch = respelt.as_ref().unwrap_or(batch);
     if watched::has_triggers(file, write)? {
         return watched::apply_rows(file, write, batch);
     }

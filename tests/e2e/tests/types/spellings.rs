@@ -105,3 +105,23 @@ fn a_sqlite_key_that_was_stored_in_its_usual_spelling_keeps_its_row() {
     Job::sync(&source, &target, PRUNING).run().succeeds();
     assert_eq!(target.rows("SELECT * FROM t"), ["2024-01-02T03:04:05Z|2|9"]);
 }
+
+#[test]
+fn a_sqlite_row_is_found_under_its_own_spelling_of_a_uuid_or_time() {
+    const UPPER: &str = "0A1B2C3D-0000-4000-8000-00000000000F";
+    let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Sqlite));
+    source.execute("CREATE TABLE t (id uuid, part int, at timestamp, n int, PRIMARY KEY (id, part, at))");
+    source.insert("t", [1, 2, 3].map(|part| format!("'{UPPER}', {part}, '2024-01-02 03:04', 2")));
+    target.execute(&format!(
+        "CREATE TABLE t (id UUID, part INT, at TIMESTAMP, n INT, own INT, PRIMARY KEY (id, part, at));
+         INSERT INTO t VALUES ('{UPPER}', 1, '2024-01-02 03:04:00', 1, 9), (lower('{UPPER}'), 2, '2024-01-02T05:04+02:00', 1, 9),
+                              ('{UPPER}', 4, '2024-01-02T03:04:00.000Z', 1, 9)"
+    ));
+    let job = Job::sync(&source, &target, PRUNING);
+    for _ in 0..2 {
+        job.run().succeeds();
+        assert_eq!(target.rows("SELECT part, n, COALESCE(own, 0) FROM t ORDER BY part"), ["1|2|9", "2|2|9", "3|2|0"]);
+    }
+    assert_eq!(target.rows("SELECT id FROM t WHERE part = 1"), [UPPER]);
+    job.verify().succeeds();
+}
