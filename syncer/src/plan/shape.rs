@@ -7,6 +7,10 @@ use crate::db::{Dialect, Index, Table, TableName};
 use crate::names::UNDER_COLUMNS;
 use crate::{Result, bail, error};
 
+const TOO_NARROW: &str = "is too narrow in the column";
+/// In Oracle, where no column can be changed into a LOB.
+const LONGEST_VARCHAR: u32 = 4000;
+
 pub(super) struct Shape<'a> {
     dialect: &'a dyn Dialect,
     schema_changes: SchemaChanges,
@@ -66,19 +70,28 @@ impl<'a> Shape<'a> {
             return Ok(());
         }
         if let Some(twin) = need.twin.filter(|twin| !is_new && !twin.extensions.is_empty()) {
-            self.alter(twin.extensions.clone(), "is too narrow in the column", need)?;
+            self.require_consent(&twin.extensions, TOO_NARROW, need)?;
+            self.add_once(twin.extensions.clone());
         }
         if !is_new && !need.changed {
             return Ok(());
         }
         self.table.columns[position].nullable |= is_new && need.nullable && !need.in_key();
-        let Some(wider) = self.wider(&self.table.columns[position], need, is_new) else { return Ok(()) };
+        let current = &self.table.columns[position];
+        let Some(mut wider) = self.wider(current, need, is_new) else { return Ok(()) };
         if !is_new {
-            let statements = self.dialect.widen_column(&self.table.name, &wider);
+            let mut statements = self.dialect.widen_column(&self.table.name, &wider);
+            if statements.is_empty()
+                && let Some(longest) = self.longest_varchar(current, need)
+            {
+                statements = self.dialect.widen_column(&self.table.name, &longest);
+                wider = longest;
+            }
             if statements.is_empty() {
                 return Ok(());
             }
-            self.alter(statements, "is too narrow in the column", need)?;
+            self.require_consent(&statements, TOO_NARROW, need)?;
+            self.statements.extend(statements);
         }
         self.table.columns[position] = wider;
         Ok(())
@@ -97,13 +110,7 @@ impl<'a> Shape<'a> {
         if self.table.columns.len() > self.first_new {
             self.dialect.fit_table(&mut self.table, self.first_new)?;
         }
-        let mut ddl = Vec::new();
-        // Columns may share a type that is yet to be created.
-        for statement in std::mem::take(&mut self.statements) {
-            if !ddl.contains(&statement) {
-                ddl.push(statement);
-            }
-        }
+        let mut ddl = std::mem::take(&mut self.statements);
         if !self.exists {
             ddl.extend(self.dialect.create_table(&self.table));
             return Ok(ddl);
@@ -124,7 +131,7 @@ impl<'a> Shape<'a> {
         }
         let statements = [prerequisites.clone(), self.dialect.add_column(&self.table.name, &column)].concat();
         self.require_consent(&statements, "has no column", need)?;
-        self.statements.extend(prerequisites);
+        self.add_once(prerequisites);
         self.table.columns.push(column);
         Ok(())
     }
@@ -156,10 +163,20 @@ impl<'a> Shape<'a> {
         (union(current.ty, natural.ty) == Some(natural.ty)).then(|| retyped(natural.ty, &natural.declared))
     }
 
-    fn alter(&mut self, statements: Vec<String>, fault: &str, need: &Need<'_>) -> Result<()> {
-        self.require_consent(&statements, fault, need)?;
-        self.statements.extend(statements);
-        Ok(())
+    /// The next best for a text column that cannot be changed into a LOB, if it is longer than `current`.
+    fn longest_varchar(&self, current: &Column, need: &Need<'_>) -> Option<Column> {
+        let longest = Need { ty: Type::varchar(LONGEST_VARCHAR), twin: None, ..*need };
+        let is_short = matches!(current.ty, Type::Text { length: Some(Length::Chars(most) | Length::Bytes(most)), .. } if most < LONGEST_VARCHAR);
+        self.wider(current, &longest, false).filter(|_| is_short)
+    }
+
+    /// Columns may share a type that is yet to be created or extended.
+    fn add_once(&mut self, statements: Vec<String>) {
+        for statement in statements {
+            if !self.statements.contains(&statement) {
+                self.statements.push(statement);
+            }
+        }
     }
 
     fn require_consent(&self, statements: &[String], fault: &str, need: &Need<'_>) -> Result<()> {

@@ -13,7 +13,8 @@ use crate::db::mysql::{quote, text_literal};
 use crate::db::{Action, Capabilities, Dialect, Privilege, Table, TableName, Write};
 use crate::{Result, bail};
 
-/// Follows a change of columns, which may run on as a background job. The connection waits at it.
+/// The connection waits at it. A change of columns may run on as a background job, and no other can start meanwhile,
+/// so it stands before and after each.
 pub const AWAIT_ALTERATION: &str = "SHOW ALTER TABLE COLUMN FROM";
 /// Each load adds a version that compaction must merge.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
@@ -61,7 +62,7 @@ impl DorisDialect {
         );
         let wait =
             format!("{AWAIT_ALTERATION} {} WHERE TableName = {}", quote(&table.schema), text_literal(&table.name));
-        vec![format!("ALTER TABLE {} {change} COLUMN {definition}", table_sql(table)), wait]
+        vec![wait.clone(), format!("ALTER TABLE {} {change} COLUMN {definition}", table_sql(table)), wait]
     }
 
     fn check_version(&self, write: &Write, model: &Model) -> Result<()> {

@@ -2,7 +2,12 @@
 
 use crate::{Pair, T};
 
-on_both!(separators_stay_in_their_values, each_type_arrives_in_a_created_table, what_the_server_would_round_is_refused);
+on_both!(
+    separators_stay_in_their_values,
+    each_type_arrives_in_a_created_table,
+    what_the_server_would_round_is_refused,
+    two_columns_are_widened_in_one_run
+);
 
 fn separators_stay_in_their_values(db: Pair) {
     db.target.create("t", "id INT NOT NULL, other INT, name STRING", "id");
@@ -40,4 +45,17 @@ fn what_the_server_would_round_is_refused(db: Pair) {
     db.target.create("v", "id INT NOT NULL, d DECIMAL(4,1), n TINYINT", "id");
     db.job("errorLimit: {rows: 2}\ntables: [{source: v}]").run().succeeds();
     assert_eq!(db.target.rows("SELECT * FROM v"), ["3|1.2|1"]);
+}
+
+fn two_columns_are_widened_in_one_run(db: Pair) {
+    db.source.execute(
+        "CREATE TABLE v (id int PRIMARY KEY, d numeric(3,1), s varchar(1)); INSERT INTO v VALUES (1, 1.5, 'a')",
+    );
+    let job = db.job("tables: [{source: v}]");
+    job.run().succeeds();
+    db.source.execute(
+        "ALTER TABLE v ALTER d TYPE numeric(6,3), ALTER s TYPE varchar(20); UPDATE v SET d = 1.125, s = 'much longer'",
+    );
+    job.run().succeeds();
+    assert_eq!(db.target.rows("SELECT * FROM v"), ["1|1.125|much longer"]);
 }

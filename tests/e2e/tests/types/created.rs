@@ -113,3 +113,14 @@ fn a_float_with_a_scale_arrives_as_it_is_shown() {
         assert_eq!(target.rows("SELECT v FROM t WHERE id = 1"), ["4096.12305"], "{kind:?}");
     }
 }
+
+#[test]
+fn a_varchar_that_cannot_become_a_lob_becomes_the_longest_one() {
+    let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Oracle));
+    source.execute("CREATE TABLE t (id int PRIMARY KEY, v varchar(2)); INSERT INTO t VALUES (1, 'a')");
+    let job = Job::sync(&source, &target, "tables: [{source: t}]");
+    job.run().succeeds();
+    source.execute("ALTER TABLE t ALTER v TYPE text; UPDATE t SET v = repeat('b', 3000)");
+    job.run().succeeds();
+    assert_eq!(target.rows("SELECT v FROM t"), ["b".repeat(3000)]);
+}
