@@ -9,8 +9,9 @@ use super::Answer;
 use super::answer::columns;
 use super::local::{Access, Files, Local};
 use crate::context::Options;
+use crate::data::Column;
 use crate::db::{Pool, Privilege};
-use crate::plan::{Feed, Load, Plan, Privileges};
+use crate::plan::{Feed, Load, Mapped, Plan, Privileges};
 use crate::{Error, Reason, Result, job, printable, stream};
 
 pub(super) const EXAMPLES: &str = "\
@@ -83,6 +84,8 @@ struct TablePlan {
     key: Vec<String>,
     watermark: Vec<String>,
     columns: Vec<ColumnPlan>,
+    /// The target computes these, so they are not written.
+    computed: Vec<ColumnPlan>,
     ddl: Vec<String>,
     read: String,
     write: String,
@@ -97,14 +100,23 @@ struct ColumnPlan {
     target_type: String,
 }
 
-impl TablePlan {
-    fn of(plan: &Plan, load: &Load, feed: &Feed) -> Result<Self> {
-        let columns = feed.mapped.iter().zip(&load.write.columns).map(|(mapped, column)| ColumnPlan {
+impl ColumnPlan {
+    fn of(mapped: &Mapped, column: &Column) -> Self {
+        ColumnPlan {
             source: mapped.origin.to_string(),
             source_type: mapped.source_column().map_or(String::new(), |source| source.declared.clone()),
             target: column.name.clone(),
             target_type: column.declared.clone(),
-        });
+        }
+    }
+}
+
+impl TablePlan {
+    fn of(plan: &Plan, load: &Load, feed: &Feed) -> Result<Self> {
+        let columns =
+            feed.mapped.iter().zip(&load.write.columns).map(|(mapped, column)| ColumnPlan::of(mapped, column));
+        let computed =
+            feed.computed.iter().filter_map(|mapped| Some(ColumnPlan::of(mapped, load.table.column(&mapped.target)?)));
         Ok(TablePlan {
             source: feed.table.name.to_string(),
             target: load.table.name.to_string(),
@@ -112,6 +124,7 @@ impl TablePlan {
             key: load.write.key_columns().map(|column| column.name.clone()).collect(),
             watermark: feed.watermark.iter().map(|column| column.name.clone()).collect(),
             columns: columns.collect(),
+            computed: computed.collect(),
             ddl: load.ddl.clone(),
             read: feed.rows.scan.query(plan.source.dialect()).sql,
             write: plan.target.dialect().explain(&load.write, &load.table)?,
@@ -127,11 +140,14 @@ impl TablePlan {
             [&it.source, &it.source_type, "->", &it.target, &it.target_type].map(String::from).to_vec()
         };
         let mapping = columns(&self.columns.iter().map(cells).collect::<Vec<_>>(), |_| false);
+        let not_written =
+            |it: &ColumnPlan| format!("{} is not written, since the target computes {}", it.source, it.target);
         let fields = [
             ("mode", self.write_mode.clone()),
             ("key", if self.key.is_empty() { "none".into() } else { self.key.join(", ") }),
             ("watermark", self.watermark.join(", ")),
             ("columns", mapping.join("\n")),
+            ("computed", self.computed.iter().map(not_written).collect::<Vec<_>>().join("\n")),
             ("ddl", self.ddl.join(";\n")),
             ("read", self.read.clone()),
             ("write", self.write.clone()),

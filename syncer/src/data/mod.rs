@@ -13,7 +13,7 @@ pub use batch::{Batch, Row};
 pub use comparable::{comparable, comparable_as_spelt};
 pub use fit::{Limits, Misfit, converts, fit};
 pub use twin::Twin;
-pub use types::{Column, Encoding, Length, Type};
+pub use types::{Column, Encoding, Length, LossCheck, Type};
 pub use value::{Interval, Value};
 
 /// A row is held in memory whole, a few times over.

@@ -128,6 +128,22 @@ impl Mapper<'_> {
         all
     }
 
+    /// The source columns that [`Mapper::map`] leaves out only because the target computes their namesakes.
+    pub fn computed(&self, source: &Table) -> Vec<Mapped> {
+        let spec = &self.entry.table;
+        if !spec.columns.is_empty() {
+            return Vec::new();
+        }
+        let excluded =
+            spec.exclude_columns.iter().filter_map(|typed| find_column(source, typed, "excludeColumns").ok());
+        let excluded: Vec<&Column> = excluded.collect();
+        let to_computed = |column: &Column| {
+            let target = self.counterpart(&column.name, source).ok()?.filter(|found| self.computes(found))?;
+            Some(Mapped { target: target.name.clone(), origin: Origin::Column(column.clone()), ty: column.ty })
+        };
+        source.columns.iter().filter(|column| !excluded.contains(column)).filter_map(to_computed).collect()
+    }
+
     fn is_pattern(&self) -> bool {
         self.entry.table.source.as_deref().is_some_and(names::is_pattern)
     }
@@ -156,12 +172,21 @@ impl Mapper<'_> {
         Ok(table.column(found.unwrap_or(&self.dialect.usual_name(name))))
     }
 
-    fn by_name(&self, column: &Column, name: &str, source: &Table) -> Result<Option<Mapped>> {
+    /// [`Mapper::namesake`], unless that belongs to another column of `source`.
+    fn counterpart(&self, name: &str, source: &Table) -> Result<Option<&Column>> {
         // Where the source has both `id` and `ID`, the target's `id` stands for only one of them.
         let is_of_another =
             |found: &&Column| self.keeps_case && found.name != name && source.column(&found.name).is_some();
-        let target = match self.namesake(name)?.filter(|found| !is_of_another(found)) {
-            Some(computed) if computed.generated && !self.is_in_a_key(computed) => return Ok(None),
+        Ok(self.namesake(name)?.filter(|found| !is_of_another(found)))
+    }
+
+    fn computes(&self, column: &Column) -> bool {
+        column.generated && !self.is_in_a_key(column)
+    }
+
+    fn by_name(&self, column: &Column, name: &str, source: &Table) -> Result<Option<Mapped>> {
+        let target = match self.counterpart(name, source)? {
+            Some(computed) if self.computes(computed) => return Ok(None),
             Some(existing) => existing.name.clone(),
             None if self.target.is_some() && self.schema_changes == SchemaChanges::Ignore => return Ok(None),
             None => self.dialect.created_name(name, self.keeps_case),

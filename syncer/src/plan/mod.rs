@@ -63,6 +63,8 @@ pub struct Planner<'a> {
     pub layouts: BTreeMap<String, String>,
     /// Loads that the caller has found it cannot run, by entry and target. Each becomes a problem, and gets no DDL.
     pub refused: BTreeMap<(usize, TableName), Error>,
+    /// Gives each load its [`Feed::computed`] columns too, after the others. Such a load can be compared, not written.
+    pub maps_computed: bool,
     /// The resource that is to write, which must own the rows that it would remove.
     writer: Option<Context>,
 }
@@ -82,6 +84,7 @@ impl<'a> Planner<'a> {
             entries,
             layouts: BTreeMap::new(),
             refused: BTreeMap::new(),
+            maps_computed: false,
             writer: Some(context.clone()),
         })
     }
@@ -166,6 +169,7 @@ impl<'a> Planner<'a> {
             let cause = cause.unwrap_or_else(|| Error::new(Reason::SchemaChanged, "it had no effect"));
             plan.note(&load.entry, Some(&load.table.name), vec![cause.at(load.ddl.join("; "))])?;
         }
+        plan.warn_of_computed();
         Ok(plan)
     }
 
@@ -216,6 +220,20 @@ impl Plan {
             errors.extend(pool.fetch(&query).await.err().map(|error| error.at(format_args!("reading {table}"))));
         }
         errors
+    }
+
+    /// Where the source computes the column too, the two most likely agree.
+    fn warn_of_computed(&self) {
+        let is_stored = |mapped: &&Mapped| mapped.source_column().is_some_and(|column| !column.generated);
+        for feed in self.loads.iter().flat_map(|load| &load.feeds) {
+            for mapped in feed.computed.iter().filter(is_stored) {
+                tracing::warn!(
+                    "{}: the target computes {}, so the source's values are not written; `redoflow verify` compares them",
+                    feed.name,
+                    mapped.target
+                );
+            }
+        }
     }
 
     /// Turns each load that would remove another resource's rows into a problem.

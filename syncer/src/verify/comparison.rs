@@ -26,7 +26,10 @@ use crate::{Context, Result};
 pub(super) struct Comparison {
     pub source: Pool,
     pub target: Pool,
+    /// What is compared: the columns of `written`, and after them those that the target computes.
     pub load: Arc<Load>,
+    /// What a run or a repair writes.
+    pub written: Arc<Load>,
     pub by_key: Write,
     pub form: Form,
     pub scope: Scope,
@@ -55,6 +58,7 @@ impl<F: FnMut(&[u8], Record<'_>) -> Result<()> + Clone + Send + 'static> Visit f
 impl Comparison {
     pub fn new(
         plan: &Plan,
+        written: &Arc<Load>,
         load: &Arc<Load>,
         scope: Scope,
         throttle: &Arc<Throttle>,
@@ -65,6 +69,7 @@ impl Comparison {
             source: plan.source.clone(),
             target: plan.target.clone(),
             load: load.clone(),
+            written: written.clone(),
             by_key: load.write.by_key(Action::Delete),
             form: Form::new(&load.write),
             scope,

@@ -93,12 +93,12 @@ struct Case {
 
 impl Attempt<'_> {
     async fn run(&self) -> Result<Report> {
-        let (plan, onlooker) = self.plan().await?;
+        let (plan, with_computed, onlooker) = self.plan().await?;
         let target = match self.repair {
             true => Some(self.take_over(&plan, &onlooker).await?),
             false => None,
         };
-        let mut cases = self.first_look(&plan).await?;
+        let mut cases = self.first_look(&plan, &with_computed).await?;
         Error::all(cases.iter().filter_map(|case| case.require_sound_reading().err()))?;
         let follows_stream = matches!(self.resource, Resource::CdcStream(_)) && !self.repair;
         for _ in 0..if follows_stream { STREAM_RECHECKS } else { 1 } {
@@ -129,7 +129,8 @@ impl Attempt<'_> {
         })
     }
 
-    async fn plan(&self) -> Result<(Plan, Onlooker)> {
+    /// Also gives the loads with their computed columns, if there are any.
+    async fn plan(&self) -> Result<(Plan, Vec<Arc<Load>>, Onlooker)> {
         let entries = match self.resource {
             Resource::SyncJob(job) => Entry::of_job(&job.spec),
             Resource::CdcStream(stream) => Entry::of_stream(&stream.spec, false),
@@ -140,24 +141,33 @@ impl Attempt<'_> {
         if self.context.target.url()?.starts_with("jsonl:") {
             bail!(Unsupported, "a jsonl: target holds changes and not rows, so there is nothing to compare");
         }
-        let plan =
-            Planner::open(self.resource.common(), entries, self.context).await?.ignoring_rivals().resolve().await?;
+        let mut planner = Planner::open(self.resource.common(), entries, self.context).await?.ignoring_rivals();
+        let plan = planner.resolve().await?;
         plan.require_sound()?;
         let onlooker = Onlooker::open(&plan.target, self.context).await?;
         // Only a repair removes rows.
         let rivals = if self.repair { Rivals::find(&plan, self.context).await? } else { Rivals::default() };
         let fault = |load: &Arc<Load>| {
             let name = &load.table.name;
-            let fault = match load.ddl.first() {
+            let fault = match load.ddl.join("; ") {
                 _ if !load.exists => error!(TableNotFound, "the target has no table {name} yet; a run creates it"),
-                Some(ddl) => error!(SchemaChanged, "{name} lacks a column of the source; a run does: {ddl}"),
-                None if Scope::of(self.resource, load).counts(Kind::Extra) => rivals.require_ownership(load).err()?,
-                None => return None,
+                ddl if !ddl.is_empty() => {
+                    error!(SchemaChanged, "{name} lacks a column of the source; a run does: {ddl}")
+                }
+                _ if Scope::of(self.resource, load).counts(Kind::Extra) => rivals.require_ownership(load).err()?,
+                _ => return None,
             };
             Some(fault.at(load.entry.path()))
         };
         Error::all(plan.loads.iter().filter(|load| !is_history(load)).filter_map(fault))?;
-        Ok((plan, onlooker))
+        let mut with_computed = Vec::new();
+        if plan.loads.iter().flat_map(|load| &load.feeds).any(|feed| !feed.computed.is_empty()) {
+            planner.maps_computed = true;
+            let second = planner.resolve().await?;
+            second.require_sound()?;
+            with_computed = second.loads;
+        }
+        Ok((plan, with_computed, onlooker))
     }
 
     async fn take_over(&self, plan: &Plan, onlooker: &Onlooker) -> Result<Target> {
@@ -168,7 +178,7 @@ impl Attempt<'_> {
     }
 
     /// Compares every load with the source as it is now, so that what changes from here on is not even seen.
-    async fn first_look(&self, plan: &Plan) -> Result<Vec<Case>> {
+    async fn first_look(&self, plan: &Plan, with_computed: &[Arc<Load>]) -> Result<Vec<Case>> {
         let feeds = plan.loads.iter().flat_map(|load| &load.feeds).collect();
         let (snapshot, _holder) =
             if self.uses_snapshot { hold_snapshot(&plan.source, feeds).await? } else { None }.unzip();
@@ -181,7 +191,11 @@ impl Attempt<'_> {
             if let (Resource::SyncJob(job), true) = (self.resource, self.repair) {
                 scope.source_bounds = job::delivered_rows(&job.spec, plan, load, self.context).await?;
             }
-            comparisons.push(Arc::new(Comparison::new(plan, load, scope, &throttle, &spool, self.context)));
+            // Without a key, a row whose computed value differs counts as missing, and a repair would add it again.
+            let may_compare_computed = !self.repair || !load.write.key.is_empty();
+            let wider = with_computed.iter().find(|other| other.feeds[0].name == load.feeds[0].name);
+            let compared = wider.filter(|_| may_compare_computed).unwrap_or(load);
+            comparisons.push(Arc::new(Comparison::new(plan, load, compared, scope, &throttle, &spool, self.context)));
         }
         let looks: Vec<_> = comparisons.into_iter().map(|it| Case::open(it, snapshot.clone())).collect();
         let cases: Vec<Case> = futures::stream::iter(looks).buffered(plan.source.size()).try_collect().await?;

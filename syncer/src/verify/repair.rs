@@ -11,6 +11,8 @@ use crate::spool::Tape;
 use crate::write::{Backlog, Destination, Target};
 
 const MEMORY_BYTES: usize = 16 << 10;
+const COMPUTED: &str = "no write can set a column that the target computes; make it an ordinary column there, \
+                        or list it in `excludeColumns`";
 
 /// Rows that are to be written in one way.
 struct Step {
@@ -21,7 +23,7 @@ struct Step {
 
 /// What it leaves is noted in each case's report.
 pub(super) async fn repair(target: &Target, cases: &mut [Case]) -> Result<()> {
-    let backlog = Backlog::new(cases.iter().map(|case| case.comparison.load.clone()).collect(), target.spool());
+    let backlog = Backlog::new(cases.iter().map(|case| case.comparison.written.clone()).collect(), target.spool());
     let (mut removals, mut writes) = (Vec::new(), Vec::new());
     for case in cases.iter_mut().filter(|case| !case.findings.is_empty()) {
         let [removal, rekey, upsert] = plan_steps(target, case)?;
@@ -33,13 +35,13 @@ pub(super) async fn repair(target: &Target, cases: &mut [Case]) -> Result<()> {
         step.offer(target, &backlog).await?;
     }
     let mut session = target.session().await?;
-    for case in cases.iter().filter(|case| backlog.holds(&case.comparison.load)) {
-        session.check_at_once(&case.comparison.load.table);
+    for case in cases.iter().filter(|case| backlog.holds(&case.comparison.written)) {
+        session.check_at_once(&case.comparison.written.table);
     }
     let refusals = backlog.settle_what_fits(&mut session).await?;
     session.finish(&[]).await?;
     for (load, cause) in refusals {
-        for case in cases.iter_mut().filter(|case| Arc::ptr_eq(&case.comparison.load, &load)) {
+        for case in cases.iter_mut().filter(|case| Arc::ptr_eq(&case.comparison.written, &load)) {
             case.report.note(format!("the target refused a row: {cause}"));
         }
     }
@@ -47,7 +49,7 @@ pub(super) async fn repair(target: &Target, cases: &mut [Case]) -> Result<()> {
 }
 
 fn plan_steps(target: &Target, case: &mut Case) -> Result<[Step; 3]> {
-    let load = &case.comparison.load;
+    let load = &case.comparison.written;
     let action = if load.write.action == Action::Append && !load.write.key.is_empty() {
         Action::Upsert
     } else {
@@ -69,7 +71,14 @@ fn plan_steps(target: &Target, case: &mut Case) -> Result<[Step; 3]> {
         if finding.columns.iter().any(|column| load.write.key.contains(column)) {
             rekey.push(keys.row(0))?;
         }
-        finding.source.map_or(Ok(()), |row| (0..finding.rows).try_for_each(|_| upsert.push(row)))
+        let width = load.write.columns.len();
+        if finding.columns.iter().any(|&column| column >= width) {
+            case.report.note(COMPUTED.into());
+        }
+        let Some(row) = finding.source else { return Ok(()) };
+        let mut written = Batch::new();
+        written.push_values(row.values().take(width));
+        (0..finding.rows).try_for_each(|_| upsert.push(written.row(0)))
     })?;
     if load.write.update_when.is_some() || load.write.version.is_some() {
         case.report.note("`updateWhen` and `versionColumn` hold for a repair too".into());
@@ -85,7 +94,7 @@ fn plan_steps(target: &Target, case: &mut Case) -> Result<[Step; 3]> {
 impl Step {
     fn new(case: &Case, write: Write) -> Step {
         let comparison = &case.comparison;
-        Step { to: Destination::new(&comparison.load, 0, write), rows: Tape::new(&comparison.spool), count: 0 }
+        Step { to: Destination::new(&comparison.written, 0, write), rows: Tape::new(&comparison.spool), count: 0 }
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {

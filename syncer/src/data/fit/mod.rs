@@ -4,6 +4,7 @@
 //! After [`fit`] a value is NULL, `Absent`, `Native`, or the variant of its column's type: `Int` or `Decimal`
 //! for an exact number, and `Text` for a UUID, JSON and `Other`.
 
+mod json;
 mod time;
 
 use std::borrow::Cow;
@@ -14,7 +15,7 @@ use jiff::tz::TimeZone;
 
 use self::time::{fit_time, to_interval};
 use super::value::to_utc;
-use super::{Batch, Column, Length, Type, Value, decimal, text};
+use super::{Batch, Column, Length, LossCheck, Type, Value, decimal, text};
 
 /// What a database cannot store in any column.
 #[derive(Clone, Debug)]
@@ -101,7 +102,7 @@ pub fn fit(value: Value<'_>, from: Type, column: &Column, limits: &Limits, out: 
             return Err(Misfit::not_unicode());
         }
         (_, Type::Other) if limits.any_value => value,
-        (_, Type::Text { .. } | Type::Json | Type::Other) => return fit_text(value, from, column.ty, limits, out),
+        (_, Type::Text { .. } | Type::Json | Type::Other) => return fit_text(value, from, column, limits, out),
         (Value::Native(text), Type::Time { .. } | Type::Interval { .. }) if text::parse_elapsed(text).is_some() => {
             return fit(Value::Text(text), from, column, limits, out);
         }
@@ -132,7 +133,8 @@ fn spelling(value: Value<'_>, from: Type) -> Cow<'_, str> {
     }
 }
 
-fn fit_text(value: Value<'_>, from: Type, to: Type, limits: &Limits, out: &mut Batch) -> Result<(), Misfit> {
+fn fit_text(value: Value<'_>, from: Type, column: &Column, limits: &Limits, out: &mut Batch) -> Result<(), Misfit> {
+    let to = column.ty;
     let text = match (value, to) {
         (Value::Bytes(bytes), Type::Json) => str::from_utf8(bytes).or(misfit("it is not UTF-8", None))?.into(),
         _ => spelling(value, from),
@@ -140,16 +142,19 @@ fn fit_text(value: Value<'_>, from: Type, to: Type, limits: &Limits, out: &mut B
     if !limits.nul_in_text && memchr::memchr(0, text.as_bytes()).is_some() {
         return misfit("it holds the character NUL", Some("replace({}, chr(0), '')".into()));
     }
+    // Hex digits are no part of the value that a function could cut.
+    let cut =
+        |function: &str, most: u32| (!matches!(value, Value::Bytes(_))).then(|| format!("{function}({{}}, {most})"));
     match to {
         Type::Text { length: Some(_), .. } if text.is_empty() && !limits.empty_values => return empty(),
         Type::Text { length: Some(Length::Bytes(most)), .. } if text.len() > most as usize => {
-            return misfit(format!("it has {} bytes", text.len()), Some(format!("left({{}}, {})", most / 4)));
+            return misfit(format!("it has {} bytes", text.len()), cut("left_bytes", most));
         }
         Type::Text { length: Some(Length::Chars(most)), .. }
             if text.len() > most as usize && text.chars().count() > most as usize =>
         {
             let cause = format!("it has {} characters", text.chars().count());
-            return misfit(cause, Some(format!("left({{}}, {most})")));
+            return misfit(cause, cut("left", most));
         }
         Type::Text { padded: true, .. }
             if limits.strips_blanks && text.ends_with(' ') && !matches!(from, Type::Text { padded: true, .. }) =>
@@ -158,6 +163,12 @@ fn fit_text(value: Value<'_>, from: Type, to: Type, limits: &Limits, out: &mut B
         }
         Type::Json if from != Type::Json && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
             return misfit("it is not JSON", None);
+        }
+        Type::Json if column.loss_check == Some(LossCheck::UniqueNames) && json::repeats_a_name(&text) => {
+            return misfit(
+                "an object repeats a name, of which this type keeps only the last; make the column text",
+                None,
+            );
         }
         _ => out.push(Value::Text(&text)),
     }
@@ -267,7 +278,10 @@ fn to_bool(value: Value<'_>) -> Result<bool, Misfit> {
     match value.canonical().to_string().trim().to_ascii_lowercase().as_str() {
         "1" | "t" | "true" | "y" | "yes" => Ok(true),
         "0" | "f" | "false" | "n" | "no" => Ok(false),
-        _ => misfit("it is neither true nor false", Some("{} <> 0".into())),
+        _ => {
+            let is_number = matches!(value, Value::Int(_) | Value::Decimal(_) | Value::Float(_));
+            misfit("it is neither true nor false", is_number.then(|| "{} <> 0".into()))
+        }
     }
 }
 
@@ -321,7 +335,9 @@ fn to_point_in_time(value: Value<'_>, to: Type, limits: &Limits) -> Result<Value
         (Type::Date, _) if at.time() == Time::midnight() => Ok(Value::Date(at.date())),
         (Type::Date, _) => misfit("its time of day would be lost", Some("cast({} as date)".into())),
         (Type::Timestamp { digits }, _) => {
-            check_fraction(at.subsec_nanosecond(), digits, "timestamp").map(|()| Value::Timestamp(at))
+            // A cast to `timestamp` would give the time in UTC, and not in the target's zone.
+            let type_name = if matches!(value, Value::TimestampTz(..)) { "timestamptz" } else { "timestamp" };
+            check_fraction(at.subsec_nanosecond(), digits, type_name).map(|()| Value::Timestamp(at))
         }
         (Type::TimestampTz { digits }, Some(offset)) => {
             check_fraction(at.subsec_nanosecond(), digits, "timestamptz").map(|()| Value::TimestampTz(at, offset))

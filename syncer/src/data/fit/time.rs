@@ -15,6 +15,9 @@ pub(super) fn fit_time(value: Value<'_>, digits: u8, limits: &Limits, out: &mut 
             let text = spelling(value, Type::TEXT);
             match (text::parse_elapsed(text.trim()), text.trim().parse()) {
                 (Some(nanos), _) => nanos,
+                (None, Ok(_)) if has_date_or_zone(text.trim()) => {
+                    return misfit("its date or time zone would be lost; give the column a type that has one", None);
+                }
                 (None, Ok(time)) => return push_time(time, digits, out),
                 (None, Err(_)) => return misfit("it is not a time of day", None),
             }
@@ -29,6 +32,12 @@ pub(super) fn fit_time(value: Value<'_>, digits: u8, limits: &Limits, out: &mut 
     check_fraction((nanos % 1_000_000_000) as i32, digits, "time")?;
     out.push(Value::Native(&text::elapsed(nanos)));
     Ok(())
+}
+
+/// A time without a zone stands for one in UTC, so that offset is no loss.
+fn has_date_or_zone(time: &str) -> bool {
+    let local = time.strip_suffix("+00:00").or(time.strip_suffix("+00")).unwrap_or(time);
+    local.contains(['+', '-', '['])
 }
 
 #[inline]

@@ -187,10 +187,10 @@ impl Dialect for PostgresDialect {
     fn spellings(&self, values: &Batch, column: &Column) -> Spellings {
         let texts: Vec<_> = values.rows().map(|row| string(&row.get(0).to_string())).collect();
         let whole = format!("given::{}", column.declared);
-        let stored = match &column.uncut_type {
-            Some(uncut) => format!("CASE WHEN {whole} = given::{uncut} THEN {whole} END"),
-            None => whole,
-        };
+        let is_unrounded = column.uncut_type.as_ref().map(|uncut| format!("{whole} = given::{uncut}"));
+        let is_kept = column.loss_check.and_then(|check| super::loss::is_kept(check, "given", &whole));
+        let conditions = Vec::from_iter(is_unrounded.into_iter().chain(is_kept)).join(" AND ");
+        let stored = if conditions.is_empty() { whole } else { format!("CASE WHEN {conditions} THEN {whole} END") };
         let sql = format!(
             "SELECT place - 1, {stored} FROM unnest(ARRAY[{}]::text[]) WITH ORDINALITY texts (given, place)",
             texts.join(", ")

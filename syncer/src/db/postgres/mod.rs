@@ -8,6 +8,7 @@ mod encoding;
 mod errors;
 mod footing;
 mod link;
+mod loss;
 mod pooler;
 mod read;
 mod script;

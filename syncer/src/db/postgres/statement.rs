@@ -3,9 +3,9 @@
 //! Rows that are only added go through binary COPY. All others arrive as one binary array for each column, which
 //! the statement joins to the table. That takes one round trip, and no temporary table or right to make one.
 
-use super::encoding;
 use super::types::{BaseType, Wire};
-use crate::data::{Column, Encoding, Type};
+use super::{encoding, loss};
+use crate::data::{Column, Encoding, LossCheck, Type};
 use crate::db::{Action, Dialect, Write};
 
 /// Begins the text that a statement casts to an integer in order to fail, and is followed by a column's index.
@@ -18,6 +18,7 @@ pub struct Input {
     pub cast: String,
     /// The whole type, where the statement has to check that it keeps the value.
     pub rounds_to: Option<String>,
+    loss_check: Option<LossCheck>,
     /// Its `=` is missing, or takes different values for equal.
     compare_as_text: bool,
     /// Set where its text travels as `bytea`.
@@ -34,13 +35,26 @@ impl Input {
     pub fn as_planned(column: &Column) -> Input {
         let inexact = matches!(column.ty, Type::Json | Type::Other | Type::Interval { .. });
         let compare_as_text = inexact || column.loose_collation;
-        Input { wire: Wire::Text, cast: column.declared.clone(), rounds_to: None, compare_as_text, encoding: None }
+        Input {
+            wire: Wire::Text,
+            cast: column.declared.clone(),
+            rounds_to: None,
+            loss_check: None,
+            compare_as_text,
+            encoding: None,
+        }
     }
 
     /// Lets it take text that has no Unicode form, if `encoding` is given.
     #[must_use]
     pub fn in_encoding(self, encoding: Option<Encoding>) -> Input {
         Input { wire: if encoding.is_some() { Wire::TextBytes } else { self.wire }, encoding, ..self }
+    }
+
+    /// Makes the statement fail on a value that `loss_check` finds.
+    #[must_use]
+    pub fn checked(self, loss_check: Option<LossCheck>) -> Input {
+        Input { loss_check, ..self }
     }
 
     /// The server has to read it from text, which can fail.
@@ -51,10 +65,15 @@ impl Input {
     fn value(&self, array: &str, index: usize) -> String {
         let array = self.encoding.as_ref().map_or(array.to_owned(), |it| format!("({})", encoding::as_text(array, it)));
         let value = format!("{array}::{}", self.cast);
-        let Some(whole) = &self.rounds_to else { return value };
+        let is_unrounded = self.rounds_to.as_ref().map(|whole| format!("{array}::{whole} = {value}"));
+        let is_kept = self.loss_check.and_then(|check| loss::is_kept(check, &array, &value));
+        let conditions = joined(is_unrounded.into_iter().chain(is_kept), " AND ");
+        if conditions.is_empty() {
+            return value;
+        }
         // Plain SQL cannot raise an error. The empty piece of the value keeps the planner from raising it early.
         let fail = format!("('{WOULD_ROUND}{index}' || left({array}::text, 0))::int = 0");
-        format!("CASE WHEN {array}::{whole} = {value} THEN {value} WHEN {fail} THEN NULL END")
+        format!("CASE WHEN {conditions} THEN {value} WHEN {fail} THEN NULL END")
     }
 }
 

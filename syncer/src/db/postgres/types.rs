@@ -2,7 +2,7 @@
 
 use tokio_postgres::types::Type as Pg;
 
-use super::encoding;
+use super::{encoding, loss};
 use crate::data::{Column, Length, Type};
 
 pub const FIRST_CUSTOM_OID: u32 = 16_384;
@@ -125,6 +125,7 @@ impl BaseType {
             encoding: encoding::of(&self.encoding).filter(|_| is_text),
             custom_type: self.oid >= FIRST_CUSTOM_OID,
             uncut_type: self.rounds_unseen().then(|| self.bare.clone()),
+            loss_check: loss::check_for(self.oid).filter(|_| matches!(ty, Type::Other | Type::Json)),
             keeps_spelling: matches!(
                 ty,
                 Type::Number { .. } | Type::Float32 | Type::Float64 | Type::Text { length: None, padded: true }

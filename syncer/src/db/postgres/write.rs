@@ -98,7 +98,7 @@ impl Prepared {
                 bail!(SchemaChanged, "{table}.{} is now {}, not {}", column.name, column.declared, planned.declared);
             }
             copy &= Wire::native(base.oid).is_some() && !base.rounds_unseen() && planned.encoding.is_none();
-            inputs.push(Input::new(column, base).in_encoding(planned.encoding.clone()));
+            inputs.push(Input::new(column, base).in_encoding(planned.encoding.clone()).checked(planned.loss_check));
         }
         let watch = Watch::of(link, dialect, write, &inputs).await?;
         let inserts = matches!(write.action, Action::Insert | Action::Upsert);

@@ -16,6 +16,7 @@ pub const TABLE: &[Function] = &[
     plain("ltrim", &[Text, Text], Text, |a| ok(a.text(0).trim_start_matches(trimmed(a)))).optional(1).sized(PART),
     plain("rtrim", &[Text, Text], Text, |a| ok(a.text(0).trim_end_matches(trimmed(a)))).optional(1).sized(PART),
     plain("left", &[Text, Int], Text, |a| ok(left(a.text(0), a.int(1)))).sized(PART),
+    plain("left_bytes", &[Text, Int], Text, |a| ok(left_bytes(a.text(0), a.int(1)))).sized(PART),
     plain("right", &[Text, Int], Text, |a| ok(right(a.text(0), a.int(1)))).sized(PART),
     plain("substr", &[Text, Int, Int], Text, |a| ok(substr(a.text(0), a.int(1), a.optional_int(2))?))
         .optional(1)
@@ -78,6 +79,11 @@ fn before(text: &str, count: u64) -> usize {
 /// A negative count leaves out so many at the other end.
 pub fn left(text: &str, count: i64) -> &str {
     &text[..if count < 0 { before(text, count.unsigned_abs()) } else { after(text, count.unsigned_abs()) }]
+}
+
+/// As many whole characters as fit into so many bytes of UTF-8.
+fn left_bytes(text: &str, most: i64) -> &str {
+    &text[..text.floor_char_boundary(most.max(0) as usize)]
 }
 
 fn right(text: &str, count: i64) -> &str {

@@ -1,6 +1,6 @@
 //! How one source table is read for a load.
 
-use crate::data::{Batch, Column, Type, Value};
+use crate::data::{Batch, Column, LossCheck, Type, Value};
 use crate::db::{Dialect, Relation, Scan, Table};
 use crate::expr::Expression;
 use crate::plan::mapping::find_column;
@@ -15,6 +15,8 @@ pub struct Feed {
     pub table: Table,
     /// In the order of the load's columns.
     pub mapped: Vec<Mapped>,
+    /// The source columns that are not written, since the target computes their namesakes.
+    pub computed: Vec<Mapped>,
     /// Gives the load's rows. A stream's scan also reads the source's key.
     pub rows: Reader,
     /// Gives only their keys, and reads no more than that takes. `None` for a load without a key.
@@ -66,6 +68,7 @@ impl ReaderBuilder<'_> {
                 && mapped.source_column().is_some_and(|input| {
                     input.ty == column.ty
                         && input.encoding == column.encoding
+                        && column.loss_check != Some(LossCheck::UniqueNames)
                         && input.shown_as == column.shown_as
                         && (column.nullable || !input.nullable)
                 });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use redoflow_crds::{CreateTables, MarkDeleted, WriteMode};
 
 use super::feed::ReaderBuilder;
+use super::shaping::{drop_needless_checks, map_computed};
 use super::{Feed, Load, Marker};
 use crate::data::{self, Batch, Column, Type, Value};
 use crate::db::{Action, Index, Relation, Table, TableName, Write};
@@ -33,6 +34,8 @@ pub(super) struct Input<'a> {
     pub from: &'a Relation,
     pub table: Table,
     pub mapped: Vec<Mapped>,
+    /// See [`Feed::computed`].
+    pub computed: Vec<Mapped>,
 }
 
 type Problems = Vec<Error>;
@@ -70,7 +73,8 @@ impl Request<'_> {
                 unconverted::admit_unknown_types(dialect, &mut table);
             }
             let mapped = mapper.map(from, &table, source, &mut problems).await;
-            inputs.push(Input { name: self.feed_name(&table.name), from, table, mapped });
+            let computed = mapper.computed(&table);
+            inputs.push(Input { name: self.feed_name(&table.name), from, table, mapped, computed });
         }
         let mapping_is_whole = problems.is_empty();
         let marker = self.entry.table.mark_deleted.as_ref().map(|mark| map_marker(mark, &mapper, &mut inputs));
@@ -83,16 +87,20 @@ impl Request<'_> {
         let key = key.map_err(|error| problems.extend(mapping_is_whole.then_some(error))).unwrap_or_default();
 
         let choices = self.choose_types(&mapper, &inputs, &key, source, target).await.map_err(one)?;
-        let (mut table, alterations, names) = self.shape(&mapper, &inputs, &key, &choices, &mut problems);
+        let (mut table, alterations, mut names) = self.shape(&mapper, &inputs, &key, &choices, &mut problems);
         ddl.extend(alterations);
         problems.extend(inputs.iter().flat_map(|input| mismatches(input, &table)));
         problems.extend(self.unfilled(&table, &names).filter(|_| mapping_is_whole));
         problems.extend(self.check_ownership(&table, &key).err());
         unless(problems)?;
 
+        if self.planner.maps_computed && self.entry.mode != WriteMode::History {
+            map_computed(&table, &mut inputs, &mut names);
+        }
         if is_like {
             self.carry_as_stored(&mut table, &mut inputs, &key);
         }
+        drop_needless_checks(&mut table, &inputs, is_like);
         let write = self.write(&table, &names, &key).map_err(one)?;
         let marker = marker.map(|(name, text)| self.marker(&table, &name, text)).transpose().map_err(one)?;
         let keys_are_unique = matches!(&inputs[..], [only] if !only.table.family.has_heirs() && key::is_unique(&only.table, &only.mapped, &table, &key));
@@ -241,7 +249,7 @@ impl Request<'_> {
     }
 
     fn feed(&self, input: Input<'_>, write: &Write) -> Result<Feed> {
-        let Input { name, from, table, mapped } = input;
+        let Input { name, from, table, mapped, computed } = input;
         let (source, target) = (self.planner.source.dialect(), self.planner.target.dialect());
         let builder = ReaderBuilder { entry: self.entry, from, table: &table, source, target };
         let outputs: Vec<_> = mapped.iter().zip(&write.columns).collect();
@@ -257,6 +265,7 @@ impl Request<'_> {
             layout: layout::of(&table.columns),
             table,
             mapped,
+            computed,
         })
     }
 }

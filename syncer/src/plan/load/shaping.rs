@@ -3,7 +3,7 @@
 use redoflow_crds::WriteMode;
 
 use super::request::{Input, Request};
-use crate::data::{Column, Type};
+use crate::data::{self, Column, LossCheck, Type};
 use crate::db::Table;
 use crate::names::UNDER_COLUMNS;
 use crate::plan::catalog::Catalog;
@@ -118,5 +118,40 @@ impl Request<'_> {
         known.zip(mapped.source_column()).is_some_and(|(known, column)| {
             layout::holds(known, &Column { declared: current.declared.clone(), ..column.clone() })
         })
+    }
+}
+
+/// Adds, after all others, the computed columns for which every input has a value that can be compared.
+pub(super) fn map_computed(table: &Table, inputs: &mut [Input<'_>], names: &mut Vec<String>) {
+    for column in table.columns.iter().filter(|column| column.generated) {
+        let is_comparable = |mapped: &&Mapped| mapped.target == column.name && data::converts(mapped.ty, column.ty);
+        let of_each: Option<Vec<Mapped>> =
+            inputs.iter().map(|input| input.computed.iter().find(is_comparable).cloned()).collect();
+        let Some(of_each) = of_each else { continue };
+        for (input, mapped) in inputs.iter_mut().zip(of_each) {
+            input.mapped.push(mapped);
+        }
+        names.push(column.name.clone());
+    }
+}
+
+/// Leaves a column its [`Column::loss_check`] only where that can find something, and can judge every input.
+pub(super) fn drop_needless_checks(table: &mut Table, inputs: &[Input<'_>], is_like: bool) {
+    for column in table.columns.iter_mut().filter(|column| column.loss_check.is_some()) {
+        let all_mapped = inputs.iter().flat_map(|input| &input.mapped);
+        let sources: Vec<&Mapped> = all_mapped.filter(|mapped| mapped.target == column.name).collect();
+        // Two databases may each have their own type of one name.
+        let has_its_type = |mapped: &&Mapped| {
+            mapped.read_column().is_some_and(|read| is_like && !read.custom_type && read.declared == column.declared)
+        };
+        let is_free_text = |mapped: &&Mapped| match mapped.ty {
+            Type::Text { .. } | Type::Json => true,
+            Type::Other => !is_like,
+            _ => false,
+        };
+        let cannot_judge = column.loss_check == Some(LossCheck::Digits) && sources.iter().any(is_free_text);
+        if cannot_judge || sources.iter().all(has_its_type) {
+            column.loss_check = None;
+        }
     }
 }

@@ -26,7 +26,22 @@ const POSTGRES: &[Case] = &[
     ("'1 day 1 hour'::interval", "interval day", None),
     ("'1 mon'::interval", "interval day to second", None),
     ("1.005::numeric", "money", Some("$1.01")),
-    ("repeat('x', 64)", "name", Some("xxxxxxxxxxxxxxx")),
+    ("repeat('x', 64)", "name", Some("xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx")),
+    ("repeat('仓', 20) || 'abé'", "name", Some("仓仓仓仓仓仓仓仓仓仓仓仓仓仓仓仓仓仓仓仓ab")),
+    ("'{0.123456789012}'::float8[]", "real[]", None),
+    ("'{9007199254740993}'::bigint[]", "float8[]", None),
+    ("'{1.005}'::numeric[]", "money[]", None),
+    ("'{2024-01-02 03:04}'::timestamp[]", "date[]", None),
+    ("'{2024-01-02 03:04}'::text", "date[]", None),
+    ("'{2024-01-02 03:04}'::timestamp[]", "time[]", None),
+    ("'{03:04+05}'::timetz[]", "time[]", None),
+    ("'03:04+05'::timetz", "time", None),
+    ("'2024-01-02 03:04'::text", "time", None),
+    ("'2024-01-02 03:04Z'::timestamptz", "timetz", None),
+    ("'[2024-01-02 03:04,)'::tsrange", "daterange", None),
+    ("'[2024-01-02 03:04+05,)'::text", "tsrange", None),
+    ("ARRAY[repeat('x', 64)]", "name[]", None),
+    (r#"'[{"a": 1, "b": {}, "a": 2}]'::json"#, "jsonb", None),
     ("'nowhere'::text", "inet", None),
     ("'1010'::text", "bit(3)", None),
     ("'{'::text", "jsonb", None),
@@ -106,6 +121,57 @@ fn are_rejected(kind: Kind, cases: &[Case]) {
 #[test]
 fn in_postgres() {
     are_rejected(Kind::Postgres, &[ANYWHERE, POSTGRES].concat());
+}
+
+#[test]
+fn a_value_that_survives_another_type_arrives() {
+    let cases = [
+        ("'{0.5,0.1,NaN,NULL,1000000}'::float8[]", "real[]", "{0.5,0.1,NaN,NULL,1e+06}"),
+        ("'{2024-01-02,infinity}'::timestamp[]", "date[]", "{2024-01-02,infinity}"),
+        ("'{1.5}'::numeric[]", "money[]", "{$1.50}"),
+        ("'{03:04+00}'::timetz[]", "time[]", "{03:04:00}"),
+        ("'03:04+00'::timetz", "time", "03:04:00"),
+        ("'[2024-01-02,2024-01-03]'::text", "daterange", "[2024-01-02,2024-01-04)"),
+        ("'[2024-01-02 08:00+05,)'::tstzrange", "tsrange", r#"["2024-01-02 03:00:00",)"#),
+        (r#"'{"a":{"a":"a"},"b":{"a":1}}'::json"#, "jsonb", r#"{"a": {"a": "a"}, "b": {"a": 1}}"#),
+    ];
+    let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
+    for (index, (value, ty, _)) in cases.iter().enumerate() {
+        source.execute(&format!("CREATE TABLE t{index} AS SELECT 1 AS id, {value} AS v"));
+        target.execute(&format!("CREATE TABLE t{index} (id int PRIMARY KEY, v {ty})"));
+    }
+    let job = Job::sync(&source, &target, "tables: [{source: '*'}]");
+    job.run().succeeds();
+    for (index, (_, _, stored)) in cases.iter().enumerate() {
+        assert_eq!(target.rows(&format!("SELECT v FROM t{index}")), [*stored]);
+    }
+    job.verify().succeeds();
+}
+
+#[test]
+fn a_value_that_was_stored_rounded_is_a_difference() {
+    let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
+    let create = "CREATE TYPE reading AS (level FLOAT); CREATE TABLE t (id int PRIMARY KEY, a FLOAT[], r reading);
+                  INSERT INTO t VALUES (1, '{0.123456789}', '(1)'), (2, '{1}', '(0.123456789)'), (3, '{1}', '(1000000)')";
+    source.execute(&create.replace("FLOAT", "float8"));
+    target.execute(&create.replace("FLOAT", "real"));
+    let job = Job::sync(&source, &target, "errorLimit: {rows: 2}\ntables: [{source: t}]");
+    assert_eq!(job.verify().exits(1).json["different"], 2);
+    assert_eq!(job.run().succeeds().json["rows"]["rejected"], 2);
+}
+
+#[test]
+fn an_instant_inside_a_composite_survives_another_time_zone() {
+    let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
+    source.execute(
+        r#"CREATE TYPE visit AS (at timestamptz); CREATE TABLE t (id int PRIMARY KEY, v visit);
+           INSERT INTO t VALUES (1, '("2024-01-02 23:04:05.6Z")')"#,
+    );
+    let mut job = Job::sync(&source, &target, "tables: [{source: t}]");
+    job.target = job.target.clone().with("sessionSql", ["SET TIME ZONE 'Asia/Kolkata'"]);
+    job.run().succeeds();
+    assert_eq!(target.count("t WHERE (v).at = '2024-01-02 23:04:05.6Z'"), 1);
+    job.verify().succeeds();
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `redoflow verify`, with and without `--repair`.
 
+mod computed;
 mod finding;
 mod live;
 mod repair;
