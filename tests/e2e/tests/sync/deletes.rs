@@ -63,7 +63,7 @@ fn key_comparison_is_right_across_collations() {
     source.insert("t", ["'Zed'", "'apple'", "'_x'", "'Émile'", "'BOB'"]);
     target.insert("t", ["'bob'", "'stray'", "'Emile'"]);
     let run = Job::sync(&source, &target, "tables: [{source: t, deletes: {compareKeysEvery: 0s}}]").run().succeeds();
-    assert_eq!(figure(&run, "deleted"), 3);
+    assert_eq!(figure(&run, "deleted"), 1, "a key that the target takes for the same is respelled");
     assert_eq!(target.rows("SELECT * FROM t ORDER BY 1"), ["apple", "BOB", "Émile", "Zed", "_x"]);
 }
 

@@ -25,7 +25,7 @@ fn mistakes_are_caught_before_the_first_write(db: Pair) {
     for (line, fix) in message.lines().zip([
         "set `primarykey: [id, line]`",
         "which is (id, line), so one row would overwrite others",
-        "add unique (",
+        "so rows could be repeated; run: ",
         "owner is not null without a default",
         "set `primarykey` or use `writemode: insert`",
     ]) {
