@@ -77,10 +77,6 @@ pub(super) async fn run(
 ) -> Result<()> {
     recall_layouts(&mut planner, context).await?;
     let mut plan = planner.resolve().await?;
-    planner.refused = super::refusals::of_new_watermarks(spec, &planner, &plan, context).await?;
-    if !planner.refused.is_empty() {
-        plan = planner.resolve().await?;
-    }
     plan.problems.extend(super::endless::problems(written, &plan));
     if plan.loads.is_empty() || plan.problems.iter().any(|problem| problem.error.reason == Reason::InvalidSpec) {
         return plan.require_sound();

@@ -19,7 +19,6 @@ mod namesakes;
 mod overwrite;
 mod pass;
 mod positions;
-mod refusals;
 mod resume;
 mod retry;
 mod shares;

@@ -61,8 +61,6 @@ pub struct Planner<'a> {
     /// The [`Feed::layout`] that each feed had last time, by its name. Only a column that has changed since
     /// widens its target, so one that was made narrow on purpose stays so.
     pub layouts: BTreeMap<String, String>,
-    /// Loads that the caller has found it cannot run, by entry and target. Each becomes a problem, and gets no DDL.
-    pub refused: BTreeMap<(usize, TableName), Error>,
     /// Gives each load its [`Feed::computed`] columns too, after the others. Such a load can be compared, not written.
     pub maps_computed: bool,
     /// The resource that is to write, which must own the rows that it would remove.
@@ -83,7 +81,6 @@ impl<'a> Planner<'a> {
             spec,
             entries,
             layouts: BTreeMap::new(),
-            refused: BTreeMap::new(),
             maps_computed: false,
             writer: Some(context.clone()),
         })
@@ -125,10 +122,6 @@ impl<'a> Planner<'a> {
         let mut loads = Vec::new();
         let mut feed_names = BTreeMap::new();
         for Pair { entry, target: to, sources, .. } in &pairs {
-            if let Some(error) = self.refused.get(&(entry.index, to.clone())) {
-                plan.note(entry, Some(to), vec![error.clone()])?;
-                continue;
-            }
             let shared = pairs.iter().filter(|other| other.target == *to).count() > 1;
             let request = load::Request { planner: self, entry, target: to, sources, shared, is_one_database };
             match request.plan(&mut source, &mut target).await {

@@ -42,7 +42,7 @@ impl Watch<'_> {
         Ok(bound::advance(mark, candidate, open))
     }
 
-    pub fn refuse_hidden_writers(&self) -> Result<()> {
+    pub(super) fn refuse_hidden_writers(&self) -> Result<()> {
         let footing = self.survey.source(self.feed);
         let by_id = self.feed.watermark.iter().any(|column| column.ty.is_exact_number());
         let refusal = footing.hidden_writers.as_ref().or(footing.cached_ids.as_ref().filter(|_| by_id));
@@ -52,7 +52,7 @@ impl Watch<'_> {
         }
     }
 
-    pub async fn open_transactions(&self, column: &Column) -> Result<Vec<OpenTransaction>> {
+    pub(super) async fn open_transactions(&self, column: &Column) -> Result<Vec<OpenTransaction>> {
         if self.spec.late_commits() == LateCommits::LookbackOnly {
             return Ok(Vec::new());
         }

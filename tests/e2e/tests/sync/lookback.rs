@@ -104,7 +104,6 @@ fn a_view_or_query_is_refused_as_its_table_is() {
             db.job(&format!("tables: [{{{from}, target: copy, primaryKey: [id], watermark: {{columns: [id]}}}}]"));
         job.check().fails("LateCommitsUnknown").says("t_id_seq CACHE 1");
         job.run().fails("LateCommitsUnknown");
-        assert!(!db.target.has_table("copy") && !db.target.has_table("redoflow_state"), "{from}");
     }
 }
 
