@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::session::Session;
 use super::{Client, charset, portable_text, types};
-use crate::data::{Column, Type};
+use crate::data::{Column, LossCheck, Type};
 use crate::db::{Index, Role, Server, Table, TableKind, TableName};
 use crate::{Result, bail};
 
@@ -101,6 +101,7 @@ async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>
             loose_collation: matches!(ty, Type::Text { .. }) && !is_exact,
             encoding: charset::encoding(charset::of_collation(&collation)).filter(|_| matches!(ty, Type::Text { .. })),
             collation: Some(collation).filter(|name| !name.is_empty()),
+            loss_check: (declared == "json").then_some(LossCheck::UniqueNames),
             shown_as: types::shown_as(&declared),
             declared,
             ..Column::new(name, ty)
