@@ -465,7 +465,7 @@ spec:
                       minLength: 1
                       type: string
                     targetScope:
-                      description: "A predicate in the target's SQL: the rows that this entry owns, such as one day or one region. It bounds `Overwrite`, TRUNCATE, key comparison, later snapshots and `verify`."
+                      description: "A predicate in the target's SQL: the rows that this entry owns, such as one day or one region. It bounds `Overwrite`, TRUNCATE, every delete, later snapshots and `verify`."
                       maxLength: 100000
                       minLength: 1
                       type: string

@@ -49,7 +49,7 @@ pub struct TableCommon {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version_column: Option<String>,
     /// A predicate in the target's SQL: the rows that this entry owns, such as one day or one region. It bounds
-    /// `Overwrite`, TRUNCATE, key comparison, later snapshots and `verify`.
+    /// `Overwrite`, TRUNCATE, every delete, later snapshots and `verify`.
     #[schemars(length(min = 1, max = MAX_SQL_LENGTH))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_scope: Option<String>,

@@ -12,7 +12,7 @@ use redoflow_crds::WriteMode;
 use super::{Copier, Transfer, read_batches};
 use crate::Result;
 use crate::data::{Batch, Column, Row};
-use crate::db::{Action, ForeignKey, KEYS_PER_LOOKUP, OnDelete};
+use crate::db::{ForeignKey, KEYS_PER_LOOKUP, OnDelete};
 use crate::plan::Load;
 use crate::spool::{Spool, Tape};
 use crate::write::{Backlog, Destination, referring_to};
@@ -107,7 +107,7 @@ impl Descent<'_> {
 
     /// Copies the rows with these keys again. It gives those that now wait to be deleted, if there are any.
     async fn refresh(&mut self, child: &Arc<Load>, keys: &mut Keys, may_delete: bool) -> Result<Option<Keys>> {
-        let removal = Destination::new(child, 0, child.write.by_key(Action::Delete));
+        let removal = Destination::new(child, 0, child.deletion());
         let mut all_gone = None;
         while let Some(few) = keys.next_few()? {
             let Some(scans) = self.copier.scans_by_key(child, &few) else { continue };

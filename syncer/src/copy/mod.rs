@@ -15,6 +15,7 @@ mod prune;
 mod ranges;
 mod read;
 mod rekey;
+mod siblings;
 mod spelling;
 mod throttle;
 mod writers;

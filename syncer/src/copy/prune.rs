@@ -62,13 +62,14 @@ impl Copier {
             return Ok(());
         }
         self.target.confirm_ownership(load).await?;
-        let removal = Destination::new(load, 0, load.write.by_key(Action::Delete));
+        let removal = Destination::new(load, 0, load.deletion());
         let mut session = self.target.session().await?;
         let (mut candidates, mut gone) = (Batch::new(), Batch::new());
         for left in (0..strays.count).rev() {
             candidates.push_row(Row::from_bytes(strays.keys.next()?.expect("they were counted").1));
             if candidates.len() == KEYS_PER_LOOKUP || left == 0 {
-                gone.append(&self.still_missing(load, &removal.write, &std::mem::take(&mut candidates)).await?);
+                let missing = self.still_missing(load, &removal.write, &std::mem::take(&mut candidates)).await?;
+                gone.append(&self.without_rows_of_siblings(load, missing).await?);
             }
             if self.target.is_full_batch(gone.len(), gone.byte_size()) || left == 0 {
                 match when {

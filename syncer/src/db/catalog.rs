@@ -54,6 +54,8 @@ pub struct Table {
     /// A trigger or rule acts on deletes, so deleting a row in order to insert it again may not leave things as they were.
     pub watches_deletes: bool,
     pub family: Family,
+    /// For a view, once planning has looked: the tables that it reads. Empty if this login cannot see them.
+    pub behind: Option<Vec<Table>>,
     /// From the server's statistics, without a scan.
     pub estimated_rows: Option<u64>,
 }
@@ -91,6 +93,11 @@ impl Table {
 
     pub fn refers_to(&self, parent: &Table) -> bool {
         self.keys_to(parent).next().is_some()
+    }
+
+    /// The table and, for a view, the tables behind it.
+    pub fn with_those_behind(&self) -> impl Iterator<Item = &Table> {
+        [self].into_iter().chain(self.behind.iter().flatten())
     }
 
     pub fn has_children(&self) -> bool {

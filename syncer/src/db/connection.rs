@@ -66,6 +66,12 @@ pub trait Connection: Send {
     /// By its exact name. `None` if it is missing or hidden from this user.
     async fn describe(&mut self, table: &TableName) -> Result<Option<Table>>;
 
+    /// The tables that a view reads, also through other views. Empty if this login cannot see them, and `None`
+    /// for anything but a view.
+    async fn tables_behind(&mut self, _view: &TableName) -> Result<Option<Vec<TableName>>> {
+        Ok(None)
+    }
+
     /// The columns of a SELECT, without running it.
     async fn describe_query(&mut self, sql: &str) -> Result<Vec<Column>>;
 

@@ -37,16 +37,28 @@ pub struct Write {
     pub update_when: Option<String>,
     /// A row whose value here is higher than the new one is not updated. NULL is the lowest.
     pub version: Option<usize>,
-    /// The user's predicate for the rows that this writer owns. It bounds statements on the whole table,
-    /// not the writes by key.
+    /// The user's predicate for the rows that this writer owns. It bounds statements on the whole table.
     pub scope: Option<String>,
+    /// For a `Delete`, or an `Update` without `update_when`: a stored row counts only if this predicate holds for it.
+    /// It is written as for a query of the table alone.
+    pub within: Option<String>,
 }
 
 impl Write {
     /// A write without conditions, whose updates set every column outside the key.
     pub fn new(table: TableName, action: Action, columns: Vec<Column>, key: Vec<usize>) -> Self {
         let update_columns = (0..columns.len()).filter(|index| !key.contains(index)).collect();
-        Write { table, action, columns, key, update_columns, update_when: None, version: None, scope: None }
+        Write {
+            table,
+            action,
+            columns,
+            key,
+            update_columns,
+            update_when: None,
+            version: None,
+            scope: None,
+            within: None,
+        }
     }
 
     #[must_use]

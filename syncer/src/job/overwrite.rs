@@ -80,6 +80,7 @@ impl Attempt {
             let counts = reading.copy_all(transfers).await?;
             target.check_reject_share(&load.table.name.to_string(), counts)?;
             let old = self.check_stage(load, &stage, counts.written).await?;
+            let _turn = target.turn_to_replace(load).await;
             target.confirm_ownership(load).await?;
             if self.publish(load, &stage, old, counts.written).await? {
                 return Ok(Unsettled { counts, ..Unsettled::default() });

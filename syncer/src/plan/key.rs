@@ -81,6 +81,14 @@ fn unenforced(mapper: &Mapper<'_>, table: &Table, key: &[String]) -> crate::Erro
             Vec::from_iter(whole.columns.iter().map(|name| names::in_yaml(&names::as_typed(name)))).join(", ")
         );
     }
+    if table.behind.is_some() {
+        return crate::error!(
+            KeyMissing,
+            "{} is a view, which has no unique index to keep rows from being repeated; set `target` to {}",
+            table.name,
+            super::views::tables_behind(table)
+        );
+    }
     let fix = mapper.dialect.how_to_add_key(&table.name, key);
     crate::error!(KeyMissing, "{} has no unique index on ({listed}), so rows could be repeated; {fix}", table.name)
 }

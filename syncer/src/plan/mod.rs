@@ -17,6 +17,7 @@ mod pairs;
 mod rights;
 mod shape;
 mod unconverted;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -133,6 +134,7 @@ impl<'a> Planner<'a> {
         target.close();
         plan.loads = order::parents_first(loads).into_iter().map(Arc::new).collect();
         if let Some(context) = &self.writer {
+            plan.set_aside_unsafe_views()?;
             plan.set_aside_unowned(context).await?;
         }
         Ok(plan)
@@ -227,6 +229,18 @@ impl Plan {
                 );
             }
         }
+    }
+
+    /// Turns each load into a problem that, because of a view, would remove rows which are not its own.
+    fn set_aside_unsafe_views(&mut self) -> Result<()> {
+        let loads = std::mem::take(&mut self.loads);
+        for load in &loads {
+            match views::check_removal(load, &loads) {
+                Ok(()) => self.loads.push(load.clone()),
+                Err(refusal) => self.note(&load.entry, Some(&load.table.name), vec![refusal])?,
+            }
+        }
+        Ok(())
     }
 
     /// Turns each load that would remove another resource's rows into a problem.

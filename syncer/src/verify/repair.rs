@@ -27,6 +27,9 @@ pub(super) async fn repair(target: &Target, cases: &mut [Case]) -> Result<()> {
     let (mut removals, mut writes) = (Vec::new(), Vec::new());
     for case in cases.iter_mut().filter(|case| !case.findings.is_empty()) {
         let [removal, rekey, upsert] = plan_steps(target, case)?;
+        if removal.count > 0 {
+            target.require_own_scope(&removal.to.load).await?;
+        }
         // Loads come parents first, and children must go first.
         removals.insert(0, removal);
         writes.extend([rekey, upsert]);

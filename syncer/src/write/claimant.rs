@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::register::Claim;
-use crate::db::{Pool, TableName};
+use crate::db::{Pool, Table, TableName};
 use crate::plan::{Load, Plan};
 use crate::{Context, Result, names};
 
@@ -91,9 +91,12 @@ pub(super) fn digest(name: &TableName, id: &str) -> String {
     names::digest([name.schema.as_str(), &name.name, id])
 }
 
-/// For the load's table and the members of its family.
+/// For the load's table and the members of its family, and the same behind a view.
 pub(super) fn digests(target: &Pool, load: &Load) -> Vec<String> {
-    let table = &load.table;
+    load.table.with_those_behind().flat_map(|table| family_digests(target, table)).collect()
+}
+
+fn family_digests(target: &Pool, table: &Table) -> Vec<String> {
     // Without transactions an Overwrite puts a new table, with a new id, in the old one's place.
     let id = if target.dialect().capabilities().transactions { table.id.as_str() } else { "" };
     let members = table.family.members.iter().map(|member| digest(&member.name, &member.id));

@@ -26,12 +26,13 @@ use ledger::Ledger;
 pub use ledger::{Note, Noted};
 pub use onlooker::Onlooker;
 pub use own_table::OwnTable;
-use redoflow_crds::Common;
+use redoflow_crds::{Common, WriteMode};
 use register::{Change, Register};
 pub use rejects::{Kept, RecordId, RejectTables, Rejects};
 use rivals::Lookout;
-pub use rivals::{Disowned, Rivals, disown};
+pub use rivals::{Disowned, Rivals, disown, overlap};
 pub use session::{Offer, Session};
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::db::{Counts, Pool, TableName, Writer};
 use crate::plan::{Load, Plan};
@@ -58,6 +59,9 @@ struct Shared {
     /// As of the takeover.
     rivals: Rivals,
     lookout: Lookout,
+    /// The loads that add rows to a table which several entries write.
+    sharing: Vec<Arc<Load>>,
+    replacing: Mutex<()>,
     rejects: Rejects,
     batch_rows: usize,
     max_delete_percent: u64,
@@ -129,7 +133,10 @@ impl Target {
             true => Rivals::default(),
             false => Rivals::of(&claimant, &pool).await?,
         };
+        let sharing = plan.loads.iter().filter(|load| load.shared && load.entry.mode != WriteMode::Update);
         let shared = Shared {
+            sharing: sharing.cloned().collect(),
+            replacing: Mutex::default(),
             rejects,
             stakes,
             rivals,
@@ -205,7 +212,32 @@ impl Target {
 
     /// [`Target::require_ownership`] as of now, for when the rows to remove are known. It takes a connection.
     pub async fn confirm_ownership(&self, load: &Load) -> Result<()> {
+        if load.entry.mode == WriteMode::Overwrite {
+            self.require_own_scope(load).await?;
+        }
         self.0.lookout.require_ownership(&self.0.pool, load).await
+    }
+
+    /// For a removal that cannot spare another entry's rows: no row may lie in both scopes.
+    pub async fn require_own_scope(&self, load: &Load) -> Result<()> {
+        let pool = &self.0.pool;
+        for sibling in self.siblings(load) {
+            let Some(scope) = sibling.write.scope.clone() else { continue };
+            if pool.has_rows(&load.owned_rows(pool.dialect(), []).and([scope])).await? {
+                return Err(overlap(load, sibling));
+            }
+        }
+        Ok(())
+    }
+
+    /// Entries that replace parts of a table take turns, since two that trade rows would wait for each other's locks.
+    pub async fn turn_to_replace(&self, load: &Load) -> Option<MutexGuard<'_, ()>> {
+        if load.shared { Some(self.0.replacing.lock().await) } else { None }
+    }
+
+    /// The resource's other loads that add rows to the table of `load`.
+    pub fn siblings<'a>(&'a self, load: &'a Load) -> impl Iterator<Item = &'a Arc<Load>> {
+        self.0.sharing.iter().filter(|it| it.table.name == load.table.name && it.entry.index != load.entry.index)
     }
 
     /// After a refusal: takes back the claims that this takeover made, except on the `written` tables.

@@ -96,6 +96,18 @@ fn refusal(table: &TableName, claim: &Claim, claimant: &Claimant) -> Error {
     )
 }
 
+/// For two entries whose scopes hold the same row.
+pub fn overlap(load: &Load, sibling: &Load) -> Error {
+    error!(
+        InvalidSpec,
+        "rows of {} lie in the `targetScope` of both {} and {}, so one would remove the other's; \
+         give them scopes that share no row",
+        load.table.name,
+        load.entry.path(),
+        sibling.entry.path()
+    )
+}
+
 /// A register that cannot be read matters only if one of its logins could write the table.
 async fn doubt(pool: &Pool, register: &TableName, table: &TableName) -> Result<Option<Error>> {
     let dialect = pool.dialect();

@@ -72,7 +72,8 @@ impl DorisConnection {
         for rows in batch.rows().collect::<Vec<_>>().chunks(KEYS_PER_QUERY) {
             let mut keys = Batch::new();
             rows.iter().for_each(|row| keys.push_values(write.key.iter().map(|index| row.get(*index))));
-            let scan = Scan::new(&shared.dialect, Relation::Table(write.table.clone()), &columns);
+            let scan =
+                Scan::new(&shared.dialect, Relation::Table(write.table.clone()), &columns).and(write.within.clone());
             let found =
                 self.fetch(&scan.and([key_predicate(&shared.dialect, &columns, &keys)]).query(&shared.dialect)).await?;
             present.extend(found.rows().map(|row| key_of(row, &all)));
@@ -281,6 +282,10 @@ impl Connection for DorisConnection {
 
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
         let model = self.model(&write.table).await?;
+        // A load has no conditions, so the rows are looked up first.
+        let is_bounded = write.action == Action::Delete && write.within.is_some();
+        let bounded = if is_bounded { Some(self.split_by_presence(write, batch).await?.0) } else { None };
+        let batch = bounded.as_ref().unwrap_or(batch);
         let sets_all = write.key.len() + write.update_columns.len() == model.columns;
         match write.action {
             Action::Rekey => bail!(Unsupported, "a load cannot change a key"),

@@ -134,6 +134,11 @@ impl Connection for MysqlConnection {
         footing::history(&mut self.session).await
     }
 
+    async fn tables_behind(&mut self, view: &TableName) -> Result<Option<Vec<TableName>>> {
+        self.session.settle().await?;
+        footing::tables_behind(&mut self.session.client, view).await
+    }
+
     async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
         self.session.settle().await?;
         footing::footings(&mut self.session, relations).await

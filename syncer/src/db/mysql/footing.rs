@@ -154,6 +154,27 @@ fn path(table: &TableName) -> String {
     format!("{}/{}", file_name(&table.schema), file_name(&table.name))
 }
 
+pub async fn tables_behind(client: &mut Client, view: &TableName) -> Result<Option<Vec<TableName>>> {
+    let (mut waiting, mut seen, mut tables) = (vec![view.clone()], BTreeSet::new(), Vec::new());
+    while let Some(view) = waiting.pop() {
+        let sql = view_definition(client, &view).await?;
+        let mut read = named_in(client, &sql).await?;
+        // The server writes each table with its schema, which tells it from a column of that name.
+        read.retain(|table| sql.contains(&qualified(&table.name)));
+        if read.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        for Listed { name, is_view, .. } in read {
+            match (seen.insert(name.clone()), is_view) {
+                (false, _) => {}
+                (true, true) => waiting.push(name),
+                (true, false) => tables.push(name),
+            }
+        }
+    }
+    Ok(Some(tables))
+}
+
 /// The tables and views that `sql` may read. One too many costs no more than a needless full read.
 async fn named_in(client: &mut Client, sql: &str) -> Result<Vec<Listed>> {
     let words: Vec<_> = words_of(sql).iter().map(|word| portable_text(word)).collect();

@@ -130,15 +130,17 @@ fn has_key(write: &Write, offset: usize, row: &mut Template) {
 /// Not every server finds `(a, b) IN (...)` through an index.
 fn with_keys(start: String, write: &Write) -> Statement {
     let mut statement = Statement { most_rows: KEYS_PER_STATEMENT, ..Statement::default() };
+    let within = write.within.as_ref().map_or(String::new(), |predicate| format!("({predicate}\n) AND "));
     match write.key[..] {
         [index] if !write.columns[index].loose_collation || write.action != Action::Delete => {
-            statement.head = format!("{start} WHERE {} IN (", quote(&write.columns[index].name));
+            statement.head = format!("{start} WHERE {within}{} IN (", quote(&write.columns[index].name));
             statement.row.hole(index);
             Statement { separator: ",", tail: ")".into(), ..statement }
         }
         _ => {
             has_key(write, 0, &mut statement.row);
-            Statement { head: format!("{start} WHERE "), separator: " OR ", most_rows: 200, ..statement }
+            let (head, tail) = (format!("{start} WHERE {within}("), ")".into());
+            Statement { head, separator: " OR ", tail, most_rows: 200, ..statement }
         }
     }
 }
@@ -163,13 +165,17 @@ pub fn delete(write: &Write) -> Statement {
 pub fn update(write: &Write, syntax: Syntax) -> Result<Statement> {
     let is_rekey = write.action == Action::Rekey;
     let mut row = Template::default();
-    row.text(&format!("UPDATE {} AS target SET ", qualified(&write.table)));
+    let alias = if write.within.is_some() { "" } else { " AS target" };
+    row.text(&format!("UPDATE {}{alias} SET ", qualified(&write.table)));
     for (place, &index) in if is_rekey { &write.key } else { &write.update_columns }.iter().enumerate() {
         row.text(if place == 0 { "" } else { ", " })
             .text(&format!("{} = ", quote(&write.columns[index].name)))
             .hole(index);
     }
     has_key(write, if is_rekey { write.key.len() } else { 0 }, row.text(" WHERE "));
+    if let Some(predicate) = &write.within {
+        row.text(&format!(" AND ({predicate}\n)"));
+    }
     if let Some(index) = write.version {
         row.text(&format!(" AND ({0} IS NULL OR {0} <= ", quote(&write.columns[index].name))).hole(index).text(")");
     }

@@ -6,6 +6,7 @@ mod triggers;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use self::triggers::Triggers;
 use super::encode::{Encoder, Syntax};
 use super::session::Session;
 use super::statements::{self, Statement};
@@ -26,8 +27,7 @@ const LOAD_PACKET_BYTES: usize = 64 << 10;
 pub struct Writing {
     /// Only their indexes are filled in.
     tables: HashMap<TableName, Table>,
-    /// See [`triggers::may_drop_updates`].
-    may_drop_updates: HashMap<TableName, bool>,
+    triggers: HashMap<TableName, Triggers>,
 }
 
 impl Writing {
@@ -40,8 +40,7 @@ impl Writing {
         let updates_by_insert = write.action == Action::Upsert
             && statements::can_update_by_insert(write, self.table(session, &write.table).await?);
         session.client.run("SAVEPOINT batch").await?;
-        let mut step =
-            Step { session, write, syntax, encoders, updates_by_insert, may_drop_updates: &mut self.may_drop_updates };
+        let mut step = Step { session, write, syntax, encoders, updates_by_insert, triggers: &mut self.triggers };
         let applied = step.apply(&batch.rows().collect::<Vec<_>>()).await;
         if applied.as_ref().is_err_and(|error| error.reason == Reason::RowRejected) {
             step.undo("batch").await?;
@@ -65,7 +64,7 @@ struct Step<'a> {
     syntax: Syntax,
     encoders: Vec<Encoder<'a>>,
     updates_by_insert: bool,
-    may_drop_updates: &'a mut HashMap<TableName, bool>,
+    triggers: &'a mut HashMap<TableName, Triggers>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -157,12 +156,7 @@ impl Step<'_> {
         if updated == 0 || self.write.updated_columns().any(|column| matches!(column.ty, Type::Json | Type::Other)) {
             return Ok(());
         }
-        let table = &self.write.table;
-        if !self.may_drop_updates.contains_key(table) {
-            let may_drop = triggers::may_drop_updates(&mut self.session.client, table).await?;
-            self.may_drop_updates.insert(table.clone(), may_drop);
-        }
-        if !self.may_drop_updates[table] {
+        if !self.triggers().await?.may_drop_updates {
             return Ok(());
         }
         let after = self.look_up(rows).await?;
@@ -172,6 +166,26 @@ impl Step<'_> {
             bail!(RowRejected, "a trigger of the table dropped the change without an error; {fix}");
         }
         Ok(())
+    }
+
+    /// A row that a trigger gave another key would be added again by each run.
+    async fn confirm_inserts(&mut self, rows: &[Row<'_>]) -> Result<()> {
+        if rows.is_empty() || self.write.key.is_empty() || !self.triggers().await?.may_change_keys {
+            return Ok(());
+        }
+        if self.look_up(rows).await?.contains(&Found::Missing) {
+            bail!(RowRejected, "a trigger of the table changed the row's key; {}", self.write.way_past_triggers());
+        }
+        Ok(())
+    }
+
+    async fn triggers(&mut self) -> Result<Triggers> {
+        let table = &self.write.table;
+        if !self.triggers.contains_key(table) {
+            let found = triggers::read(&mut self.session.client, table).await?;
+            self.triggers.insert(table.clone(), found);
+        }
+        Ok(self.triggers[table])
     }
 
     async fn update(&mut self, rows: &[Row<'_>]) -> Result<u64> {
@@ -195,6 +209,7 @@ impl Step<'_> {
                 error
             })?;
         }
+        self.confirm_inserts(rows).await?;
         Ok(rows.len() as u64)
     }
 

@@ -136,6 +136,11 @@ impl Connection for OracleConnection {
         self.brief(Session::history).await
     }
 
+    async fn tables_behind(&mut self, view: &TableName) -> Result<Option<Vec<TableName>>> {
+        let view = view.clone();
+        self.within(self.deadlines.long, move |session| session.tables_behind(&view)).await
+    }
+
     async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
         let relations = relations.to_vec();
         self.within(self.deadlines.long, move |session| session.footings(&relations)).await

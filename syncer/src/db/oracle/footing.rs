@@ -58,6 +58,24 @@ impl Session {
         Ok(footing)
     }
 
+    pub fn tables_behind(&mut self, view: &TableName) -> Result<Option<Vec<TableName>>> {
+        let mut footing = Footing::default();
+        let mut waiting = self.add_object(view, true, &mut footing)?;
+        let (mut seen, mut tables) = (BTreeSet::from([view.clone()]), Vec::new());
+        while let Some(name) = waiting.pop() {
+            if !seen.insert(name.clone()) {
+                continue;
+            }
+            let mut its_own = Footing::default();
+            let further = self.add_object(&name, true, &mut its_own)?;
+            if further.is_empty() && its_own.view.is_none() {
+                tables.push(name);
+            }
+            waiting.extend(further);
+        }
+        Ok(footing.view.map(|_| tables))
+    }
+
     /// Gives the objects that a view or a synonym leads to.
     fn add_object(&mut self, name: &TableName, is_the_one: bool, footing: &mut Footing) -> Result<Vec<TableName>> {
         let owner = if name.schema.is_empty() { "PUBLIC" } else { &name.schema };

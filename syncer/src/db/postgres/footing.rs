@@ -7,7 +7,7 @@ use tokio_postgres::SimpleQueryMessage;
 use super::activity::ACCEPT;
 use super::catalog::table_id;
 use super::link::Link;
-use crate::db::{Dialect, Footing, History, Relation, Segment};
+use crate::db::{Dialect, Footing, History, Relation, Segment, TableName};
 use crate::{Result, error};
 
 /// The last checkpoint's timeline trails a promotion, so a primary's is read from the name of its log file.
@@ -113,6 +113,25 @@ async fn footing(link: &Link, dialect: &dyn Dialect, relation: &Relation) -> Res
     let (names, ids): (Vec<String>, Vec<String>) = (table.get(2), table.get(3));
     let footing = of_relations(link, &[table.get(0)]).await?;
     Ok(Footing { definition: Some(String::new()), columns: names.into_iter().zip(ids).collect(), ..footing })
+}
+
+/// The relation itself, and all that its rules name if it is a view, and so on. It needs no right on any of them.
+const BEHIND_VIEW: &str = concat!(
+    "WITH RECURSIVE reached (oid) AS (SELECT ",
+    table_id!(),
+    " UNION SELECT refobjid FROM reached JOIN pg_class v ON v.oid = reached.oid AND relkind = 'v'
+            JOIN pg_rewrite r ON ev_class = v.oid
+            JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass)
+     SELECT nspname::text, relname::text, relkind = 'v'
+     FROM reached JOIN pg_class c ON c.oid = reached.oid JOIN pg_namespace n ON n.oid = relnamespace
+     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY 1, 2"
+);
+
+pub async fn tables_behind(link: &Link, view: &TableName) -> Result<Option<Vec<TableName>>> {
+    let reached = link.rows(BEHIND_VIEW, &[&view.schema, &view.name]).await?;
+    let (views, tables): (Vec<_>, Vec<_>) = reached.iter().partition(|row| row.get(2));
+    let names = tables.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) });
+    Ok((!views.is_empty()).then(|| names.collect()))
 }
 
 /// A query locks every view and table that it reads, until the transaction that two statements share has ended.

@@ -188,6 +188,10 @@ impl Connection for Session {
         footing::history(&self.link).await
     }
 
+    async fn tables_behind(&mut self, view: &TableName) -> Result<Option<Vec<TableName>>> {
+        footing::tables_behind(&self.link, view).await
+    }
+
     async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
         footing::footings(&self.link, &*self.dialect, relations).await
     }

@@ -203,7 +203,14 @@ impl Parts<'_> {
     }
 
     fn in_members(&self, conditions: impl Iterator<Item = String>) -> String {
-        joined(conditions.chain(self.dialect.member_predicate(&self.write.table)), " AND ")
+        joined(conditions.chain(self.dialect.member_predicate(&self.write.table)).chain(self.within()), " AND ")
+    }
+
+    /// The subquery gives the stored row its table's name, and hides the columns of `source`. The server tests it
+    /// again if it had to wait for another's update of the row.
+    fn within(&self) -> Option<String> {
+        let (predicate, table) = (self.write.within.as_ref()?, self.dialect.quote(&self.write.table.name));
+        Some(format!("EXISTS (SELECT FROM (SELECT target.*) {table} WHERE ({predicate}\n))"))
     }
 
     /// The plain comparison uses the index, and the one in bytes keeps `a` from matching `A`.

@@ -108,6 +108,11 @@ impl Connection for SqliteConnection {
         Ok(History { visible: Some(jiff::Timestamp::now()), ..History::default() })
     }
 
+    async fn tables_behind(&mut self, view: &TableName) -> Result<Option<Vec<TableName>>> {
+        let view = view.name.clone();
+        self.session.call(move |session| footing::tables_behind(session.reader()?, &view)).await
+    }
+
     async fn footings(&mut self, relations: &[Relation]) -> Result<Vec<Footing>> {
         let relations = relations.to_vec();
         self.session.call(move |session| footing::footings(session.reader()?, &relations)).await

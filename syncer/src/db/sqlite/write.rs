@@ -48,9 +48,21 @@ fn assignments(write: &Write, indexes: &[usize]) -> String {
     each(write, indexes, ", ", |column, position| format!("{} = ?{position}", quote(&column.name)))
 }
 
+/// Holds for the row `target` if it has the key, and lies within the write's bound.
 pub fn has_key(write: &Write, offset: usize) -> String {
+    let has_key = key_equals(write, "target", offset);
+    let Some(predicate) = &write.within else { return has_key };
+    // The predicate may name the table, which the alias hides.
+    let table = quote(&write.table.name);
+    format!(
+        "{has_key} AND EXISTS (SELECT 1 FROM {table} WHERE {} AND ({predicate}\n))",
+        key_equals(write, &table, offset)
+    )
+}
+
+fn key_equals(write: &Write, table: &str, offset: usize) -> String {
     each(write, &write.key, " AND ", |column, position| {
-        let equal = format!("target.{} = ?{}", quote(&column.name), position + offset);
+        let equal = format!("{table}.{} = ?{}", quote(&column.name), position + offset);
         if column.loose_collation { format!("{equal} AND {equal} COLLATE BINARY") } else { equal }
     })
 }

@@ -82,12 +82,17 @@ impl Load {
             .and(unmarked)
     }
 
+    /// The write that deletes the rows with some keys. One that has moved to another scope is another's, and stays.
+    pub fn deletion(&self) -> Write {
+        Write { within: self.write.scope.clone(), ..self.write.by_key(Action::Delete) }
+    }
+
     /// The write that deletes, or marks, the rows with some keys. See [`Load::removal_rows`].
     pub fn removal(&self) -> Write {
-        let by_key = self.write.by_key(Action::Delete);
+        let by_key = self.deletion();
         let Some(marker) = &self.marker else { return by_key };
         let columns = by_key.columns.into_iter().chain([marker.column.clone()]).collect();
-        Write::new(by_key.table, Action::Update, columns, by_key.key)
+        Write { within: by_key.within, ..Write::new(by_key.table, Action::Update, columns, by_key.key) }
     }
 
     /// What [`Load::removal`] takes for `keys`.

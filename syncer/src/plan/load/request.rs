@@ -12,7 +12,7 @@ use crate::db::{Action, Index, Relation, Table, TableName, Write};
 use crate::names::{self, UNDER_COLUMNS};
 use crate::plan::catalog::Catalog;
 use crate::plan::mapping::{Mapper, find_column};
-use crate::plan::{Entry, Mapped, Origin, Planner, key, layout, unconverted};
+use crate::plan::{Entry, Mapped, Origin, Planner, key, layout, unconverted, views};
 use crate::{Error, Result, bail, error};
 
 /// PostgreSQL's own limit, and the highest among the databases' usual ones.
@@ -69,6 +69,10 @@ impl Request<'_> {
         let mut inputs = Vec::new();
         for from in self.sources {
             let mut table = self.describe_source(from, source).await.map_err(one)?;
+            if let Some(existing) = existing.as_ref().filter(|_| self.is_one_database) {
+                views::look_behind(&mut table, source).await.map_err(one)?;
+                views::refuse_copy_onto_itself(self.entry, &table, existing).map_err(one)?;
+            }
             if is_like {
                 unconverted::admit_unknown_types(dialect, &mut table);
             }
@@ -130,9 +134,9 @@ impl Request<'_> {
     }
 
     async fn existing_target(&self, catalog: &mut Catalog) -> Result<Option<Table>> {
-        let existing = catalog.describe(self.target).await?;
-        if existing.is_some() {
-            return Ok(existing);
+        if let Some(mut existing) = catalog.describe(self.target).await? {
+            views::look_behind(&mut existing, catalog).await?;
+            return Ok(Some(existing));
         }
         if self.planner.spec.create_tables() == CreateTables::Never || self.entry.mode == WriteMode::Update {
             return Err(catalog.not_found(self.target).await);

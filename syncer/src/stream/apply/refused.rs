@@ -7,7 +7,6 @@ use std::collections::HashMap;
 
 use crate::Result;
 use crate::data::{Batch, Row};
-use crate::db::Action;
 use crate::plan::Load;
 use crate::stream::route::Route;
 use crate::write::{Backlog, Destination, Session, key_of};
@@ -56,7 +55,7 @@ impl Refused {
         if rows.is_empty() || !is_constrained(load) {
             return write_finally(session, route, rows, removes).await;
         }
-        let write = if removes { load.write.by_key(Action::Delete) } else { load.write.clone() };
+        let write = if removes { load.deletion() } else { load.write.clone() };
         let key = |row: Row<'_>| {
             let mut key = Vec::new();
             key_of(&write, row, &mut key);

@@ -194,7 +194,7 @@ pub(super) async fn read_stored<'a>(
     let key_columns: Vec<Column> = write.key_columns().cloned().collect();
     let scan = Scan::new(dialect, Relation::Table(table.clone()), key_columns.iter().chain(columns));
     let scan = scan.and([key_predicate(dialect, &key_columns, &keys)]).and(predicate.map(str::to_owned));
-    let query = scan.query(dialect);
+    let query = scan.and(write.within.clone()).query(dialect);
     session.transaction().await?.fetch(&query).await.map_err(|error| error.at(table))
 }
 

@@ -23,3 +23,12 @@ fn a_rival_is_seen_until_it_is_disowned(db: Pair) {
     other.spec = "tables: [{source: t, deletes: {compareKeysEvery: 0s}}]".into();
     other.run().exits(1).says("syncjob/default/test");
 }
+
+on_both!(a_soft_delete_spares_a_row_in_another_scope);
+
+fn a_soft_delete_spares_a_row_in_another_scope(db: Pair) {
+    db.fill(1, 3);
+    db.job("tables: [{source: t}]").run().succeeds();
+    db.job("tables: [{source: t, targetScope: id < 3, deletes: {when: id > 1}}]").run().succeeds();
+    assert_eq!(db.rows(), ["1|n1", "3|n3"]);
+}

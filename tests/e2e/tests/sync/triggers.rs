@@ -185,3 +185,23 @@ fn triggers_and_rules_that_let_rows_pass_reject_nothing() {
     assert_eq!(db.rows(), ["1|ANN", "2|BOB"]);
     assert_eq!(db.target.count("audit"), 2);
 }
+
+on!(a_row_whose_key_a_trigger_changes_is_rejected: postgres = Postgres, mariadb = MariaDb);
+
+fn a_row_whose_key_a_trigger_changes_is_rejected(db: Pair) {
+    db.both(USERS);
+    db.target.execute(match db.kind {
+        Kind::Postgres => {
+            "CREATE FUNCTION renumber() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id = abs(NEW.id); RETURN NEW; END';
+             CREATE TRIGGER renumber BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION renumber()"
+        }
+        _ => "CREATE TRIGGER renumber BEFORE INSERT ON t FOR EACH ROW SET NEW.id = abs(NEW.id)",
+    });
+    db.source.insert("t", ["-7, 'Ann'", "2, 'Bob'"]);
+    db.job("tables: [{source: t}]").run().fails("RowRejected").says("changed the row's key");
+    let job = db.job("tables: [{source: t}]\nerrorLimit: {rows: 1}");
+    for _run in 0..2 {
+        assert_eq!(figure(&job.run().succeeds(), "rejected"), 1);
+        assert_eq!(db.rows(), ["2|Bob"]);
+    }
+}

@@ -129,7 +129,10 @@ pub fn statement(write: &Write, fields: &[Field<'_>]) -> String {
             let values = join(fields.iter().map(|field| field.stored(field.bound(&mut placeholders))), ", ");
             format!("INSERT INTO {table} ({names}) VALUES ({values})")
         }
-        Action::Delete => format!("DELETE FROM {table} WHERE {}", has_key(fields, &mut placeholders)),
+        Action::Delete => {
+            let within = write.within.as_ref().map_or(String::new(), |predicate| format!(" AND ({predicate}\n)"));
+            format!("DELETE FROM {table} WHERE {}{within}", has_key(fields, &mut placeholders))
+        }
         Action::Rekey => {
             let set = join(
                 fields.iter().map(|field| format!("{} = {}", field.name(), field.bound(&mut placeholders).1)),
@@ -201,7 +204,13 @@ pub fn may_update(write: &Write) -> impl Iterator<Item = String> {
         let name = quote(&write.columns[index].name);
         format!("(target.{name} IS NULL OR source.{name} >= target.{name})")
     });
-    write.update_when.iter().map(|predicate| format!("({predicate}\n)")).chain(newer)
+    // In a subquery the predicate sees the table under its own name, and not the columns of `source`.
+    let within = write.within.as_ref().map(|predicate| {
+        let is_the_row =
+            join(write.key_columns().map(|column| format!("{0} = target.{0}", quote(&column.name))), " AND ");
+        format!("EXISTS (SELECT 1 FROM {} WHERE {is_the_row} AND ({predicate}\n))", table_sql(&write.table))
+    });
+    write.update_when.iter().map(|predicate| format!("({predicate}\n)")).chain(newer).chain(within)
 }
 
 pub fn any_differs<'a>(fields: impl Iterator<Item = &'a Field<'a>>) -> String {

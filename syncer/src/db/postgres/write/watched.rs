@@ -158,7 +158,13 @@ impl Watch {
         let taken = if self.is_tallied { self.tally(link, table).await? - before } else { reported };
         // Where one row is stored as several, the surplus could hide a loss. Smaller batches then settle it.
         if taken == wanted || taken > wanted && (reported == wanted || wanted == 1) {
-            return Ok(None);
+            if reported == 0 || prepared.write.key.is_empty() {
+                return Ok(None);
+            }
+            // A row that a trigger gave another key would be added again by each run. One that was routed
+            // is not reported, and may be in a child that this write does not see.
+            let missing: Vec<usize> = places(prepared, link, &self.find_new, batch).await?.into_keys().collect();
+            return Ok((missing.len() as i64 > (wanted - reported).max(0)).then_some(missing));
         }
         if prepared.write.action == Action::Append {
             return Ok(Some(Vec::new()));
@@ -185,5 +191,8 @@ async fn places(prepared: &Prepared, link: &Link, sql: &str, batch: &Batch) -> R
 
 pub fn swallowed(write: &Write) -> crate::Error {
     let fix = write.way_past_triggers();
-    error!(RowRejected, "a trigger, rule or policy of the table dropped the change without an error; {fix}")
+    error!(
+        RowRejected,
+        "a trigger, rule or policy of the table dropped the change without an error, or changed the row's key; {fix}"
+    )
 }
