@@ -460,7 +460,7 @@ spec:
                       minLength: 1
                       type: string
                     target:
-                      description: "The target table. Default: the source table's name, in the target's default schema and usual letter case. It may hold `{schema}` and `{table}`. A fixed name takes all the entry's tables as one load."
+                      description: "The target table. Default: the source table's name, in the target's default schema and, between different kinds of database, its usual letter case. It may hold `{schema}` and `{table}`. A fixed name takes all the entry's tables as one load."
                       maxLength: 1024
                       minLength: 1
                       type: string

@@ -16,8 +16,9 @@ pub struct TableCommon {
     /// Tables or patterns to leave out of `source`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exclude: Vec<String>,
-    /// The target table. Default: the source table's name, in the target's default schema and usual letter case. It
-    /// may hold `{schema}` and `{table}`. A fixed name takes all the entry's tables as one load.
+    /// The target table. Default: the source table's name, in the target's default schema and, between different
+    /// kinds of database, its usual letter case. It may hold `{schema}` and `{table}`. A fixed name takes all the
+    /// entry's tables as one load.
     #[schemars(length(min = 1, max = 1024))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,

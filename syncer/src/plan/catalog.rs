@@ -192,18 +192,18 @@ impl Catalog {
     async fn target_name(&mut self, template: &str, source: &TableName, is_like: bool) -> Result<TableName> {
         let (schema, name) = names::split_schema(template);
         let pool = self.pool.clone();
+        let dialect = pool.dialect();
         let keeps_case = |part: &str| is_like && (part.contains("{table}") || part.contains("{schema}"));
         let resolve = |part: &str, known: &mut dyn Iterator<Item = &str>| -> Result<String> {
-            let fill = |part: &str| {
-                let pieces: Vec<_> =
-                    part.split("{table}").map(|piece| piece.replace("{schema}", &source.schema)).collect();
-                pieces.join(&source.name)
-            };
             if let Some(exact) = names::unquote(part) {
-                return Ok(fill(&exact));
+                return Ok(fill(&exact, source, str::to_owned));
             }
-            let (name, known) = (fill(part), known.collect::<Vec<_>>());
-            let created = pool.dialect().created_name(&name, keeps_case(part));
+            let (name, known) = (fill(part, source, str::to_owned), known.collect::<Vec<_>>());
+            let created = match keeps_case(part) {
+                // The text around the source's names is unquoted, so it takes the usual case.
+                true => dialect.created_name(&fill(part, source, |typed| dialect.usual_name(typed)), true),
+                false => dialect.usual_name(&name),
+            };
             Ok(names::find_unquoted(&name, known)?.map_or(created, str::to_owned))
         };
         let schema = match schema {
@@ -282,4 +282,10 @@ fn matcher(typed: &str) -> Result<Matcher> {
     let glob =
         glob.map_err(|cause| error!(InvalidSpec, "{typed} is not a pattern: {}", cause.kind()))?.compile_matcher();
     Ok(Box::new(move |name| glob.is_match(name.to_lowercase())))
+}
+
+/// `template` with the names of `source` in it, and the text between them as `spell` gives it.
+fn fill(template: &str, source: &TableName, spell: impl Fn(&str) -> String) -> String {
+    let with_schema = |piece: &str| Vec::from_iter(piece.split("{schema}").map(&spell)).join(&source.schema);
+    Vec::from_iter(template.split("{table}").map(with_schema)).join(&source.name)
 }
