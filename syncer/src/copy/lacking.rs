@@ -37,6 +37,8 @@ pub struct Identity {
     pub columns: Option<Vec<usize>>,
     /// Takes the place of `columns` if most rows are equal, which shows that the target was filled from this source.
     pub if_most_agree: Option<Vec<usize>>,
+    /// Takes the place of `columns` if no row is equal, which shows that the target changes the rows that it gets.
+    pub if_none_agree: Option<Vec<usize>>,
 }
 
 impl Present {

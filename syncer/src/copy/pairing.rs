@@ -89,7 +89,10 @@ impl Pairing {
         })?;
 
         let most_agree = unequal_offers * 2 < self.offered;
-        let chosen = identity.if_most_agree.as_ref().filter(|_| most_agree).or(identity.columns.as_ref());
+        let none_agree = unequal_offers == self.offered;
+        let chosen = (identity.if_most_agree.as_ref().filter(|_| most_agree))
+            .or(identity.if_none_agree.as_ref().filter(|_| none_agree))
+            .or(identity.columns.as_ref());
         let mut columns = chosen.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
         // A column that is NULL in all the target's unequal rows was added after they were written.
         if columns.iter().any(|&column| is_filled[column]) {
@@ -190,12 +193,16 @@ mod tests {
 
     #[test]
     fn a_row_in_an_earlier_form_is_not_lacking() {
-        let by_first = Identity { columns: Some(vec![0]), if_most_agree: None };
+        let by_first = Identity { columns: Some(vec![0]), ..Identity::default() };
         assert_eq!(lacking("1a 1b", "", "1x 1b 2c", &by_first), "2c");
         assert_eq!(lacking("1_ 2_", "", "1a 2b 3c", &Identity::default()), "3c");
 
-        let doubtful = Identity { columns: None, if_most_agree: Some(vec![0]) };
+        let doubtful = Identity { if_most_agree: Some(vec![0]), ..Identity::default() };
         assert_eq!(lacking("1a 2b 3c", "", "1a 2b 3x", &doubtful), "");
         assert_eq!(lacking("1a 2b 3c", "", "1a 2x 3x", &doubtful), "2x 3x");
+
+        let triggered = Identity { if_none_agree: Some(vec![0]), ..Identity::default() };
+        assert_eq!(lacking("1A 2B", "", "1a 2b 3c", &triggered), "3c");
+        assert_eq!(lacking("1a 2b", "", "1a 2c", &triggered), "2c");
     }
 }

@@ -97,7 +97,8 @@ pub(super) async fn run(
         positions,
         created,
     });
-    let evidence = Evidence { notes, lineage: attempt.positions.lineage().to_owned() };
+    let last_epoch = checkpoint.job.iter().flat_map(|job| job.runs.values()).map(|run| run.epoch).max().unwrap_or(0);
+    let evidence = Evidence { notes, lineage: attempt.positions.lineage().to_owned(), last_epoch };
     let outcome = tokio::select! {
         outcome = attempt.steps(&plan, &evidence) => outcome,
         error = attempt.keep_saving() => Err(error),
@@ -216,6 +217,7 @@ impl Attempt {
             had_rows && emptied.contains(feed) || plan.problems.is_empty() && !planned.contains(feed)
         };
         let mut saved = self.positions.save_without(is_void).await?;
+        let is_state_old = evidence.is_past(&saved);
         for task in field.tasks.clone() {
             let (load, target_is_empty) = (&*task.load, contains(empty, &task));
             let after_pre_sql = prepared.contains_key(&load.entry.index);
@@ -224,6 +226,7 @@ impl Attempt {
                 entry: self.entry(&task),
                 load,
                 evidence,
+                is_state_old,
                 target_is_empty,
                 has_post_sql: self.survey.has_post_sql,
                 after_pre_sql,

@@ -20,6 +20,8 @@ use crate::{Result, bail, names};
 pub(super) struct Evidence {
     pub notes: Option<BTreeMap<String, Noted>>,
     pub lineage: String,
+    /// Of the last run that the checkpoint had at the takeover. No pass that it had is later.
+    pub last_epoch: i64,
 }
 
 fn note_part(position: &str, range: usize) -> String {
@@ -31,12 +33,17 @@ pub(super) fn note(position: &str, table: &TableCheckpoint, pass: &Pass, range: 
     Note { part: note_part(position, range), text: format!("{} {}", pass.id, table.fingerprint) }
 }
 
+fn pass_and_fingerprint(noted: &Noted) -> Option<(i64, &str)> {
+    let (pass, fingerprint) = noted.text.split_once(' ')?;
+    Some((pass.parse().ok()?, fingerprint))
+}
+
 impl Evidence {
     /// The lineage, pass and fingerprint under which a range last committed.
     fn noted(&self, position: &str, range: usize) -> Option<(&str, i64, &str)> {
         let noted = self.notes.as_ref()?.get(&note_part(position, range))?;
-        let (pass, fingerprint) = noted.text.split_once(' ')?;
-        Some((&noted.lineage, pass.parse().ok()?, fingerprint))
+        let (pass, fingerprint) = pass_and_fingerprint(noted)?;
+        Some((&noted.lineage, pass, fingerprint))
     }
 
     /// The target lacks a pass that the checkpoint has, as after a restore from a backup.
@@ -55,7 +62,22 @@ impl Evidence {
         })
     }
 
-    /// The same, under any fingerprint or lineage.
+    /// The target has a later pass than any in `saved`, which holds all positions and was read after the notes.
+    /// That shows a restored state even where the pass was made under another name.
+    pub fn is_past(&self, saved: &BTreeMap<String, TableCheckpoint>) -> bool {
+        let planned = saved
+            .values()
+            .flat_map(|table| [table.pass.as_ref().map(|pass| pass.id), table.last_pass.map(|last| last.id)]);
+        let known = planned.flatten().fold(self.last_epoch, i64::max);
+        let ranges = self
+            .notes
+            .iter()
+            .flatten()
+            .filter(|(part, noted)| part.starts_with("range/") && noted.lineage == self.lineage);
+        ranges.filter_map(|(_, noted)| pass_and_fingerprint(noted)).any(|(pass, _)| pass > known)
+    }
+
+    /// [`Evidence::is_ahead`], under any fingerprint or lineage.
     fn has_unknown_pass(&self, position: &str, saved: &TableCheckpoint) -> bool {
         self.noted(position, 0).is_some_and(|(_, pass, _)| Some(pass) > saved.last_pass.map(|last| last.id))
     }
@@ -74,6 +96,8 @@ pub(super) struct Resumption<'a> {
     pub entry: &'a JobTable,
     pub load: &'a Load,
     pub evidence: &'a Evidence,
+    /// See [`Evidence::is_past`].
+    pub is_state_old: bool,
     pub target_is_empty: bool,
     /// Of any entry.
     pub has_post_sql: bool,
@@ -120,7 +144,7 @@ impl Resumption<'_> {
             "the databases, tables, filter or mapping are not those of the saved position"
         } else if is_behind {
             "the target is behind the saved position, as after a restore"
-        } else if appends && is_incremental && self.evidence.is_ahead(&part.name, &saved) {
+        } else if appends && is_incremental && (self.is_state_old || self.evidence.is_ahead(&part.name, &saved)) {
             "the saved position is older than the target, as after a restore"
         } else {
             saved.pass = saved.pass.filter(|_| cuts_fit);
@@ -137,7 +161,8 @@ impl Resumption<'_> {
         }
         let must_go_on = has_been_drained && !is_behind && !is_told_where(self.entry, &saved);
         let is_known = saved.pass.is_none() && !saved.keyless.selection.is_empty();
-        let marks_hold = is_known && !is_behind && !self.evidence.has_unknown_pass(&part.name, &saved);
+        let has_unknown_pass = self.is_state_old || self.evidence.has_unknown_pass(&part.name, &saved);
+        let marks_hold = is_known && !is_behind && !has_unknown_pass;
         if marks_hold && (must_go_on || fresh.keyless.is_adrift && !has_been_drained) {
             // Whatever was edited, the target has nothing from above the marks.
             saved.keyless.is_edited = true;

@@ -136,15 +136,21 @@ impl Watch<'_> {
         if is_own && self.survey.target(self.load).has_triggers && self.is_stored() {
             // A trigger may have changed any other column.
             let naming = self.naming_columns().into_iter().filter_map(|column| self.output_of(column));
-            let columns = naming.filter(|index| columns.contains(index)).collect();
-            return Identity { columns: Some(columns), if_most_agree: None };
+            let naming = Some(naming.filter(|index| columns.contains(index)).collect());
+            // A watermark alone does not name a row, so a new one could be taken for one that has left the source.
+            return match self.source_key().is_empty() {
+                true => Identity { columns: Some(columns), if_none_agree: naming, ..Identity::default() },
+                false => Identity { columns: naming, ..Identity::default() },
+            };
         }
         let by_key = self.naming_columns().into_iter().map(|column| self.output_of(column)).collect::<Option<Vec<_>>>();
         let names_one_row = !self.source_key().is_empty() && self.load.feeds.len() == 1 && !self.load.shared;
         match by_key.filter(|key| names_one_row && !keyless.reuses_keys && key.iter().all(|it| columns.contains(it))) {
-            Some(key) if keyless.is_stranger => Identity { columns: Some(columns), if_most_agree: Some(key) },
-            Some(key) if is_sole_writer => Identity { columns: Some(key), if_most_agree: None },
-            _ => Identity { columns: Some(columns), if_most_agree: None },
+            Some(key) if keyless.is_stranger => {
+                Identity { columns: Some(columns), if_most_agree: Some(key), ..Identity::default() }
+            }
+            Some(key) if is_sole_writer => Identity { columns: Some(key), ..Identity::default() },
+            _ => Identity { columns: Some(columns), ..Identity::default() },
         }
     }
 

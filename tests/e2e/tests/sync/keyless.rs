@@ -232,3 +232,18 @@ fn a_schedule_that_could_only_repeat_itself_is_refused() {
         job(fields).check().succeeds();
     }
 }
+
+#[test]
+fn an_old_state_is_noticed_after_runs_under_another_name() {
+    let db = Pair::new(Kind::Sqlite);
+    db.both(LOG);
+    db.source.insert("t", ["1, 'a'"]);
+    let mut job = db.job(&spec("source: t"));
+    job.run().succeeds();
+    let restored = job.twin();
+    db.source.insert("t", ["2, 'b'"]);
+    job.spec = spec("query: SELECT * FROM t, target: t");
+    job.run().succeeds();
+    restored.run().succeeds();
+    db.assert_equal("t");
+}
