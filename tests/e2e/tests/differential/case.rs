@@ -177,6 +177,8 @@ pub enum Action {
     Check,
     Verify,
     Repair,
+    /// Drops the resource's own old claims, as the manual asks where its state is lost and its spec has changed.
+    Disown,
     /// A run of another resource, which would remove rows from a table of this one.
     RivalRun,
 }

@@ -73,6 +73,10 @@ impl Player<'_> {
             Step::Product(Action::Check, world) => return self.check(world),
             Step::Product(Action::Verify, world) => return self.verify(world),
             Step::Product(Action::Repair, world) => return self.repair(world),
+            Step::Product(Action::Disown, world) => {
+                let writer = format!("syncjob/default/{}", self.name(world));
+                self.without_change("disown", world, &["disown", &writer])?;
+            }
             Step::Product(Action::RivalRun, world) => return self.rival_run(world),
         }
         Ok(())
@@ -154,10 +158,14 @@ impl Player<'_> {
         Ok(outcome)
     }
 
+    fn name(&self, world: &World) -> String {
+        format!("{}-{:x}", world.spec.name, self.tag)
+    }
+
     /// Unlike [`Job::run`] it waits without polling, and can run another build.
     fn command(&self, world: &World, args: &[&str]) -> Outcome {
         let mut job = Job::sync(self.source.endpoint(), self.target.endpoint(), &world.spec.yaml(&world.tables));
-        job.name = format!("{}-{:x}", world.spec.name, self.tag);
+        job.name = self.name(world);
         std::fs::write(self.folder.path().join("job.yaml"), job.manifest()).unwrap();
 
         let program = std::env::var_os("DIFFERENTIAL_BINARY").map_or_else(|| binary("redoflow"), PathBuf::from);

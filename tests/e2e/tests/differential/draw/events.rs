@@ -194,6 +194,8 @@ impl History<'_> {
         let standalone = !matches!(self.frame.theme, Theme::Related | Theme::Inherited);
         let has_rule = prepared.is_some_and(|target| target.guard == Guard::Rule);
         let alterable = keyed && self.frame.theme != Theme::Inherited;
+        // The routing trigger copies columns by their places.
+        let can_drop = alterable && prepared.is_none_or(|target| target.layout != Layout::Routed);
         let rereads = keyed && (full || loads.iter().all(|other| other.target != *name || !other.options.watermark));
         let narrow = prepared.is_some_and(|target| target.has("note", NARROW_TEXT));
         let has_own = prepared.is_some_and(|target| target.has("own", TEXT));
@@ -201,8 +203,8 @@ impl History<'_> {
             (Disturbance::None, 65),
             (Disturbance::Emptied, weight_if(standalone, 8)),
             (Disturbance::Dropped, weight_if(standalone && prepared.is_none(), 5)),
-            (Disturbance::DropColumn, weight_if(alterable && !entry.masks_secret, 5)),
-            (Disturbance::DropAndAddColumn, weight_if(alterable, 5)),
+            (Disturbance::DropColumn, weight_if(can_drop && !entry.masks_secret, 5)),
+            (Disturbance::DropAndAddColumn, weight_if(can_drop, 5)),
             (Disturbance::RewriteColumn, weight_if(alterable && system == System::Postgres, 8)),
             (Disturbance::Widened, weight_if(narrow && !has_rule && system != System::Doris, 50)),
             (Disturbance::RowsUpdated, weight_if(rereads, 12)),

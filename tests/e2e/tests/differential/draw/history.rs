@@ -112,9 +112,14 @@ impl History<'_> {
             if restored_before == Some(round + 1) {
                 self.steps.push(Step::SaveState);
             }
+            let old_spec = self.world.spec.yaml(&self.world.tables);
             let action = self.prepare_round(&label, round == 2, is_last);
             if restored_before == Some(round) {
                 self.steps.push(Step::RestoreState);
+                // A backup from before the first run is empty.
+                if round == 2 && self.world.spec.yaml(&self.world.tables) != old_spec {
+                    self.product(Action::Disown);
+                }
             }
             let pending = if is_last { None } else { self.begin_slow_commit(&label) };
             let refused = !model::refusals(&self.world).is_empty();

@@ -32,10 +32,15 @@ impl Frame<'_> {
 
     fn entry(&self, index: usize, table: &Table, patterned: bool) -> Entry {
         let name = &table.name;
-        let indirect = !patterned && self.theme != Theme::Inherited;
-        let readings =
-            [(Reading::Table, 76), (Reading::View, weight_if(indirect, 12)), (Reading::Query, weight_if(indirect, 12))];
         let mut options = self.options(name);
+        // Such an entry is drawn to be refused. With a query it would run, and rightly add its rows each time.
+        let is_endless = self.theme == Theme::Keyless && options.mode == Mode::Insert && !options.watermark;
+        let indirect = !patterned && self.theme != Theme::Inherited;
+        let readings = [
+            (Reading::Table, 76),
+            (Reading::View, weight_if(indirect, 12)),
+            (Reading::Query, weight_if(indirect && !is_endless, 12)),
+        ];
         let can_rename = matches!(self.theme, Theme::Independent | Theme::Keyless);
         let mut target = name.clone();
         if self.theme == Theme::Merged {

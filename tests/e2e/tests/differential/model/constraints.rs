@@ -61,12 +61,15 @@ fn misfit(world: &World, expected: &Expected) -> Option<Violation> {
 
 fn duplicate(world: &World, target: &Target, expected: &Expected) -> Option<Violation> {
     let code = |row: &Row| row.get("code").filter(|_| target.unique_code.is_some()).cloned();
-    let caseless_key = |row: &Row| {
-        // MariaDB's collation also ignores trailing blanks.
-        let id = if world.target == System::MariaDb { row["id"].trim_end() } else { &row["id"] };
-        target.has("id", CASELESS_TEXT).then(|| id.to_lowercase())
-    };
-    duplicate_of(target, expected, code).or_else(|| duplicate_of(target, expected, caseless_key))
+    duplicate_of(target, expected, code)
+        .or_else(|| duplicate_of(target, expected, |row| caseless_key(world, target, row)))
+}
+
+/// The row's key as the target compares it, if that ignores case.
+pub fn caseless_key(world: &World, target: &Target, row: &Row) -> Option<String> {
+    // MariaDB's collation also ignores trailing blanks.
+    let id = if world.target == System::MariaDb { row["id"].trim_end() } else { &row["id"] };
+    target.has("id", CASELESS_TEXT).then(|| id.to_lowercase())
 }
 
 /// A row that takes a unique value which another row has too. One that already had the value keeps it.

@@ -65,9 +65,22 @@ pub fn run(world: &World, before: &Snapshot) -> Expected {
             write(world, &entry, row, &defaults, fate);
             expected.may_reject |= !constraints::fits(world, &entry.target, row);
         }
+        respell_keys(world, &entry, fates);
     }
     constraints::reject_violations(world, &mut expected);
     expected
+}
+
+/// An upsert takes over a row that has left the source, where the target holds their keys to be the same.
+fn respell_keys(world: &World, entry: &Entry, fates: &mut BTreeMap<Key, Fate>) {
+    let Some(target) = world.prepared(&entry.target).filter(|_| entry.options.mode == Mode::Upsert) else { return };
+    let key_of = |fate: &Fate| constraints::caseless_key(world, target, fate.wanted.as_ref()?);
+    let new_keys: Vec<String> = fates.values().filter(|fate| fate.before.is_none()).filter_map(key_of).collect();
+    for fate in fates.values_mut().filter(|fate| fate.left_source) {
+        if key_of(fate).is_some_and(|key| new_keys.contains(&key)) {
+            fate.wanted = None;
+        }
+    }
 }
 
 fn remove_missing(entry: &Entry, source: &Rows, fates: &mut BTreeMap<Key, Fate>) {
@@ -92,7 +105,10 @@ fn remove(entry: &Entry, fate: &mut Fate) {
 
 fn write(world: &World, entry: &Entry, row: &Row, defaults: &Row, fate: &mut Fate) {
     if is_soft_deleted(entry, row) {
-        return remove(entry, fate);
+        if fate.before.as_ref().is_some_and(|old| is_in_scope(entry, old)) {
+            remove(entry, fate);
+        }
+        return;
     }
     let options = &entry.options;
     let mapped = mapped_columns(world, entry);
@@ -110,6 +126,10 @@ fn write(world: &World, entry: &Entry, row: &Row, defaults: &Row, fate: &mut Fat
             inserted
         }
     };
+    // A row must fit in all its mapped columns, also in those that an update leaves out.
+    if options.updates_only_amount && !constraints::fits(world, &entry.target, row) {
+        fate.also_right.push(fate.before.clone());
+    }
     // A table without a key may wait for the open transaction before it takes newer rows.
     if world.commit_pending && options.watermark && !world.tables[entry.table].is_keyed() {
         fate.also_right.push(fate.before.clone());
