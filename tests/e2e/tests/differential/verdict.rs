@@ -157,10 +157,13 @@ pub fn created_alike(
     before: &Snapshot,
     after: &Snapshot,
 ) -> Verdict {
-    for entry in world.spec.loads(&world.tables) {
-        let is_new = entry.reading == Reading::Table && !entry.masks_secret && !before.contains_key(&entry.target);
+    let loads = world.spec.loads(&world.tables);
+    for entry in &loads {
+        let mut writers = loads.iter().filter(|other| other.target == entry.target);
+        let is_plain = writers.all(|writer| writer.reading == Reading::Table && !writer.masks_secret);
+        let is_new = is_plain && !before.contains_key(&entry.target);
         let Some(created) = after.get(&entry.target).filter(|_| is_new) else { continue };
-        let mapped = model::mapped_columns(world, &entry);
+        let mapped = model::mapped_columns(world, entry);
         let name = &world.tables[entry.table].name;
         let (_, columns) = source.iter().find(|(table, _)| table.eq_ignore_ascii_case(name)).unwrap();
         for column in columns.iter().filter(|(name, _)| mapped.contains(&name.to_lowercase())) {
