@@ -57,15 +57,18 @@ impl Copier {
     /// Follows the deletes that wait in `backlog` down the foreign keys among `loads`.
     pub async fn follow_deletes(&self, loads: &[Arc<Load>], backlog: &Backlog) -> Result<()> {
         let spool = Spool::new(&self.spool);
+        let mut descent = Descent { copier: self, backlog, spool, seen: HashSet::new(), hasher: RandomState::new() };
         let mut pending = Vec::new();
         for load in loads.iter().filter(|load| backlog.holds(load)) {
-            let mut going = Keys(Tape::new(&spool));
-            backlog.each_removal(&self.target, load, |keys| going.push(keys))?;
+            let mut going = Keys(Tape::new(&descent.spool));
+            backlog.each_removal(&self.target, load, |keys| {
+                keys.rows().for_each(|key| _ = descent.is_new(load, key));
+                going.push(keys)
+            })?;
             pending.push((load.clone(), going));
         }
         // Only a resource that compares keys has looked for other writers of its tables.
         let knows_rivals = loads.iter().any(|load| load.entry.prunes);
-        let mut descent = Descent { copier: self, backlog, spool, seen: HashSet::new(), hasher: RandomState::new() };
         while let Some((parent, mut going)) = pending.pop() {
             for child in loads.iter().filter(|child| child.entry.mode == WriteMode::Upsert) {
                 for key in child.table.keys_to(&parent.table) {
@@ -93,6 +96,11 @@ impl Copier {
 }
 
 impl Descent<'_> {
+    /// Notes that the row waits to be deleted, and says whether it did not already.
+    fn is_new(&mut self, load: &Load, key: Row<'_>) -> bool {
+        self.seen.insert(self.hasher.hash_one((&load.table.name, key)))
+    }
+
     async fn referring_rows(&self, child: &Load, key: &ForeignKey, parent: &Load, going: &mut Keys) -> Result<Keys> {
         let target = self.copier.target.pool();
         let key_columns: Vec<Column> = child.write.key_columns().cloned().collect();
@@ -122,7 +130,7 @@ impl Descent<'_> {
             }
             let mut gone = Batch::new();
             for key in self.copier.still_missing(child, &removal.write, &few).await?.rows() {
-                if self.seen.insert(self.hasher.hash_one((&child.table.name, key))) {
+                if self.is_new(child, key) {
                     gone.push_row(key);
                 }
             }

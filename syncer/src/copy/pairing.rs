@@ -79,19 +79,21 @@ impl Pairing {
 
     pub fn finish(self, identity: &Identity) -> Result<Lacking> {
         let (mut unequal, mut unequal_offers) = (Sorter::on(&self.spool, SORT_BYTES / 2), 0);
-        let mut is_filled = vec![false; self.types.len()];
+        let (mut is_filled, mut is_offered_null) = (vec![false; self.types.len()], vec![false; self.types.len()]);
         pair_off(self.sorter.finish()?, |key, payload| {
             unequal_offers += u64::from(is_on(Side::Offered, key));
-            for (is_filled, hash) in is_filled.iter_mut().zip(key.chunks(HASH_BYTES)) {
-                *is_filled |= is_on(Side::Target, key) && hash != NULL;
+            for (column, hash) in key.chunks_exact(HASH_BYTES).enumerate() {
+                is_filled[column] |= is_on(Side::Target, key) && hash != NULL;
+                is_offered_null[column] |= is_on(Side::Offered, key) && hash == NULL;
             }
             unequal.push(key, payload)
         })?;
 
         let most_agree = unequal_offers * 2 < self.offered;
         let none_agree = unequal_offers == self.offered;
+        let name_each_offer = |columns: &&Vec<usize>| columns.iter().all(|&column| !is_offered_null[column]);
         let chosen = (identity.if_most_agree.as_ref().filter(|_| most_agree))
-            .or(identity.if_none_agree.as_ref().filter(|_| none_agree))
+            .or(identity.if_none_agree.as_ref().filter(|_| none_agree).filter(name_each_offer))
             .or(identity.columns.as_ref());
         let mut columns = chosen.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
         // A column that is NULL in all the target's unequal rows was added after they were written.
@@ -204,5 +206,6 @@ mod tests {
         let triggered = Identity { if_none_agree: Some(vec![0]), ..Identity::default() };
         assert_eq!(lacking("1A 2B", "", "1a 2b 3c", &triggered), "3c");
         assert_eq!(lacking("1a 2b", "", "1a 2c", &triggered), "2c");
+        assert_eq!(lacking("_z", "", "_a", &triggered), format!("{}a", Value::Null));
     }
 }

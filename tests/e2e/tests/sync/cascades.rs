@@ -6,6 +6,7 @@ use crate::{Pair, figure};
 
 on_each_database!(
     a_delete_spares_rows_of_other_tables,
+    a_kept_row_that_refers_to_itself_counts_once,
     a_soft_delete_spares_children_that_the_source_keeps,
     children_follow_the_cascades_of_the_source,
     overwrite_replaces_parents_and_children,
@@ -52,6 +53,15 @@ fn a_child_in_another_database_is_spared() {
     elsewhere.admin(&format!("GRANT SELECT ON c TO {}", db.target.name));
     job.run().fails("RowRejected");
     assert_eq!(elsewhere.count("c"), 1);
+}
+
+fn a_kept_row_that_refers_to_itself_counts_once(db: Pair) {
+    db.both(&child("t", "t", ""));
+    db.target.execute(&child("c", "t", ""));
+    db.source.insert("t", ["1, 1"]);
+    db.target.execute("INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (2, 2); INSERT INTO c VALUES (1, 2)");
+    let job = db.job("errorLimit: {rows: 1}\ntables: [{source: t, deletes: {compareKeysEvery: 0s}}]");
+    assert_eq!(figure(&job.run().succeeds(), "rejected"), 1);
 }
 
 fn a_soft_delete_spares_children_that_the_source_keeps(db: Pair) {

@@ -76,8 +76,9 @@ fn respell_keys(world: &World, entry: &Entry, fates: &mut BTreeMap<Key, Fate>) {
     let Some(target) = world.prepared(&entry.target).filter(|_| entry.options.mode == Mode::Upsert) else { return };
     let key_of = |fate: &Fate| constraints::caseless_key(world, target, fate.wanted.as_ref()?);
     let new_keys: Vec<String> = fates.values().filter(|fate| fate.before.is_none()).filter_map(key_of).collect();
+    let is_in_source = |old: &Row| world.tables[entry.table].rows.iter().any(|row| row["id"] == old["id"]);
     for fate in fates.values_mut().filter(|fate| fate.left_source) {
-        if key_of(fate).is_some_and(|key| new_keys.contains(&key)) {
+        if key_of(fate).is_some_and(|key| new_keys.contains(&key)) && !fate.before.as_ref().is_some_and(is_in_source) {
             fate.wanted = None;
         }
     }
