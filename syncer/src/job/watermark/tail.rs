@@ -125,7 +125,9 @@ impl Watch<'_> {
     }
 
     fn columns_behind(&self, tail: &Tail) -> Vec<&Column> {
-        if self.is_keyless() || is_unbounded(tail) { self.naming_columns() } else { self.steady_inputs() }
+        // The values of a whole table are worth reading only where the spec asks for a lookback.
+        let is_costly = is_unbounded(tail) && self.spec.lookback.is_none();
+        if self.is_keyless() || is_costly { self.naming_columns() } else { self.steady_inputs() }
     }
 
     /// Without a source key, only its values tell a row from the one that has taken its place.

@@ -120,3 +120,15 @@ fn a_materialized_view_may_gain_rows_anywhere() {
     job.run().succeeds();
     db.assert_equal("t");
 }
+
+#[test]
+fn an_update_within_the_first_lookback_of_a_number_arrives() {
+    let db = Pair::new(Kind::Sqlite);
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, version int, amount int)");
+    db.source.insert("t", ["1, 1, 0", "2, 2, 0"]);
+    let job = db.job("tables: [{source: t, watermark: {columns: [version], lookback: 1h}}]");
+    job.run().succeeds();
+    db.source.execute("UPDATE t SET amount = 5 WHERE id = 1");
+    job.run().succeeds();
+    db.assert_equal("t");
+}
