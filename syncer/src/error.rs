@@ -11,6 +11,9 @@ pub use redoflow_crds::Reason;
 pub struct Error {
     pub reason: Reason,
     pub message: String,
+    /// The feed, by its name, that is to blame alone.
+    #[serde(skip)]
+    pub feed: Option<String>,
 }
 
 /// How a later run can find a rejected row to try it again.
@@ -28,13 +31,19 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Error { reason, message: message.into() }
+        Error { reason, message: message.into(), feed: None }
+    }
+
+    /// Blames a feed, unless one is blamed already.
+    #[must_use]
+    pub fn of_feed(self, feed: &str) -> Self {
+        Error { feed: self.feed.or_else(|| Some(feed.to_owned())), ..self }
     }
 
     /// Says where it happened, as `place: message`.
     #[must_use]
     pub fn at(self, place: impl Display) -> Self {
-        Error { reason: self.reason, message: format!("{place}: {}", self.message) }
+        Error { message: format!("{place}: {}", self.message), ..self }
     }
 
     /// Several problems as one, a line each. A lasting reason outranks a transient one.

@@ -71,7 +71,7 @@ impl Answer {
 
     fn document(&self) -> Value {
         let mut document = json!({"ok": self.status == 0});
-        if let Err(Error { reason, message }) = Error::all(self.errors.iter().cloned()) {
+        if let Err(Error { reason, message, .. }) = Error::all(self.errors.iter().cloned()) {
             (document["reason"], document["message"]) = (json!(reason), json!(message));
         }
         self.json.as_object().into_iter().flatten().for_each(|(name, value)| document[name] = value.clone());
@@ -104,7 +104,7 @@ impl Answer {
             );
         }
         let label = style("error").for_stderr().red().bold();
-        for Error { reason, message } in errors {
+        for Error { reason, message, .. } in errors {
             _ = writeln!(
                 std::io::stderr(),
                 "{label}: {reason}: {}",

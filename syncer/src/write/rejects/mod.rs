@@ -91,7 +91,7 @@ impl Rejects {
             return Ok(0);
         }
         if tally.rows + pending >= self.most_rows {
-            return Err(self.refusal(&record));
+            return Err(self.refusal(&record).of_feed(feed));
         }
         Ok(1)
     }
@@ -106,7 +106,7 @@ impl Rejects {
                 continue;
             }
             if tally.rows >= self.most_rows {
-                return Err(self.refusal(&record));
+                return Err(self.refusal(&record).of_feed(feed));
             }
             tally.rows += 1;
             tally.recorded.insert(record.id.clone());
