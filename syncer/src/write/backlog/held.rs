@@ -79,13 +79,15 @@ pub(super) enum Fate {
     Waiting,
     /// It must not be inserted ahead of its parents.
     WaitingForParent,
+    /// It must not be deleted ahead of its children.
+    WaitingForChildren,
     Landed,
     Refused,
 }
 
 impl RowState {
     pub fn is_open(self) -> bool {
-        matches!(self.fate, Fate::Waiting | Fate::WaitingForParent) && !self.is_written
+        matches!(self.fate, Fate::Waiting | Fate::WaitingForParent | Fate::WaitingForChildren) && !self.is_written
     }
 }
 

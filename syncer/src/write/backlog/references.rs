@@ -89,8 +89,13 @@ pub(super) async fn orphans(
     rows_where(session, write, &key.child, rows, Some(&terms.join(" AND "))).await
 }
 
-/// Whether any row still refers under `key` to one of the deleted rows with these keys, or that cannot be told.
-pub(super) async fn may_dangle(session: &mut Session, by_key: &Write, key: &ForeignKey, keys: &Batch) -> Result<bool> {
+/// The indexes of the deleted rows with these keys that a row still refers to under `key`. `None` if that cannot be told.
+pub(super) async fn still_referred_to(
+    session: &mut Session,
+    by_key: &Write,
+    key: &ForeignKey,
+    keys: &Batch,
+) -> Result<Option<Vec<usize>>> {
     let target = session.target().clone();
     let dialect = target.pool().dialect();
     let as_reference = |column: &Column| {
@@ -98,16 +103,23 @@ pub(super) async fn may_dangle(session: &mut Session, by_key: &Write, key: &Fore
         Some(Column { name: key.columns[place].clone(), ..column.clone() })
     };
     let references: Option<Vec<Column>> = by_key.columns.iter().map(as_reference).collect();
-    let Some(references) = references else { return Ok(true) };
-    for start in (0..keys.len()).step_by(KEYS_PER_LOOKUP) {
-        let part = keys.slice(start..keys.len().min(start + KEYS_PER_LOOKUP));
+    let Some(references) = references else { return Ok(None) };
+    let all: Vec<usize> = (0..keys.len()).collect();
+    let mut pending: Vec<&[usize]> = all.chunks(KEYS_PER_LOOKUP).collect();
+    let mut referred_to = Vec::new();
+    while let Some(part) = pending.pop() {
+        let wanted: Batch = part.iter().map(|&index| keys.row(index)).collect();
         let scan = Scan::new(dialect, Relation::Table(key.child.clone()), []);
-        let query = scan.and([key_predicate(dialect, &references, &part)]).counting().query(dialect);
-        if session.transaction().await?.fetch(&query).await?.count() > 0 {
-            return Ok(true);
+        let query = scan.and([key_predicate(dialect, &references, &wanted)]).counting().query(dialect);
+        if session.transaction().await?.fetch(&query).await?.count() == 0 {
+            continue;
+        }
+        match part {
+            [only] => referred_to.push(*only),
+            _ => pending.extend(part.chunks(part.len().div_ceil(2))),
         }
     }
-    Ok(false)
+    Ok(Some(referred_to))
 }
 
 /// Holds for the rows of `child` that refer under `key` to the rows of `parent` that have one of `keys`.

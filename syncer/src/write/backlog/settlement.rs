@@ -18,6 +18,9 @@ use crate::transform::Reject;
 use crate::write::{Offer, Session, Target};
 use crate::{Reason, Result};
 
+/// Each attempt finds one more generation of the parents that must stay. A long chain is cheaper with the checks on.
+const POSTPONED_ATTEMPTS: usize = 8;
+
 /// How many rows may be refused before the settlement fails.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Limit {
@@ -39,7 +42,8 @@ pub(super) struct Settlement<'a> {
     limit: Limit,
     /// The refused rows that count against the error limit.
     rejects: u64,
-    may_postpone: bool,
+    /// How many more attempts may postpone checks.
+    postponed_attempts_left: usize,
     /// In this attempt a refused row may still get in after another, so rows are offered for as long as some do.
     has_doubt: bool,
     /// The postponement that has begun and not ended.
@@ -56,7 +60,7 @@ impl Settlement<'_> {
             sets,
             limit,
             rejects: 0,
-            may_postpone: true,
+            postponed_attempts_left: POSTPONED_ATTEMPTS,
             has_doubt: false,
             postponement: None,
         };
@@ -121,8 +125,9 @@ impl Settlement<'_> {
 
     async fn attempt(&mut self) -> Result<Step> {
         let (writes, removals) = self.writes_and_removals();
-        let writes = Order::of(&self.sets, writes, self.may_postpone);
-        let removals = Order::of(&self.sets, removals, self.may_postpone);
+        let may_postpone = self.postponed_attempts_left > 0;
+        let writes = Order::of(&self.sets, writes, may_postpone);
+        let removals = Order::of(&self.sets, removals, may_postpone);
 
         let counts = self.session.counts();
         let mut parking = Parking::default();
@@ -276,24 +281,45 @@ impl Settlement<'_> {
         let guard = if self.postponement.is_some() { Guard::AllBut(&removals.postponed) } else { Guard::Cascades };
         for (index, _) in removals.steps.iter().rev() {
             let to = self.sets[*index].to.clone();
-            if !self.offer_all(*index, &to, RowState::is_open, guard).await? {
+            let may_go_first = |state: RowState| state.is_open() && state.fate != Fate::WaitingForChildren;
+            let goes_last = |state: RowState| state.is_open() && state.fate == Fate::WaitingForChildren;
+            if !self.offer_all(*index, &to, may_go_first, guard).await?
+                || !self.offer_all(*index, &to, goes_last, Guard::AllBut(&[])).await?
+            {
                 break;
             }
         }
+        let mut has_left_orphans = false;
         for (index, _) in &removals.steps {
-            let set = &mut self.sets[*index];
-            let load = set.to.load.clone();
-            for key in removals.postponed.iter().filter(|key| load.table.referrers.contains(key)) {
-                while let Some(chunk) = set.next_chunk(&self.target, |state| state.is_written)? {
-                    if references::may_dangle(self.session, &set.to.write, key, &chunk.rows).await? {
-                        set.rewind();
-                        self.may_postpone = false;
-                        return Ok(Step::Again);
-                    }
+            has_left_orphans |= self.find_needed_parents(*index, &removals.postponed).await?;
+        }
+        if !has_left_orphans {
+            return self.end_postponement().await;
+        }
+        self.postponed_attempts_left = self.postponed_attempts_left.saturating_sub(1);
+        Ok(Step::Again)
+    }
+
+    /// Notes the rows that were deleted unchecked and still have children, and says whether there may be any.
+    async fn find_needed_parents(&mut self, index: usize, postponed: &[ForeignKey]) -> Result<bool> {
+        let set = &mut self.sets[index];
+        let load = set.to.load.clone();
+        let mut has_any = false;
+        for key in postponed.iter().filter(|key| load.table.referrers.contains(key)) {
+            while let Some(chunk) = set.next_chunk(&self.target, |state| state.is_written)? {
+                let Some(needed) = references::still_referred_to(self.session, &set.to.write, key, &chunk.rows).await?
+                else {
+                    set.rewind();
+                    self.postponed_attempts_left = 0;
+                    return Ok(true);
+                };
+                for row in needed {
+                    set.states[chunk.places[row]].fate = Fate::WaitingForChildren;
+                    has_any = true;
                 }
             }
         }
-        self.end_postponement().await
+        Ok(has_any)
     }
 
     /// Offers the `wanted` rows of a set. False if it stopped at too many refusals.
@@ -371,7 +397,7 @@ impl Settlement<'_> {
     async fn end_postponement(&mut self) -> Result<Step> {
         for statement in self.postponement.clone().unwrap_or_default().end {
             if !self.execute_unless_refused(&statement).await? {
-                self.may_postpone = false;
+                self.postponed_attempts_left = 0;
                 return Ok(Step::Again);
             }
         }

@@ -208,3 +208,17 @@ fn a_child_that_a_policy_hides_is_spared() {
     db.target.execute("ALTER TABLE c DISABLE ROW LEVEL SECURITY");
     assert_eq!(db.target.count("c"), 1);
 }
+
+#[test]
+fn a_row_that_must_stay_holds_back_no_other_delete() {
+    let db = Pair::new(Kind::MariaDb);
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, boss int)");
+    db.target.execute("CREATE TABLE t (id int PRIMARY KEY, boss int NOT NULL, FOREIGN KEY (boss) REFERENCES t (id))");
+    db.source.insert("t", ["1, 1", "2, 2", "3, 2", "4, 3"]);
+    let job =
+        db.job("errorLimit: {rows: 5}\nmaxDeletePercent: 100\ntables: [{source: t, deletes: {compareKeysEvery: 0s}}]");
+    job.run().succeeds();
+    db.source.execute("DELETE FROM t WHERE id < 4");
+    job.run().succeeds().says("RowsRejected");
+    assert_eq!(db.rows(), ["2|2", "3|2", "4|3"]);
+}
