@@ -70,12 +70,13 @@ impl Copier {
         Ok(keys)
     }
 
-    /// Appends the target keys of the feed's rows for which `predicate` holds, until there are more than `most`.
+    /// Appends those target keys of the feed's rows that are `wanted`, until there are more than `most`.
     pub async fn read_some_keys(
         &self,
         feed: &Feed,
         by_key: &Write,
-        predicate: Option<String>,
+        predicates: Vec<String>,
+        wanted: impl Fn(Row<'_>) -> bool,
         most: usize,
         keys: &mut Batch,
     ) -> Result<()> {
@@ -83,12 +84,13 @@ impl Copier {
             while let Some(batch) = batches.recv().await {
                 self.progress.advance();
                 if keys.len() <= most {
-                    keys.append(&self.unfiltered_keys(feed, by_key, &batch).await?);
+                    let found = self.unfiltered_keys(feed, by_key, &batch).await?;
+                    keys.append(&found.rows().filter(|key| wanted(*key)).collect());
                 }
             }
             Ok(())
         };
-        super::read_with(&self.source, &key_scan(feed).clone().and(predicate), consume).await
+        super::read_with(&self.source, &key_scan(feed).clone().and(predicates), consume).await
     }
 
     /// Reads the source rows that become the target rows with these keys. `None` if only reading all is sure to.

@@ -1,12 +1,15 @@
 //! Where source rows can share a target key, an increment must be judged together with the older rows of its keys.
 //! Otherwise a new row would replace another shard's, or a soft-deleted one would delete its live successor.
 
+use std::collections::HashSet;
+
 use super::attempt::Attempt;
 use super::shares::Task;
 use crate::Result;
-use crate::data::Batch;
-use crate::db::{Action, KEYS_PER_LOOKUP, Scan, Snapshot, TableKind};
+use crate::data::{Batch, Row};
+use crate::db::{Action, KEYS_PER_LOOKUP, Scan, Snapshot};
 use crate::plan::{Feed, Load};
+use crate::write::key_of;
 
 /// Past this many, reading the whole table is about as quick as looking the keys up.
 const MOST_KEYS: usize = 100_000;
@@ -15,7 +18,7 @@ impl Attempt {
     /// Reads the rows that have the key of a row in the task's passes, and are not in a pass themselves.
     pub(super) async fn older_namesakes(&self, task: &Task, snapshot: Option<&Snapshot>) -> Result<Vec<(usize, Scan)>> {
         let load = &task.load;
-        if !may_have_namesakes(load) || self.copier.scans_by_key(load, &Batch::new()).is_none() {
+        if !may_have_namesakes(load) {
             return Ok(Vec::new());
         }
         // For each feed, the predicates of the rows behind its pass. A full pass leaves none.
@@ -39,25 +42,50 @@ impl Attempt {
         let by_key = load.write.by_key(Action::Delete);
         let mut keys = Batch::new();
         for (feed, in_pass) in passes {
-            self.copier.read_some_keys(feed, &by_key, in_pass, MOST_KEYS, &mut keys).await?;
+            self.copier.read_some_keys(feed, &by_key, Vec::from_iter(in_pass), |_| true, MOST_KEYS, &mut keys).await?;
         }
+        let is_one_lookup = keys.len() <= KEYS_PER_LOOKUP;
+        let can_look_up = self.copier.scans_by_key(load, &keys).is_some()
+            && (is_one_lookup || load.feeds.iter().all(has_index_on_key));
+        if !can_look_up && (1..=MOST_KEYS).contains(&keys.len()) {
+            keys = self.keys_behind(load, &behind, &keys).await?;
+        }
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+
         let is_few = keys.len() <= if load.feeds.iter().all(has_index_on_key) { MOST_KEYS } else { KEYS_PER_LOOKUP };
         let whole = || load.feeds.iter().map(|feed| feed.rows.scan.clone()).enumerate().collect();
         let scans = is_few.then(|| self.copier.scans_by_key(load, &keys)).flatten().unwrap_or_else(whole);
         let narrow = |(feed, scan): (usize, Scan)| Some((feed, scan.and(behind[feed].clone()?).at(snapshot.cloned())));
         Ok(scans.into_iter().filter_map(narrow).collect())
     }
+
+    /// Those of `keys` that a row behind the passes has too. It scans the keys of all those rows.
+    async fn keys_behind(&self, load: &Load, behind: &[Option<Vec<String>>], keys: &Batch) -> Result<Batch> {
+        let by_key = load.write.by_key(Action::Delete);
+        let bytes_of = |row: Row<'_>| {
+            let mut key = Vec::new();
+            key_of(&by_key, row, &mut key);
+            key
+        };
+        let sought: HashSet<Vec<u8>> = keys.rows().map(bytes_of).collect();
+        let is_sought = |row: Row<'_>| sought.contains(&bytes_of(row));
+        let mut found = Batch::new();
+        for (feed, predicates) in load.feeds.iter().zip(behind) {
+            let Some(predicates) = predicates.clone() else { continue };
+            self.copier.read_some_keys(feed, &by_key, predicates, is_sought, MOST_KEYS, &mut found).await?;
+        }
+        Ok(found)
+    }
 }
 
-/// A view or a query may cost as much for one key as for all, so it is asked only where a row would be deleted.
-/// With `versionColumn` the target's own row stands for the older ones.
+/// With `versionColumn` the target's own row stands for the older ones, unless a row is deleted.
 fn may_have_namesakes(load: &Load) -> bool {
-    let is_table = |feed: &Feed| feed.rows.scan.from.table().is_some() && feed.table.kind == TableKind::Table;
-    let may_replace = load.write.version.is_none() && load.feeds.iter().all(is_table);
     !load.keys_are_unique
         && !load.entry.watermark.is_empty()
         && load.is_idempotent()
-        && (may_replace || load.entry.deleted_when.is_some())
+        && (load.write.version.is_none() || load.entry.deleted_when.is_some())
 }
 
 fn has_index_on_key(feed: &Feed) -> bool {
