@@ -105,6 +105,9 @@ pub struct TableCheckpoint {
     /// Something that the target had when the last run ended.
     #[serde(skip_serializing_if = "is_default")]
     pub target_probe: Option<TargetProbe>,
+    /// How many of the table's rows were then in `redoflow_rejects`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rejects: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub keyless: Keyless,
 }

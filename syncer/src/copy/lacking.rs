@@ -37,8 +37,19 @@ pub struct Identity {
     pub columns: Option<Vec<usize>>,
     /// Takes the place of `columns` if most rows are equal, which shows that the target was filled from this source.
     pub if_most_agree: Option<Vec<usize>>,
-    /// Takes the place of `columns` if no row is equal, which shows that the target changes the rows that it gets.
-    pub if_none_agree: Option<Vec<usize>>,
+    pub proof: Proof,
+}
+
+/// What it shows that an offered row agrees with one of the target's in the columns of an [`Identity`].
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Proof {
+    /// They are one row.
+    #[default]
+    Whole,
+    /// The same, but if more such rows are offered than the target has, nothing tells which are the new ones.
+    ByCount,
+    /// Nothing.
+    None,
 }
 
 impl Present {
@@ -108,7 +119,8 @@ impl Copier {
             Ok(())
         };
         tokio::try_join!(gather, reads)?;
-        self.send_lacking(pairing.finish(&present.identity)?, &out).await
+        let lacking = pairing.finish(&present.identity).map_err(|error| error.at(&transfer.write.table))?;
+        self.send_lacking(lacking, &out).await
     }
 
     async fn send_lacking(&self, mut lacking: Lacking, out: &mpsc::Sender<Parcel>) -> Result<()> {

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 pub use known::KnownRows;
-pub use lacking::{Identity, Present};
+pub use lacking::{Identity, Present, Proof};
 pub use lookup::lookups;
 pub use prune::Deleting;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};

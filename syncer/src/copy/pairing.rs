@@ -5,10 +5,10 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
-use super::{Identity, SORT_BYTES};
-use crate::Result;
+use super::{Identity, Proof, SORT_BYTES};
 use crate::data::{Column, Row, Type, comparable};
 use crate::spool::{Sorted, Sorter, Spool};
+use crate::{Result, bail};
 
 const HASH_BYTES: usize = 8;
 const NULL: [u8; HASH_BYTES] = [0; HASH_BYTES];
@@ -79,22 +79,17 @@ impl Pairing {
 
     pub fn finish(self, identity: &Identity) -> Result<Lacking> {
         let (mut unequal, mut unequal_offers) = (Sorter::on(&self.spool, SORT_BYTES / 2), 0);
-        let (mut is_filled, mut is_offered_null) = (vec![false; self.types.len()], vec![false; self.types.len()]);
+        let mut is_filled = vec![false; self.types.len()];
         pair_off(self.sorter.finish()?, |key, payload| {
             unequal_offers += u64::from(is_on(Side::Offered, key));
             for (column, hash) in key.chunks_exact(HASH_BYTES).enumerate() {
                 is_filled[column] |= is_on(Side::Target, key) && hash != NULL;
-                is_offered_null[column] |= is_on(Side::Offered, key) && hash == NULL;
             }
             unequal.push(key, payload)
         })?;
 
         let most_agree = unequal_offers * 2 < self.offered;
-        let none_agree = unequal_offers == self.offered;
-        let name_each_offer = |columns: &&Vec<usize>| columns.iter().all(|&column| !is_offered_null[column]);
-        let chosen = (identity.if_most_agree.as_ref().filter(|_| most_agree))
-            .or(identity.if_none_agree.as_ref().filter(|_| none_agree).filter(name_each_offer))
-            .or(identity.columns.as_ref());
+        let chosen = identity.if_most_agree.as_ref().filter(|_| most_agree).or(identity.columns.as_ref());
         let mut columns = chosen.cloned().unwrap_or_else(|| (0..self.types.len()).collect());
         // A column that is NULL in all the target's unequal rows was added after they were written.
         if columns.iter().any(|&column| is_filled[column]) {
@@ -103,10 +98,22 @@ impl Pairing {
         let by_identity = sorted_by(unequal.finish()?, &columns, &self.spool)?;
 
         let mut lacking = Sorter::on(&self.spool, SORT_BYTES / 2);
-        pair_off(by_identity, |key, payload| match is_on(Side::Offered, key) {
+        let overlap = pair_off(by_identity, |key, payload| match is_on(Side::Offered, key) {
             true => lacking.push(&payload[..PLACE_BYTES], &payload[PLACE_BYTES..]),
             false => Ok(()),
         })?;
+        let is_in_doubt = match identity.proof {
+            Proof::Whole => false,
+            Proof::ByCount => overlap.splits_offers,
+            Proof::None => overlap.has_offers,
+        };
+        if is_in_doubt {
+            bail!(
+                KeyMissing,
+                "its triggers change rows, and it has no key, so nothing tells which of the source's rows it has; \
+                 give it a unique key, or set watermark.start above its newest row, or empty it to have it filled again"
+            );
+        }
         lacking.finish().map(Lacking)
     }
 }
@@ -124,25 +131,42 @@ fn is_on(side: Side, key: &[u8]) -> bool {
     key.last() == Some(&(side as u8))
 }
 
+/// How the offered records met the target's.
+#[derive(Default)]
+struct Overlap {
+    /// Some were cancelled.
+    has_offers: bool,
+    /// Of those with the same hashes, some were cancelled and some were not.
+    splits_offers: bool,
+}
+
 /// Lets each of the target's records cancel one other with the same hashes, and gives `keep` all that are left.
-fn pair_off(mut records: Sorted, mut keep: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-    let (mut group, mut unpaired) = (Vec::new(), 0_u64);
+fn pair_off(mut records: Sorted, mut keep: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<Overlap> {
+    let mut overlap = Overlap::default();
+    let mut group = Vec::new();
+    let mut unpaired = 0_u64;
+    let mut has_cancelled_offer = false;
     while let Some((key, payload)) = records.next()? {
         let hashes = &key[..key.len() - 1];
         if group.split_last().is_none_or(|(_, known)| known != hashes) {
             (0..unpaired).try_for_each(|_| keep(&group, &[]))?;
             key.clone_into(&mut group);
             unpaired = 0;
+            has_cancelled_offer = false;
         }
         if is_on(Side::Target, key) {
             unpaired += 1;
         } else if unpaired > 0 {
             unpaired -= 1;
+            has_cancelled_offer |= is_on(Side::Offered, key);
+            overlap.has_offers |= has_cancelled_offer;
         } else {
+            overlap.splits_offers |= has_cancelled_offer;
             keep(key, payload)?;
         }
     }
-    (0..unpaired).try_for_each(|_| keep(&group, &[]))
+    (0..unpaired).try_for_each(|_| keep(&group, &[]))?;
+    Ok(overlap)
 }
 
 fn sorted_by(mut records: Sorted, columns: &[usize], spool: &Spool) -> Result<Sorted> {
@@ -179,7 +203,8 @@ mod tests {
         batch(offered).rows().for_each(|row| pairing.offer(0, row).unwrap());
         batch(written).rows().for_each(|row| pairing.add(Side::Written, row).unwrap());
         batch(target).rows().for_each(|row| pairing.add(Side::Target, row).unwrap());
-        let (mut lacking, mut rows) = (pairing.finish(identity).unwrap(), Vec::new());
+        let Ok(mut lacking) = pairing.finish(identity) else { return "refused".into() };
+        let mut rows = Vec::new();
         while let Some((_, row)) = lacking.next().unwrap() {
             rows.push(format!("{}{}", row.get(0), row.get(1)));
         }
@@ -202,10 +227,17 @@ mod tests {
         let doubtful = Identity { if_most_agree: Some(vec![0]), ..Identity::default() };
         assert_eq!(lacking("1a 2b 3c", "", "1a 2b 3x", &doubtful), "");
         assert_eq!(lacking("1a 2b 3c", "", "1a 2x 3x", &doubtful), "2x 3x");
+    }
 
-        let triggered = Identity { if_none_agree: Some(vec![0]), ..Identity::default() };
-        assert_eq!(lacking("1A 2B", "", "1a 2b 3c", &triggered), "3c");
-        assert_eq!(lacking("1a 2b", "", "1a 2c", &triggered), "2c");
-        assert_eq!(lacking("_z", "", "_a", &triggered), format!("{}a", Value::Null));
+    #[test]
+    fn rows_that_a_trigger_changed_are_never_guessed_at() {
+        let by_count = Identity { columns: Some(vec![0]), proof: Proof::ByCount, ..Identity::default() };
+        assert_eq!(lacking("1A 2b", "", "1a 2b 3c", &by_count), "3c");
+        assert_eq!(lacking("1A", "1a", "1b", &by_count), "1b");
+        assert_eq!(lacking("1A", "", "1b 1a", &by_count), "refused");
+
+        let unproved = Identity { proof: Proof::None, ..by_count };
+        assert_eq!(lacking("1a 9Z", "", "1a 2b", &unproved), "2b");
+        assert_eq!(lacking("1A", "", "1a", &unproved), "refused");
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::rewrites::Rewrites;
 use crate::Error;
 
 /// Where a server stands in its own history.
@@ -34,8 +35,7 @@ pub struct Footing {
     pub columns: BTreeMap<String, String>,
     /// A view's SQL.
     pub view: Option<String>,
-    /// Triggers or rules may store other values than those that are inserted.
-    pub has_triggers: bool,
+    pub rewrites: Rewrites,
     /// Rows can appear any time after their commit, as in a materialized view.
     pub is_delayed: bool,
     /// Why [`super::Connection::open_transactions`] does not show those who write it.

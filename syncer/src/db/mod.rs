@@ -16,6 +16,7 @@ pub mod oracle;
 mod oversize;
 mod pool;
 mod postgres;
+mod rewrites;
 mod scan;
 mod settings;
 mod sqlite;

@@ -136,6 +136,7 @@ impl Attempt {
         }
         self.catch_up(&mut field, &all_tasks, &empty).await;
         self.forget_landed_rejects(&field, &all_tasks).await?;
+        self.count_records(plan, &field).await?;
         self.run_post_sql(&mut field, &empty).await?;
         self.note_target_probes(&mut field).await;
         self.survey_targets_again(&field.tasks).await?;
@@ -217,7 +218,7 @@ impl Attempt {
             had_rows && emptied.contains(feed) || plan.problems.is_empty() && !planned.contains(feed)
         };
         let mut saved = self.positions.save_without(is_void).await?;
-        let is_state_old = evidence.is_past(&saved);
+        let outrun = evidence.outrun(&saved);
         for task in field.tasks.clone() {
             let (load, target_is_empty) = (&*task.load, contains(empty, &task));
             let after_pre_sql = prepared.contains_key(&load.entry.index);
@@ -226,7 +227,7 @@ impl Attempt {
                 entry: self.entry(&task),
                 load,
                 evidence,
-                is_state_old,
+                outrun: &outrun,
                 target_is_empty,
                 has_post_sql: self.survey.has_post_sql,
                 after_pre_sql,
@@ -352,6 +353,7 @@ impl Attempt {
         let Some(every) = every.filter(|_| task.leads) else { return false };
         self.context.options.full
             || self.outstanding.has_removals(&task.load)
+            || self.has_lost_records(task)
             || is_due(self.positions.get(&task.parts[0].name).last_key_comparison, every)
     }
 

@@ -4,7 +4,7 @@
 //! harm. A table without a key would get its rows twice, so it is compared with its target instead. Only where that
 //! cannot be done does the run stall.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use redoflow_crds::state::job::{Pass, TableCheckpoint};
 use redoflow_crds::{JobTable, WriteMode};
@@ -24,8 +24,10 @@ pub(super) struct Evidence {
     pub last_epoch: i64,
 }
 
+const RANGE: &str = "range/";
+
 fn note_part(position: &str, range: usize) -> String {
-    format!("range/{}/{range}", names::digest([position]))
+    format!("{RANGE}{}/{range}", names::digest([position]))
 }
 
 /// Commits with a range.
@@ -33,59 +35,49 @@ pub(super) fn note(position: &str, table: &TableCheckpoint, pass: &Pass, range: 
     Note { part: note_part(position, range), text: format!("{} {}", pass.id, table.fingerprint) }
 }
 
-fn pass_and_fingerprint(noted: &Noted) -> Option<(i64, &str)> {
-    let (pass, fingerprint) = noted.text.split_once(' ')?;
-    Some((pass.parse().ok()?, fingerprint))
+fn pass_of(noted: &Noted) -> Option<i64> {
+    let (pass, _fingerprint) = noted.text.split_once(' ')?;
+    pass.parse().ok()
+}
+
+fn latest_pass(table: &TableCheckpoint) -> Option<i64> {
+    table.pass.as_ref().map(|pass| pass.id).max(table.last_pass.map(|last| last.id))
 }
 
 impl Evidence {
-    /// The lineage, pass and fingerprint under which a range last committed.
-    fn noted(&self, position: &str, range: usize) -> Option<(&str, i64, &str)> {
+    /// The lineage and pass under which a range last committed.
+    fn noted(&self, position: &str, range: usize) -> Option<(&str, i64)> {
         let noted = self.notes.as_ref()?.get(&note_part(position, range))?;
-        let (pass, fingerprint) = pass_and_fingerprint(noted)?;
-        Some((&noted.lineage, pass, fingerprint))
+        Some((&noted.lineage, pass_of(noted)?))
     }
 
     /// The target lacks a pass that the checkpoint has, as after a restore from a backup.
     fn is_behind(&self, position: &str, saved: &TableCheckpoint) -> bool {
         let Some(last) = saved.last_pass.filter(|_| self.notes.is_some()) else { return false };
         (0..last.ranges).any(|range| {
-            self.noted(position, range).is_none_or(|(lineage, pass, _)| lineage == self.lineage && pass < last.id)
+            self.noted(position, range).is_none_or(|(lineage, pass)| lineage == self.lineage && pass < last.id)
         })
     }
 
-    /// The target has a pass that the checkpoint never planned, as after a restore of the state from a backup.
-    fn is_ahead(&self, position: &str, saved: &TableCheckpoint) -> bool {
-        let known = saved.pass.as_ref().map(|pass| pass.id).max(saved.last_pass.map(|last| last.id));
-        self.noted(position, 0).is_some_and(|(lineage, pass, fingerprint)| {
-            lineage == self.lineage && fingerprint == saved.fingerprint && known.is_some_and(|known| pass > known)
-        })
-    }
-
-    /// The target has a later pass than any in `saved`, which holds all positions and was read after the notes.
-    /// That shows a restored state even where the pass was made under another name.
-    pub fn is_past(&self, saved: &BTreeMap<String, TableCheckpoint>) -> bool {
-        let planned = saved
-            .values()
-            .flat_map(|table| [table.pass.as_ref().map(|pass| pass.id), table.last_pass.map(|last| last.id)]);
-        let known = planned.flatten().fold(self.last_epoch, i64::max);
-        let ranges = self
-            .notes
-            .iter()
-            .flatten()
-            .filter(|(part, noted)| part.starts_with("range/") && noted.lineage == self.lineage);
-        ranges.filter_map(|(_, noted)| pass_and_fingerprint(noted)).any(|(pass, _)| pass > known)
-    }
-
-    /// [`Evidence::is_ahead`], under any fingerprint or lineage.
-    fn has_unknown_pass(&self, position: &str, saved: &TableCheckpoint) -> bool {
-        self.noted(position, 0).is_some_and(|(_, pass, _)| Some(pass) > saved.last_pass.map(|last| last.id))
+    /// The positions for which the target has a pass that the checkpoint never planned, as after a restore of the
+    /// state from a backup. `saved` was read after the notes.
+    pub fn outrun(&self, saved: &BTreeMap<String, TableCheckpoint>) -> BTreeSet<String> {
+        // A pass that is later than all may have been made for any of them, under another name.
+        let latest_of_all = saved.values().filter_map(latest_pass).fold(self.last_epoch, i64::max);
+        let is_later_than_all = |(part, noted): (&String, &Noted)| {
+            part.starts_with(RANGE) && noted.lineage == self.lineage && pass_of(noted) > Some(latest_of_all)
+        };
+        let is_all_old = self.notes.iter().flatten().any(is_later_than_all);
+        let is_outrun = |(name, table): &(&String, &TableCheckpoint)| {
+            is_all_old || self.noted(name, 0).map(|(_, pass)| pass) > latest_pass(table)
+        };
+        saved.iter().filter(is_outrun).map(|(name, _)| name.clone()).collect()
     }
 
     /// The checkpoint may trail the target, so the notes decide which ranges are done.
     fn correct(&self, position: &str, pass: &mut Pass) {
         if self.notes.is_some() {
-            let is_done = |range: &usize| self.noted(position, *range).is_some_and(|(_, id, _)| id == pass.id);
+            let is_done = |range: &usize| self.noted(position, *range).is_some_and(|(_, id)| id == pass.id);
             pass.done = (0..=pass.cuts.len()).filter(is_done).collect();
         }
     }
@@ -96,8 +88,8 @@ pub(super) struct Resumption<'a> {
     pub entry: &'a JobTable,
     pub load: &'a Load,
     pub evidence: &'a Evidence,
-    /// See [`Evidence::is_past`].
-    pub is_state_old: bool,
+    /// See [`Evidence::outrun`].
+    pub outrun: &'a BTreeSet<String>,
     pub target_is_empty: bool,
     /// Of any entry.
     pub has_post_sql: bool,
@@ -140,11 +132,12 @@ impl Resumption<'_> {
         let split_by = feed.split.as_ref().map_or("", |column| &column.name);
         let cuts_fit = saved.pass.as_ref().is_none_or(|pass| pass.cuts.is_empty() || pass.split_by == split_by);
         let is_behind = self.evidence.is_behind(&part.name, &saved);
+        let is_outrun = self.outrun.contains(&part.name);
         let fault = if saved.fingerprint != fresh.fingerprint || is_half_done && !cuts_fit {
             "the databases, tables, filter or mapping are not those of the saved position"
         } else if is_behind {
             "the target is behind the saved position, as after a restore"
-        } else if appends && is_incremental && (self.is_state_old || self.evidence.is_ahead(&part.name, &saved)) {
+        } else if appends && is_incremental && is_outrun {
             "the saved position is older than the target, as after a restore"
         } else {
             saved.pass = saved.pass.filter(|_| cuts_fit);
@@ -161,8 +154,7 @@ impl Resumption<'_> {
         }
         let must_go_on = has_been_drained && !is_behind && !is_told_where(self.entry, &saved);
         let is_known = saved.pass.is_none() && !saved.keyless.selection.is_empty();
-        let has_unknown_pass = self.is_state_old || self.evidence.has_unknown_pass(&part.name, &saved);
-        let marks_hold = is_known && !is_behind && !has_unknown_pass;
+        let marks_hold = is_known && !is_behind && !is_outrun;
         if marks_hold && (must_go_on || fresh.keyless.is_adrift && !has_been_drained) {
             // Whatever was edited, the target has nothing from above the marks.
             saved.keyless.is_edited = true;

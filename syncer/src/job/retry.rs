@@ -73,13 +73,28 @@ impl Outstanding {
 impl Attempt {
     /// Whether the table has rejected rows that its pass, if it `has_pass`, will not read anyway.
     pub(super) fn must_retry_rejects(&self, task: &Task, has_pass: bool) -> bool {
-        task.leads && !self.outstanding.of(&task.load).is_empty() && !(has_pass && self.reads_every_row(task))
+        let has_rejects = !self.outstanding.of(&task.load).is_empty() || self.has_lost_records(task);
+        task.leads && has_rejects && !(has_pass && self.reads_every_row(task))
+    }
+
+    /// Somebody has removed records since the last run, so only the whole table shows which rows are missing.
+    pub(super) fn has_lost_records(&self, task: &Task) -> bool {
+        self.outstanding.of(&task.load).len() < self.positions.get(&task.parts[0].name).rejects
+    }
+
+    /// For the next run's [`Attempt::has_lost_records`].
+    pub(super) async fn count_records(&self, plan: &Plan, field: &Field) -> Result<()> {
+        let left = Outstanding::read(plan, &self.copier.target, false).await?;
+        for task in field.tasks.iter().filter(|task| task.leads) {
+            self.positions.change(&task.parts[0].name, |table| table.rejects = left.of(&task.load).len());
+        }
+        Ok(())
     }
 
     pub(super) async fn retry_rejects(&self, task: &Task, backlog: &Backlog) -> Result<()> {
         let load = &task.load;
         let mut keys = Batch::new();
-        let mut has_all_keys = true;
+        let mut has_all_keys = !self.has_lost_records(task);
         for record in self.outstanding.of(load) {
             let is_keyed = self.push_key(load, record, &mut keys);
             has_all_keys &= is_keyed || !record.is_selected;

@@ -8,6 +8,7 @@ use super::session::Session;
 use super::transactions::is_replica;
 use super::{Client, portable_text, qualified, quote};
 use crate::db::footing::rest_of_second;
+use crate::db::rewrites::Rewrites;
 use crate::db::{Footing, History, Relation, Segment, TableName, words_of};
 use crate::{Reason, Result};
 
@@ -114,7 +115,9 @@ impl Survey<'_> {
             if !seen.insert(table.name.clone()) {
                 continue;
             }
-            footing.has_triggers |= is_the_one && has_triggers(&mut self.session.client, &table.name).await?;
+            if is_the_one {
+                footing.rewrites = rewrites(&mut self.session.client, &table.name).await?;
+            }
             if table.is_view {
                 let sql = view_definition(&mut self.session.client, &table.name).await?;
                 waiting.extend(named_in(&mut self.session.client, &sql).await?);
@@ -200,13 +203,19 @@ async fn list(client: &mut Client, schemas: &str, names: &str) -> Result<Vec<Lis
     Ok(client.texts(&sql).await?.into_iter().map(listed).collect())
 }
 
-async fn has_triggers(client: &mut Client, table: &TableName) -> Result<bool> {
+/// A trigger cannot update its own table. MariaDB hides its code from a login without the right TRIGGER.
+async fn rewrites(client: &mut Client, table: &TableName) -> Result<Rewrites> {
     let sql = format!(
-        "SELECT 1 FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {}",
+        "SELECT action_statement FROM information_schema.triggers WHERE event_object_schema = {} \
+         AND event_object_table = {} AND event_manipulation = 'INSERT' AND action_timing = 'BEFORE'",
         portable_text(&table.schema),
         portable_text(&table.name)
     );
-    Ok(client.value(&sql).await?.is_some())
+    let mut rewrites = Rewrites::default();
+    for [code] in client.texts(&sql).await? {
+        rewrites.add_before_insert(Some(code.as_str()).filter(|code| !code.is_empty()));
+    }
+    Ok(rewrites)
 }
 
 /// Empty without the right SHOW VIEW.

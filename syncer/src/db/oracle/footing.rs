@@ -9,6 +9,7 @@ use super::dialect::{quote, table_sql};
 use super::error::is_denied;
 use super::session::Session;
 use crate::db::footing::rest_of_second;
+use crate::db::rewrites::Rewrites;
 use crate::db::{Footing, History, Relation, Segment, TableName, words_of};
 use crate::{Result, error};
 
@@ -105,7 +106,7 @@ impl Session {
             }
             match kind.as_str() {
                 "MATERIALIZED VIEW" => footing.is_delayed = true,
-                "TABLE" if is_the_one => footing.has_triggers = self.has_triggers(parameters)?,
+                "TABLE" if is_the_one => footing.rewrites = self.rewrites(parameters)?,
                 "VIEW" => {
                     let sql = self.view_text(parameters)?;
                     further.extend(self.named_in(&sql, owner)?);
@@ -119,11 +120,20 @@ impl Session {
         Ok(further)
     }
 
-    fn has_triggers(&mut self, table: [&str; 2]) -> Result<bool> {
-        match self.rows::<1>("SELECT 1 FROM ALL_TRIGGERS WHERE TABLE_OWNER = :1 AND TABLE_NAME = :2", &table) {
-            Err(error) if is_denied(&error) => Ok(false),
-            triggers => Ok(!triggers?.is_empty()),
+    /// The dictionary lists the columns to which a trigger assigns.
+    fn rewrites(&mut self, table: [&str; 2]) -> Result<Rewrites> {
+        let sql = "SELECT c.COLUMN_NAME FROM ALL_TRIGGER_COLS c, ALL_TRIGGERS t \
+                   WHERE c.TABLE_OWNER = :1 AND c.TABLE_NAME = :2 AND c.COLUMN_USAGE LIKE '%NEW%OUT%' \
+                   AND t.OWNER = c.TRIGGER_OWNER AND t.TRIGGER_NAME = c.TRIGGER_NAME AND t.TRIGGERING_EVENT LIKE '%INSERT%'";
+        let columns = match self.rows(sql, &table) {
+            Err(error) if is_denied(&error) => Vec::new(),
+            columns => columns?,
+        };
+        let mut rewrites = Rewrites::default();
+        for [column] in columns {
+            rewrites.add_column(&column);
         }
+        Ok(rewrites)
     }
 
     /// Its first 4,000 bytes, and nothing before 12.2.

@@ -7,6 +7,7 @@ use tokio_postgres::SimpleQueryMessage;
 use super::activity::ACCEPT;
 use super::catalog::table_id;
 use super::link::Link;
+use crate::db::rewrites::Rewrites;
 use crate::db::{Dialect, Footing, History, Relation, Segment, TableName};
 use crate::{Result, error};
 
@@ -84,9 +85,19 @@ const RELATIONS: &str = concat!(
                 UNION ALL
                 SELECT refobjid FROM pg_depend JOIN pg_attrdef d ON objid = d.oid JOIN kin ON adrelid = kin.oid
                 WHERE classid = 'pg_attrdef'::regclass)),
-           EXISTS (SELECT FROM members WHERE relhasrules AND relkind <> 'v'
-                   OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = members.oid AND NOT tgisinternal))"
+           ARRAY (SELECT oid FROM members WHERE relhasrules AND relkind <> 'v'
+                  OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = members.oid AND NOT tgisinternal))"
 );
+
+/// The table, the timing and the code of what runs at an insert. Of `tgtype`, 1 is FOR EACH ROW, 2 BEFORE and 4 INSERT.
+const INSERT_TRIGGERS: &str = "
+    SELECT relname::text, tgtype & 3 = 3, CASE WHEN lanname = 'plpgsql' THEN prosrc END
+    FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_proc p ON p.oid = tgfoid
+         JOIN pg_language l ON l.oid = prolang
+    WHERE tgrelid = ANY ($1) AND tgtype & 4 = 4 AND NOT tgisinternal
+    UNION ALL
+    SELECT relname::text, false, pg_get_ruledef(r.oid) FROM pg_rewrite r JOIN pg_class c ON c.oid = ev_class
+    WHERE ev_class = ANY ($1) AND ev_type = '3'";
 
 pub async fn footings(link: &Link, dialect: &dyn Dialect, relations: &[Relation]) -> Result<Vec<Footing>> {
     let mut footings = Vec::new();
@@ -176,10 +187,25 @@ async fn of_relations(link: &Link, relations: &[u32]) -> Result<Footing> {
     Ok(Footing {
         segments: ids.into_iter().zip(partitions).map(segment).collect(),
         definition: Some(row.get(2)),
-        has_triggers: row.get(6),
+        rewrites: rewrites(link, row.get(6)).await?,
         is_delayed: row.get(3),
         hidden_writers: row.get::<_, Option<&str>>(4).map(remote),
         cached_ids: row.get::<_, Option<&str>>(5).map(cached),
         ..Footing::default()
     })
+}
+
+async fn rewrites(link: &Link, tables_with_triggers: Vec<u32>) -> Result<Rewrites> {
+    let mut rewrites = Rewrites::default();
+    if tables_with_triggers.is_empty() {
+        return Ok(rewrites);
+    }
+    for trigger in link.rows(INSERT_TRIGGERS, &[&tables_with_triggers]).await? {
+        let code: Option<&str> = trigger.get(2);
+        match trigger.get(1) {
+            true => rewrites.add_before_insert(code),
+            false => rewrites.add_after_insert(code.unwrap_or_default(), trigger.get(0)),
+        }
+    }
+    Ok(rewrites)
 }

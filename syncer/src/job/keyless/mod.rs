@@ -98,7 +98,8 @@ impl CatchUp<'_> {
             let table = self.position(feed);
             let is_landing = watch.is_landing(&table);
             let has_receipts = |tail: &Tail| tail.ties.iter().chain([&tail.behind]).any(|it| it.receipts.is_some());
-            let Some(mut tail) = table.tail.filter(|tail| has_receipts(tail) && (is_landing || !watch.is_stored()))
+            let Some(mut tail) =
+                table.tail.filter(|tail| has_receipts(tail) && (is_landing || !watch.is_stored_intact()))
             else {
                 return Ok(());
             };

@@ -58,14 +58,14 @@ impl CatchUp<'_> {
                 return Err(too_many_for_receipts(&self.task.load.feeds[feed]));
             }
             reach.beyond = ties.is_none().then(|| watch.beyond(oldest)).transpose()?;
-        } else if !watch.is_stored() {
-            // Any row of the target may look like one of these, so it is either the receipts or all rows.
-            if !is_first_try || ties.is_none() || behind.is_none() {
-                return Ok(Some(Reach::default()));
-            }
-            (reach.ends_at_old_mark, reach.skips_target) = (true, true);
-        } else {
+        } else if !watch.is_stored_intact() && is_first_try && ties.is_some() && behind.is_some() {
+            reach.ends_at_old_mark = true;
+            reach.skips_target = true;
+        } else if watch.is_stored() {
             reach.ends_at_old_mark = self.can_end_at_old_mark(feed);
+        } else {
+            // Any row of the target may look like one of these, so without receipts all rows are compared.
+            return Ok(Some(Reach::default()));
         }
         Ok(Some(reach))
     }

@@ -8,7 +8,7 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::Parser;
 
 use super::Watch;
-use crate::copy::Identity;
+use crate::copy::{Identity, Proof};
 use crate::data::Column;
 use crate::db::{Relation, words_of};
 use crate::digest;
@@ -115,7 +115,17 @@ impl Watch<'_> {
     }
 
     fn output_of(&self, column: &Column) -> Option<usize> {
-        self.feed.mapped.iter().position(|mapped| mapped.source_column().is_some_and(|it| it.name == column.name))
+        let is_copy = |mapped: &Mapped| mapped.source_column().is_some_and(|it| it.name == column.name);
+        self.feed.mapped.iter().position(|mapped| is_copy(mapped) && !self.is_rewritten(mapped))
+    }
+
+    fn is_rewritten(&self, mapped: &Mapped) -> bool {
+        self.survey.target(self.load).rewrites.includes(&mapped.target)
+    }
+
+    /// The target's rows show which of the source's were written: they have the watermark, and no trigger changes them.
+    pub fn is_stored_intact(&self) -> bool {
+        self.is_stored() && !self.feed.mapped.iter().any(|mapped| self.is_rewritten(mapped))
     }
 
     /// Rows with different watermarks differ in the target too, so a range can be compared by itself.
@@ -132,25 +142,25 @@ impl Watch<'_> {
     pub fn identity(&self, keyless: &Keyless, is_sole_writer: bool) -> Identity {
         let mut columns = self.steady_outputs();
         columns.retain(|&index| !keyless.unlike.contains(&self.feed.mapped[index].target));
-        let is_own = is_sole_writer && !keyless.is_stranger && !keyless.reuses_keys && self.load.feeds.len() == 1;
-        if is_own && self.survey.target(self.load).has_triggers && self.is_stored() {
-            // A trigger may have changed any other column.
-            let naming = self.naming_columns().into_iter().filter_map(|column| self.output_of(column));
-            let naming = Some(naming.filter(|index| columns.contains(index)).collect());
-            // A watermark alone does not name a row, so a new one could be taken for one that has left the source.
-            return match self.source_key().is_empty() {
-                true => Identity { columns: Some(columns), if_none_agree: naming, ..Identity::default() },
-                false => Identity { columns: naming, ..Identity::default() },
-            };
-        }
-        let by_key = self.naming_columns().into_iter().map(|column| self.output_of(column)).collect::<Option<Vec<_>>>();
+        let before_triggers = columns.len();
+        columns.retain(|&index| !self.is_rewritten(&self.feed.mapped[index]));
+        let is_own = is_sole_writer && !keyless.is_stranger && self.load.feeds.len() == 1;
+        let naming: Option<Vec<usize>> = self.naming_columns().into_iter().map(|it| self.output_of(it)).collect();
+        let has_values = naming.as_ref().is_some_and(|naming| columns.iter().any(|it| !naming.contains(it)));
+        let proof = if columns.len() == before_triggers {
+            Proof::Whole
+        } else if self.is_stored() && !keyless.reuses_keys && (is_own || has_values) {
+            Proof::ByCount
+        } else {
+            // A row of another time, source or writer may agree in all that the triggers leave alone.
+            Proof::None
+        };
+
         let names_one_row = !self.source_key().is_empty() && self.load.feeds.len() == 1 && !self.load.shared;
-        match by_key.filter(|key| names_one_row && !keyless.reuses_keys && key.iter().all(|it| columns.contains(it))) {
-            Some(key) if keyless.is_stranger => {
-                Identity { columns: Some(columns), if_most_agree: Some(key), ..Identity::default() }
-            }
+        match naming.filter(|key| names_one_row && !keyless.reuses_keys && key.iter().all(|it| columns.contains(it))) {
+            Some(key) if keyless.is_stranger => Identity { columns: Some(columns), if_most_agree: Some(key), proof },
             Some(key) if is_sole_writer => Identity { columns: Some(key), ..Identity::default() },
-            _ => Identity { columns: Some(columns), ..Identity::default() },
+            _ => Identity { columns: Some(columns), if_most_agree: None, proof },
         }
     }
 

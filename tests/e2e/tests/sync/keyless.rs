@@ -105,8 +105,8 @@ fn rows_that_have_changed_since_are_not_added_again() {
 
 on!(rows_that_a_trigger_changed_are_not_added_again: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
 
-fn rows_that_a_trigger_changed_are_not_added_again(db: Pair) {
-    db.both(LOG);
+fn create_shouting_log(db: &Pair) {
+    db.both("CREATE TABLE t (n {int}, note {varchar}(9), size {int})");
     db.target.execute(match db.kind {
         Kind::Postgres => {
             "CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.note = upper(new.note); RETURN new; END';
@@ -115,13 +115,38 @@ fn rows_that_a_trigger_changed_are_not_added_again(db: Pair) {
         Kind::MariaDb => "CREATE TRIGGER shout BEFORE INSERT ON t FOR EACH ROW SET new.note = upper(new.note)",
         _ => "CREATE TRIGGER shout AFTER INSERT ON t BEGIN UPDATE t SET note = upper(note) WHERE rowid = new.rowid; END",
     });
-    db.source.insert("t", ["1, 'a'", "2, 'b'"]);
+    db.source.insert("t", ["1, 'A', 0", "2, 'b', 0"]);
+}
+
+#[test]
+fn a_new_row_is_not_taken_for_one_that_a_trigger_changed() {
+    let db = Pair::new(Kind::Postgres);
+    create_shouting_log(&db);
     let job = db.job(&spec("source: t"));
     job.run().succeeds();
-    db.source.insert("t", ["2, 'c'"]);
+    db.source.execute("DELETE FROM t WHERE n = 2; INSERT INTO t VALUES (2, 'c', 0)");
+    job.run().succeeds();
+    assert_eq!(db.rows(), ["1|A|0", "2|B|0", "2|C|0"]);
+}
+
+fn rows_that_a_trigger_changed_are_not_added_again(db: Pair) {
+    create_shouting_log(&db);
+    let mut job = db.job(&spec("source: t"));
+    job.run().succeeds();
+    db.source.insert("t", ["2, 'c', 0"]);
     job.run().succeeds();
     job.spawn(&["run", "--full"]).finish().succeeds();
-    assert_eq!(db.rows(), ["1|A", "2|B", "2|C"]);
+    job.name = "renamed".into();
+    db.source.insert("t", ["3, 'd', 0"]);
+    job.run().succeeds();
+    let all = ["1|A|0", "2|B|0", "2|C|0", "3|D|0"];
+    assert_eq!(db.rows(), all);
+
+    // With no state, either of two rows may be the one that became 'D'.
+    job.name = "renamed-again".into();
+    db.source.insert("t", ["3, 'e', 0"]);
+    job.run().fails("KeyMissing").says("watermark.start");
+    assert_eq!(db.rows(), all);
 }
 
 #[test]

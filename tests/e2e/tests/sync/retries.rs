@@ -141,3 +141,13 @@ fn a_row_too_large_for_the_target_is_kept_in_part() {
     Job::sync(&source, &target, "errorLimit: {rows: 1}\ntables: [{source: t}]").run().succeeds().says("RowsRejected");
     assert!(target.value("SELECT row_data FROM redoflow_rejects").contains(&format!("cut from {packet} bytes")));
 }
+
+#[test]
+fn a_row_whose_record_was_removed_by_hand_is_still_tried() {
+    let db = Pair::new(Kind::Sqlite);
+    with_two_bad_rows(&db, "PRIMARY KEY");
+    let job = db.job(BY_ID);
+    job.run().succeeds();
+    db.target.execute("DELETE FROM redoflow_rejects");
+    corrects_one_and_deletes_the_other(&db, &job);
+}

@@ -33,6 +33,11 @@ pub const VIEWS: &[View] = &[
         columns: "OWNER TRIGGER_NAME TRIGGERING_EVENT TABLE_OWNER TABLE_NAME STATUS",
         rows: |_, _| Vec::new(),
     },
+    View {
+        name: "ALL_TRIGGER_COLS",
+        columns: "TRIGGER_OWNER TRIGGER_NAME TABLE_OWNER TABLE_NAME COLUMN_NAME COLUMN_LIST COLUMN_USAGE",
+        rows: |_, _| Vec::new(),
+    },
     View { name: "ALL_SYNONYMS", columns: "OWNER SYNONYM_NAME TABLE_OWNER TABLE_NAME DB_LINK", rows: synonyms },
     View {
         name: "ALL_TAB_COLS",
