@@ -44,6 +44,7 @@ pub enum Reason {
     StateDamaged,
     ArchiveLogOff,
     SupplementalLoggingOff,
+    TableUnlogged,
     RedoMissing,
     RedoUnreadable,
     InternalError,
@@ -61,6 +62,8 @@ pub enum Reason {
     Lagging,
 
     // It works, but is degraded.
+    /// Some tables of a stream wait for a person while the rest go on.
+    TablesStalled,
     RowsRejected,
     RowCountDropped,
     RunsOverlapping,
@@ -68,7 +71,6 @@ pub enum Reason {
     WatermarkHeld,
     TargetLocked,
     RedoRetentionShort,
-    TableUnlogged,
 }
 
 impl Reason {

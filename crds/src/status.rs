@@ -13,6 +13,9 @@ pub const RUNNING: &str = "Running";
 pub const STALLED: &str = "Stalled";
 pub const DEGRADED: &str = "Degraded";
 
+/// The length of [`Status::tables`] at most.
+pub const MOST_LISTED_TABLES: usize = 50;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
@@ -44,6 +47,9 @@ pub struct Status {
     /// CdcStream: how far it has got.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamStatus>,
+    /// CdcStream: the tables that wait for a person while the others go on. At most 50 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<TableStatus>,
     /// The newest comparison that `trigger --verify` started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<VerifyStatus>,
@@ -156,7 +162,7 @@ pub struct TableWatermark {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StreamStatus {
-    /// Everything that was committed up to this SCN is in the target.
+    /// Everything that was committed up to this SCN is in the target, except in the tables that wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scn: Option<String>,
     /// How far the target was behind when this status was written.
@@ -174,6 +180,20 @@ pub struct StreamStatus {
     /// How much older than the position the oldest available log is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redo_headroom: Option<Duration>,
+    /// How many tables wait for a person, including those that `status.tables` has no room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled_tables: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TableStatus {
+    /// `SOURCE -> TARGET`, or the entry's `source` if that was not found.
+    pub table: String,
+    /// Why it waits. A table that only waits with another has `TablesStalled`.
+    pub reason: String,
+    /// The cause and its fix.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -85,6 +85,7 @@ struct Figures {
     last_success: Gauges,
     last_duration: Gauges,
     rows: Counters,
+    stalled_tables: Gauges,
 }
 
 impl Figures {
@@ -94,6 +95,7 @@ impl Figures {
             last_success: add(registry, "last_success_timestamp_seconds", "When a run last succeeded"),
             last_duration: add(registry, "last_run_duration_seconds", "How long the last finished run took"),
             rows: add(registry, "run_rows", "Rows of all runs, by outcome"),
+            stalled_tables: add(registry, "stalled_tables", "The tables of a stream that wait for a person"),
         }
     }
 
@@ -113,6 +115,9 @@ impl Figures {
         }
         if let Some(duration) = status.runs.iter().find_map(|run| run.duration) {
             self.last_duration.get_or_create(&labels(&[])).set(duration.get().as_secs_f64());
+        }
+        if let Some(stream) = &status.stream {
+            self.stalled_tables.get_or_create(&labels(&[])).set(stream.stalled_tables.unwrap_or(0) as f64);
         }
         for (outcome, rows) in status.total_rows.iter().flat_map(|rows| rows.by_outcome()) {
             self.rows.get_or_create(&labels(&[("outcome", outcome)])).inc_by(rows as f64);

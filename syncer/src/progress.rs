@@ -47,6 +47,8 @@ pub struct StreamFigures {
     pub oldest_transaction: Option<(String, jiff::Timestamp)>,
     /// How much older than the restart position the oldest available log is.
     pub redo_headroom: Option<std::time::Duration>,
+    /// The tables that wait for a person, each with its cause. `None` until the stream has been planned.
+    pub stalled: Option<Vec<(String, Error)>>,
 }
 
 impl Figures {

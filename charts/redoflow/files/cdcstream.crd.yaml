@@ -86,6 +86,15 @@ spec:
                 - Stop
                 - Snapshot
                 type: string
+              onTableError:
+                description: >-
+                  What to do when a table that is being streamed needs a person. `Stop` (default)
+                  stops the stream, which keeps transactions whole. With `SetAside` it waits with
+                  the tables that the target's foreign keys tie to it, and the others go on.
+                enum:
+                - Stop
+                - SetAside
+                type: string
               parallelism:
                 description: "Connections to each database, for each pod. Default: the number of CPUs, at most 4."
                 format: int32
@@ -193,8 +202,9 @@ spec:
               schemaChanges:
                 description: >-
                   What to do when a source table's columns change. `Evolve` (default) adds and
-                  widens target columns and never drops one. `Stop` waits for a person. `Ignore`
-                  leaves the target as it is.
+                  widens target columns and never drops one; a stream also lifts a NOT NULL that the
+                  source has given up. `Stop` waits for a person. `Ignore` leaves the target as it
+                  is.
                 enum:
                 - Evolve
                 - Stop
@@ -801,9 +811,36 @@ spec:
                     pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                     type: string
                   scn:
-                    description: Everything that was committed up to this SCN is in the target.
+                    description: >-
+                      Everything that was committed up to this SCN is in the target, except in the
+                      tables that wait.
                     type: string
+                  stalledTables:
+                    description: >-
+                      How many tables wait for a person, including those that `status.tables` has no
+                      room for.
+                    format: int64
+                    type: integer
                 type: object
+              tables:
+                description: "CdcStream: the tables that wait for a person while the others go on. At most 50 are listed."
+                items:
+                  properties:
+                    message:
+                      description: The cause and its fix.
+                      type: string
+                    reason:
+                      description: Why it waits. A table that only waits with another has `TablesStalled`.
+                      type: string
+                    table:
+                      description: "`SOURCE -> TARGET`, or the entry's `source` if that was not found."
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - table
+                  type: object
+                type: array
               totalRows:
                 description: "SyncJob: the rows of all runs since the resource was created."
                 properties:

@@ -199,8 +199,9 @@ spec:
               schemaChanges:
                 description: >-
                   What to do when a source table's columns change. `Evolve` (default) adds and
-                  widens target columns and never drops one. `Stop` waits for a person. `Ignore`
-                  leaves the target as it is.
+                  widens target columns and never drops one; a stream also lifts a NOT NULL that the
+                  source has given up. `Stop` waits for a person. `Ignore` leaves the target as it
+                  is.
                 enum:
                 - Evolve
                 - Stop
@@ -931,9 +932,36 @@ spec:
                     pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                     type: string
                   scn:
-                    description: Everything that was committed up to this SCN is in the target.
+                    description: >-
+                      Everything that was committed up to this SCN is in the target, except in the
+                      tables that wait.
                     type: string
+                  stalledTables:
+                    description: >-
+                      How many tables wait for a person, including those that `status.tables` has no
+                      room for.
+                    format: int64
+                    type: integer
                 type: object
+              tables:
+                description: "CdcStream: the tables that wait for a person while the others go on. At most 50 are listed."
+                items:
+                  properties:
+                    message:
+                      description: The cause and its fix.
+                      type: string
+                    reason:
+                      description: Why it waits. A table that only waits with another has `TablesStalled`.
+                      type: string
+                    table:
+                      description: "`SOURCE -> TARGET`, or the entry's `source` if that was not found."
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - table
+                  type: object
+                type: array
               totalRows:
                 description: "SyncJob: the rows of all runs since the resource was created."
                 properties:

@@ -34,7 +34,8 @@ pub struct Common {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub create_tables: Option<CreateTables>,
     /// What to do when a source table's columns change. `Evolve` (default) adds and widens target columns and never
-    /// drops one. `Stop` waits for a person. `Ignore` leaves the target as it is.
+    /// drops one; a stream also lifts a NOT NULL that the source has given up. `Stop` waits for a person.
+    /// `Ignore` leaves the target as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_changes: Option<SchemaChanges>,
     /// A key comparison, `Overwrite` or later snapshot that would shrink a table by more than this stops first.

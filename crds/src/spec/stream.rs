@@ -26,6 +26,11 @@ pub struct CdcStreamSpec {
     /// What to do when redo that is needed has been deleted: `Stop` (default), or take a new `Snapshot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_redo_missing: Option<OnRedoMissing>,
+    /// What to do when a table that is being streamed needs a person. `Stop` (default) stops the stream, which keeps
+    /// transactions whole. With `SetAside` it waits with the tables that the target's foreign keys tie to it, and the
+    /// others go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_table_error: Option<OnTableError>,
     /// The stream is not Ready while it is further behind than this. Default: `5m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_lag: Option<Duration>,
@@ -38,6 +43,10 @@ impl CdcStreamSpec {
 
     pub fn on_redo_missing(&self) -> OnRedoMissing {
         self.on_redo_missing.unwrap_or_default()
+    }
+
+    pub fn on_table_error(&self) -> OnTableError {
+        self.on_table_error.unwrap_or_default()
     }
 
     pub fn max_lag(&self) -> std::time::Duration {
@@ -124,4 +133,11 @@ pub enum OnRedoMissing {
     #[default]
     Stop,
     Snapshot,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum OnTableError {
+    #[default]
+    Stop,
+    SetAside,
 }

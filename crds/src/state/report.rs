@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Reason;
 use crate::cluster::Task;
-use crate::status::{Differences, Rows, StreamStatus};
+use crate::status::{Differences, Rows, StreamStatus, TableStatus};
 
 /// How often a pod reports.
 pub const HEARTBEAT: SignedDuration = SignedDuration::from_secs(5);
@@ -171,6 +171,8 @@ pub struct StreamReport {
     pub position: StreamStatus,
     /// This attempt is following the redo.
     pub following: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<TableStatus>,
 }
 
 impl Report {

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::report::Problem;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,6 +20,21 @@ pub struct StreamCheckpoint {
     /// The token of the last snapshot request that was acted on.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub snapshot_request: String,
+    /// The groups of tables that have stayed behind `position`, each under a name that is never used again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub set_aside: BTreeMap<String, SetAside>,
+    /// Digests of the feeds that left the stream most recently. One that returns has missed changes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<String>,
+    /// The database has been seen to force logging at every look since this SCN.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logging_forced_since: Option<Scn>,
+    /// The newest reading of the server's clock, after those on either side of its last changes of offset.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clock: Vec<ClockReading>,
+    /// Where a `jsonl:` file ended when it held exactly what this checkpoint stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_end: Option<FileEnd>,
 }
 
 impl StreamCheckpoint {
@@ -29,6 +47,34 @@ impl StreamCheckpoint {
     pub fn scn(&self) -> Option<u64> {
         self.position.as_ref().map(|position| position.scn).or(self.start_at).map(|scn| scn.0)
     }
+}
+
+/// Tables that wait together, and catch up together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SetAside {
+    pub feeds: BTreeSet<String>,
+    pub position: Position,
+    /// The feed whose changes could not be applied, and why. What planning finds is not saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<(String, Problem)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClockReading {
+    pub scn: Scn,
+    pub time: Timestamp,
+    /// Seconds east of UTC.
+    pub offset: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FileEnd {
+    pub length: u64,
+    /// Of the path and the last bytes, which tells the file from one that has taken its place.
+    pub digest: String,
 }
 
 /// Saved as a string, since it can pass the 53 bits that JSON tools keep.
@@ -99,6 +145,18 @@ pub struct TableCheckpoint {
     /// A writer's epoch, and a count that rises when a snapshot becomes due or the layout changes. A SQL target notes
     /// it too, which shows when a saved state is older than the position there.
     pub revision: (i64, u64),
+    /// The server's id of the source table, which tells it from a later one of the same name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub source_id: String,
+    /// It turned up under a pattern while the stream had a position, and its first snapshot is not done.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub joining: bool,
+    /// The target columns that it fills.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub filled: BTreeSet<String>,
+    /// Those of `filled` that copy a NOT NULL column.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub never_null: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

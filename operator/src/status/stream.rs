@@ -18,6 +18,7 @@ pub(super) fn assess(facts: &Facts, spec: &CdcStreamSpec, assessment: &mut Asses
     status.rows = last.map(|_| facts.report.total_rows);
     status.stream =
         last.map(|last| StreamStatus { lag, current_as_of: current_as_of.map(whole), ..last.position.clone() });
+    status.tables = last.map(|last| last.tables.clone()).unwrap_or_default();
     assessment.wake_by((!suspended).then(|| facts.now + HEARTBEAT));
 
     // Only the word of the pod that should be running now counts, on this spec and the last trigger.

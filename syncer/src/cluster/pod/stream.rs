@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use redoflow_crds::Kind;
 use redoflow_crds::cluster::{Task, Trigger};
 use redoflow_crds::state::report::{Inputs, Problem, Pulse, Report, StreamReport};
-use redoflow_crds::status::StreamStatus;
+use redoflow_crds::status::{MOST_LISTED_TABLES, StreamStatus, TableStatus};
 
 use super::Pod;
 use super::pulse;
 use super::turn::Turn;
 use crate::context::{Options, SnapshotRequest};
 use crate::progress::StreamFigures;
-use crate::{Context, Reason, Result, bail};
+use crate::{Context, Error, Reason, Result, bail};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -127,7 +127,11 @@ impl Attempt {
         pulse::note_refusal(report, &self.inputs, pulse);
         // Nothing else adds to the total during this turn.
         report.total_rows = self.turn.report.total_rows + pulse.rows;
-        let known = report.stream.take().map(|before| before.position).unwrap_or_default();
+        let StreamReport { position: known, tables: known_tables, .. } = report.stream.take().unwrap_or_default();
+        let (stalled_tables, tables) = match &figures.stalled {
+            Some(stalled) => (Some(stalled.len() as i64).filter(|count| *count > 0), listed(stalled)),
+            None => (known.stalled_tables, known_tables),
+        };
         let (oldest_transaction, oldest_transaction_time) = figures.oldest_transaction.clone().unzip();
         let position = StreamStatus {
             scn: figures.scn.map(|scn| scn.to_string()).or(known.scn),
@@ -138,6 +142,7 @@ impl Attempt {
             redo_headroom: figures
                 .redo_headroom
                 .map(|time| redoflow_crds::Duration(Duration::from_secs(time.as_secs()))),
+            stalled_tables,
         };
         report.stream = Some(StreamReport {
             inputs: self.inputs.clone(),
@@ -145,10 +150,19 @@ impl Attempt {
             snapshotting: figures.snapshotting,
             position,
             following: figures.current_as_of.is_some(),
+            tables,
         });
     }
 
     fn failure(&self) -> MutexGuard<'_, Failure> {
         self.failure.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn listed(stalled: &[(String, Error)]) -> Vec<TableStatus> {
+    let status = |(table, error): &(String, Error)| {
+        let Problem { reason, message } = error.into();
+        TableStatus { table: table.clone(), reason: reason.to_string(), message }
+    };
+    stalled.iter().take(MOST_LISTED_TABLES).map(status).collect()
 }
