@@ -105,6 +105,8 @@ pub struct Column {
     pub uncut_type: Option<String>,
     /// Set where its type takes values that it does not keep whole, and `ty` does not say which.
     pub loss_check: Option<LossCheck>,
+    /// Set for an array, range or composite that may round or cut a part of its value.
+    pub parts: Option<super::Parts>,
     /// It keeps what `=` ignores: the scale of `1.50`, the sign of `-0`, or the blanks that end a CHAR of any length.
     pub keeps_spelling: bool,
     /// A float whose values stand for decimals of this type, as those of MySQL's `FLOAT(10,6)` do.
@@ -114,8 +116,6 @@ pub struct Column {
 /// How to tell that a column keeps all of a value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LossCheck {
-    /// The given and the stored value are equal in this roomier type of the same database.
-    EqualAs(&'static str),
     /// The stored value prints with the given one's digits. It suits only text that a server printed.
     Digits,
     /// No JSON object has two members of one name, of which only the last would stay.
@@ -152,6 +152,7 @@ impl Column {
             custom_type: false,
             uncut_type: None,
             loss_check: None,
+            parts: None,
             keeps_spelling: false,
             shown_as: None,
         }

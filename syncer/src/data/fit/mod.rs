@@ -5,6 +5,7 @@
 //! for an exact number, and `Text` for a UUID, JSON and `Other`.
 
 mod json;
+mod parts;
 mod time;
 
 use std::borrow::Cow;
@@ -169,6 +170,10 @@ fn fit_text(value: Value<'_>, from: Type, column: &Column, limits: &Limits, out:
                 "an object repeats a name, of which this type keeps only the last; make the column text",
                 None,
             );
+        }
+        Type::Other if column.parts.is_some() => {
+            let respelt = column.parts.as_ref().map_or(Ok(None), |kind| parts::fit_parts(&text, kind, limits))?;
+            out.push(Value::Text(respelt.as_deref().unwrap_or(&text)));
         }
         _ => out.push(Value::Text(&text)),
     }

@@ -2,6 +2,7 @@
 
 pub mod family;
 pub mod foreign_keys;
+mod parts;
 
 use tokio_postgres::Row;
 
@@ -157,7 +158,7 @@ pub async fn describe(link: &Link, name: &TableName) -> Result<Option<Table>> {
         id: table.get(0),
         kind: kind(table.get(1)),
         estimated_rows: table.get::<_, Option<i64>>(2).map(i64::unsigned_abs),
-        columns: columns.into_iter().map(|(column, _)| column).collect(),
+        columns: parts::with_parts(link, columns).await?,
         indexes: plain.into_iter().map(index).collect(),
         has_other_unique_index: others.iter().any(|index| index.get(1)) || indexes.iter().any(|index| index.get(4)),
         ..Table::default()
@@ -176,8 +177,8 @@ pub async fn describe_query(link: &Link, sql: &str) -> Result<Vec<Column>> {
                  FROM unnest($1::oid[], $2::int4[]) WITH ORDINALITY types (id, modifier, at) ORDER BY at";
     link.client.execute(&statement, &[]).await?;
     let types = link.rows(spell, &[&ids, &modifiers]).await?;
-    let describe = |(column, base): (&tokio_postgres::Column, BaseType)| base.column(column.name());
-    Ok(statement.columns().iter().zip(types.iter().map(base_type)).map(describe).collect())
+    let describe = |(column, base): (&tokio_postgres::Column, BaseType)| (base.column(column.name()), base);
+    parts::with_parts(link, statement.columns().iter().zip(types.iter().map(base_type)).map(describe).collect()).await
 }
 
 /// Whether COPY does to the table what INSERT would: it knows no views, rules or row-level security.

@@ -1,36 +1,27 @@
-//! Finds the values that a type's input function takes but does not keep, as `date[]` drops a time of day.
+//! Finds the values that an extension's type takes but does not keep, as `halfvec` rounds those of a `vector`.
 //!
-//! Such values travel as text, so only the server can tell. The write and `verify` both ask it with [`is_kept`].
+//! Only the server knows such a type. The write and `verify` both ask it with [`is_kept`].
 
 use tokio_postgres::types::Type as Pg;
 
 use crate::data::LossCheck;
 
-/// For a column of the type `oid`. `None` where the type refuses all that it cannot keep.
+/// For a column of the type `oid`. A type that is not built in may be, or contain, an extension's.
 pub fn check_for(oid: u32) -> Option<LossCheck> {
-    // A composite, a range or an array of a domain may have any type inside.
-    let Some(builtin) = Pg::from_oid(oid) else { return Some(LossCheck::Digits) };
-    Some(match builtin {
-        Pg::FLOAT4_ARRAY | Pg::FLOAT8_ARRAY => LossCheck::EqualAs("numeric[]"),
-        Pg::DATE_ARRAY | Pg::TIMESTAMP_ARRAY => LossCheck::EqualAs("timestamptz[]"),
-        Pg::TS_RANGE => LossCheck::EqualAs("tstzrange"),
-        Pg::TSMULTI_RANGE => LossCheck::EqualAs("tstzmultirange"),
-        Pg::NAME_ARRAY | Pg::CHAR_ARRAY => LossCheck::EqualAs("text[]"),
-        Pg::TIME_ARRAY | Pg::TIMETZ | Pg::TIMETZ_ARRAY | Pg::MONEY_ARRAY => LossCheck::Digits,
-        Pg::DATE_RANGE | Pg::DATE_RANGE_ARRAY | Pg::DATEMULTI_RANGE | Pg::TS_RANGE_ARRAY => LossCheck::Digits,
-        Pg::JSONB => LossCheck::UniqueNames,
-        _ => return None,
-    })
+    match Pg::from_oid(oid) {
+        None => Some(LossCheck::Digits),
+        Some(Pg::JSONB) => Some(LossCheck::UniqueNames),
+        Some(_) => None,
+    }
 }
 
 /// A predicate: the value `stored` says all that the text `given` does. `None` if the server has nothing to check.
 pub fn is_kept(check: LossCheck, given: &str, stored: &str) -> Option<String> {
+    if check != LossCheck::Digits {
+        return None;
+    }
     let printed = format!("({stored})::text");
-    let says_the_same = match check {
-        LossCheck::EqualAs(roomy) => format!("{printed}::{roomy} = {given}::{roomy}"),
-        LossCheck::Digits => format!("{} = {}", digits(&printed), digits(given)),
-        LossCheck::UniqueNames => return None,
-    };
+    let says_the_same = format!("{} = {}", digits(&printed), digits(given));
     Some(format!("CASE WHEN {printed} = {given} THEN true ELSE {says_the_same} END"))
 }
 

@@ -137,7 +137,7 @@ impl BaseType {
     pub fn shared(&self) -> Type {
         let length = if self.encoding == encoding::UNCHECKED { Length::Bytes } else { Length::Chars };
         let size = u32::try_from(self.modifier - 4).ok();
-        let digits = u8::try_from(self.modifier & 0xffff).unwrap_or(FRACTION_DIGITS);
+        let digits = self.fraction_digits();
         let int = |bits| Type::Int { bits, unsigned: false };
         let Some(builtin) = Pg::from_oid(self.oid) else {
             return if self.is_citext() { Type::TEXT } else { Type::Other };
@@ -173,6 +173,11 @@ impl BaseType {
             },
             _ => Type::Other,
         }
+    }
+
+    /// For a type that has seconds.
+    pub fn fraction_digits(&self) -> u8 {
+        u8::try_from(self.modifier & 0xffff).unwrap_or(FRACTION_DIGITS)
     }
 
     pub fn is_citext(&self) -> bool {

@@ -69,6 +69,7 @@ impl ReaderBuilder<'_> {
                     input.ty == column.ty
                         && input.encoding == column.encoding
                         && column.loss_check != Some(LossCheck::UniqueNames)
+                        && column.parts.is_none()
                         && input.shown_as == column.shown_as
                         && (column.nullable || !input.nullable)
                 });

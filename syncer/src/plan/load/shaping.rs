@@ -135,9 +135,10 @@ pub(super) fn map_computed(table: &Table, inputs: &mut [Input<'_>], names: &mut 
     }
 }
 
-/// Leaves a column its [`Column::loss_check`] only where that can find something, and can judge every input.
+/// Leaves a column its [`Column::loss_check`] and [`Column::parts`] only where they can find something, and can judge
+/// every input.
 pub(super) fn drop_needless_checks(table: &mut Table, inputs: &[Input<'_>], is_like: bool) {
-    for column in table.columns.iter_mut().filter(|column| column.loss_check.is_some()) {
+    for column in table.columns.iter_mut().filter(|column| column.loss_check.is_some() || column.parts.is_some()) {
         let all_mapped = inputs.iter().flat_map(|input| &input.mapped);
         let sources: Vec<&Mapped> = all_mapped.filter(|mapped| mapped.target == column.name).collect();
         // Two databases may each have their own type of one name.
@@ -152,6 +153,9 @@ pub(super) fn drop_needless_checks(table: &mut Table, inputs: &[Input<'_>], is_l
         let cannot_judge = column.loss_check == Some(LossCheck::Digits) && sources.iter().any(is_free_text);
         if cannot_judge || sources.iter().all(has_its_type) {
             column.loss_check = None;
+        }
+        if sources.iter().all(|mapped| mapped.read_column().is_some_and(|read| read.parts == column.parts)) {
+            column.parts = None;
         }
     }
 }

@@ -17,6 +17,9 @@ const ANYWHERE: &[Case] = &[
     ("'2024-02-30'::text", "{date}", None),
 ];
 
+const PARCEL: &str = "CREATE DOMAIN weight AS numeric(5,2);
+                      CREATE TYPE parcel AS (id int, kilos weight, code varchar(3), days date[])";
+
 const POSTGRES: &[Case] = &[
     ("0.1::float8", "real", Some("0.1")),
     ("'2024-01-02 03:04:05'::timestamp", "date", Some("2024-01-02")),
@@ -39,9 +42,21 @@ const POSTGRES: &[Case] = &[
     ("'2024-01-02 03:04'::text", "time", None),
     ("'2024-01-02 03:04Z'::timestamptz", "timetz", None),
     ("'[2024-01-02 03:04,)'::tsrange", "daterange", None),
-    ("'[2024-01-02 03:04+05,)'::text", "tsrange", None),
     ("ARRAY[repeat('x', 64)]", "name[]", None),
     (r#"'[{"a": 1, "b": {}, "a": 2}]'::json"#, "jsonb", None),
+    (r#"ARRAY['{"a": 1, "a": 2}'::json]"#, "jsonb[]", None),
+    ("'{2024-01-02 03:04}'::timestamp[]", "timestamptz[]", None),
+    ("'[2024-01-02 03:04,)'::tsrange", "tstzrange", None),
+    ("'{03:04:05.1234567}'::text", "time[]", None),
+    ("'03:04:05.6+02'::text", "timetz(0)", None),
+    ("'03:04'::time", "timetz", None),
+    ("'[2024-01-02 03:04,)'::text", "daterange", None),
+    (r#"'{"[2024-01-02,2024-01-03 12:00)"}'::text"#, "daterange[]", None),
+    ("'{[2024-01-02,2024-01-03),[2024-02-02 03:04,)}'::text", "datemultirange", None),
+    ("'{$1.005}'::text", "money[]", None),
+    ("'(1,1.255,,)'::text", "parcel", None),
+    (r#"'(1,,"abc ",)'::text"#, "parcel", None),
+    (r#"'{"(1,,,\"{2024-01-02 03:04}\")"}'::text"#, "parcel[]", None),
     ("'nowhere'::text", "inet", None),
     ("'1010'::text", "bit(3)", None),
     ("'{'::text", "jsonb", None),
@@ -81,6 +96,9 @@ const SQLITE: &[Case] = &[
 fn are_rejected(kind: Kind, cases: &[Case]) {
     let (source, target) = (Db::new(Kind::Postgres), Db::new(kind));
     let (mut reader, mut writer) = (source.session(), target.session());
+    if kind == Kind::Postgres {
+        writer.execute(PARCEL);
+    }
     for (index, (value, ty, _)) in cases.iter().enumerate() {
         reader.execute(&format!(
             "CREATE TABLE t{index} AS SELECT n AS id, CASE n WHEN 30 THEN {value} END AS v FROM {};
@@ -133,9 +151,17 @@ fn a_value_that_survives_another_type_arrives() {
         ("'03:04+00'::timetz", "time", "03:04:00"),
         ("'[2024-01-02,2024-01-03]'::text", "daterange", "[2024-01-02,2024-01-04)"),
         ("'[2024-01-02 08:00+05,)'::tstzrange", "tsrange", r#"["2024-01-02 03:00:00",)"#),
+        ("'{2024-01-02 08:00+05,NULL}'::text", "timestamp[]", r#"{"2024-01-02 03:00:00",NULL}"#),
+        ("'{0044-03-15 BC,12000-01-01}'::timestamp[]", "date[]", r#"{"0044-03-15 BC",12000-01-01}"#),
+        ("'{1e23,5e-324}'::float8[]::text", "float8[]", "{9.999999999999999e+22,5e-324}"),
+        ("'{1 mon 24:00:01.5}'::interval[]", "interval(1)[]", r#"{"1 mon 24:00:01.5"}"#),
+        ("'{24:00:00,03:04}'::text", "time[]", "{24:00:00,03:04:00}"),
+        ("'03:04-02:30'::text", "timetz", "03:04:00-02:30"),
+        (r#"'(1,1.5,"a,b",{2024-01-02})'::text"#, "parcel", r#"(1,1.50,"a,b",{2024-01-02})"#),
         (r#"'{"a":{"a":"a"},"b":{"a":1}}'::json"#, "jsonb", r#"{"a": {"a": "a"}, "b": {"a": 1}}"#),
     ];
     let (source, target) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
+    target.execute(PARCEL);
     for (index, (value, ty, _)) in cases.iter().enumerate() {
         source.execute(&format!("CREATE TABLE t{index} AS SELECT 1 AS id, {value} AS v"));
         target.execute(&format!("CREATE TABLE t{index} (id int PRIMARY KEY, v {ty})"));
