@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::read::send;
 use super::{Copier, Parcel, SORT_BYTES, Transfer};
 use crate::Result;
-use crate::data::{Batch, Row};
+use crate::data::{Batch, Row, Value};
 use crate::db::{Action, Write};
 use crate::spool::Sorter;
 use crate::transform::{Reject, Transformed};
@@ -19,7 +19,7 @@ use crate::write::key_of;
 const CAUSE: &str =
     "the source has several different rows with this key; correct `primaryKey`, or choose with `versionColumn`";
 
-/// A spooled row: its feed, whether it is only the key of a soft-deleted row, and its values.
+/// A spooled row: its feed, whether it is soft-deleted, and its values. Such a row has only its key, and then its version.
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     feed: usize,
@@ -43,11 +43,16 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// A live row outranks a soft-deleted one with its key.
+    /// Of equal versions, a live row outranks a soft-deleted one.
     fn rank(self, other: Entry<'_>, write: &Write) -> Ordering {
+        self.version(write).order(other.version(write)).then(other.deleted.cmp(&self.deleted))
+    }
+
+    fn version(self, write: &Write) -> Value<'a> {
         match write.version {
-            Some(version) if !self.deleted && !other.deleted => self.row.get(version).order(other.row.get(version)),
-            _ => other.deleted.cmp(&self.deleted),
+            None => Value::Null,
+            Some(_) if self.deleted => self.row.get(write.key.len()),
+            Some(version) => self.row.get(version),
         }
     }
 }
@@ -66,6 +71,7 @@ impl Copier {
         let gather = async {
             let (mut key, mut payload) = (Vec::new(), Vec::new());
             while let Some(Parcel { feed, mut content }) = unsorted.recv().await {
+                content.deleted = with_versions(&content.deleted, &std::mem::take(&mut content.deleted_versions));
                 for (write, deleted, rows) in [(write, false, &mut content.rows), (&by_key, true, &mut content.deleted)]
                 {
                     for row in std::mem::take(rows).rows() {
@@ -109,6 +115,15 @@ impl Copier {
     }
 }
 
+fn with_versions(keys: &Batch, versions: &Batch) -> Batch {
+    let mut versions = versions.rows();
+    let mut rows = Batch::new();
+    for key in keys.rows() {
+        rows.push_values(key.values().chain(versions.next().map(|version| version.get(0))));
+    }
+    rows
+}
+
 /// The rows that share the current key and the highest rank.
 struct Group<'a> {
     write: &'a Write,
@@ -142,7 +157,7 @@ impl Group<'_> {
             let content = &mut pending[entry.feed];
             match (self.best.len(), entry.deleted) {
                 (1, false) => content.rows.push_row(entry.row),
-                (1, true) => content.deleted.push_row(entry.row),
+                (1, true) => content.deleted.push_values(entry.row.values().take(self.write.key.len())),
                 _ => content.rejects.push(Reject::of(self.write, entry.row, CAUSE.into())),
             }
         }

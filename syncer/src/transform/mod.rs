@@ -15,6 +15,8 @@ pub struct Transform {
     pub outputs: Vec<Output>,
     /// Indexes into `outputs`.
     pub key: Vec<usize>,
+    /// The index of `versionColumn`.
+    pub version: Option<usize>,
     pub filter: Option<Expression>,
     pub deleted_when: Option<Expression>,
     pub limits: Limits,
@@ -62,6 +64,8 @@ pub struct Transformed {
     pub rows: Batch,
     /// The keys of the rows that `deletes.when` marks.
     pub deleted: Batch,
+    /// Their versions, if the transform has one.
+    pub deleted_versions: Batch,
     pub rejects: Vec<Reject>,
 }
 
@@ -123,12 +127,21 @@ impl Transform {
     fn route(&self, source: &[Value<'_>], out: &mut Transformed) -> Result<(), Reject> {
         // A soft delete often changes what the filter looks at too, so it is heeded first.
         if self.test(self.deleted_when.as_ref(), "deletes.when", source)? == Some(true) {
-            self.key(source, &mut out.deleted)
+            self.delete(source, out)
         } else if self.selects(source)? {
             self.row(source, &mut out.rows)
         } else {
             Ok(())
         }
+    }
+
+    fn delete(&self, source: &[Value<'_>], out: &mut Transformed) -> Result<(), Reject> {
+        let Some(version) = self.version else { return self.key(source, &mut out.deleted) };
+        let mut its_version = Batch::new();
+        self.push([&self.outputs[version]].into_iter(), source, &mut its_version)?;
+        self.key(source, &mut out.deleted)?;
+        out.deleted_versions.append(&its_version);
+        Ok(())
     }
 
     #[inline]

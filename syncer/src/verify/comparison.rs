@@ -137,6 +137,10 @@ impl Comparison {
                 Record::Source(row) => (Side::Source, this.form.digest(row, &mut scratch)),
                 Record::Target(row) => (Side::Target, this.form.digest(row, &mut scratch)),
                 Record::Unfit { .. } | Record::Earlier(_) => (Side::Source, 1),
+                Record::Deleted(_) => {
+                    shared.unbalance(this.form.hash(key));
+                    return Ok(());
+                }
             };
             shared.add(side, this.form.hash(key), digest);
             Ok(())
@@ -236,6 +240,13 @@ impl Comparison {
                 for row in content.rows.rows() {
                     this.form.key(row, &mut key);
                     visit(&key, Record::Source(row))?;
+                }
+                if !this.load.keys_are_unique && !content.deleted_versions.is_empty() {
+                    respell_keys(&this.target, &this.by_key, &mut content.deleted).await?;
+                    for (its_key, version) in content.deleted.rows().zip(content.deleted_versions.rows()) {
+                        key_of(&this.by_key, its_key, &mut key);
+                        visit(&key, Record::Deleted(version))?;
+                    }
                 }
                 if !content.rejects.is_empty() {
                     this.visit_unfit(feed, &batch, &mut visit).await?;

@@ -17,6 +17,8 @@ const REPEATED_IN_TARGET: &str = "the target has several rows with this key";
 pub(super) enum Record<'a> {
     Source(Row<'a>),
     Target(Row<'a>),
+    /// The version of a soft-deleted source row, as a row of one value.
+    Deleted(Row<'a>),
     /// A source row that the target cannot take.
     Unfit {
         label: &'a str,
@@ -38,9 +40,13 @@ impl<'a> Record<'a> {
                 [label, cause].into_iter().for_each(|text| Value::Text(text).encode(out));
                 2
             }
+            Record::Deleted(version) => {
+                out.extend_from_slice(version.as_bytes());
+                3
+            }
             Record::Earlier(finding) => {
                 out.extend_from_slice(finding);
-                3
+                4
             }
         };
         out.push(tag);
@@ -55,6 +61,7 @@ impl<'a> Record<'a> {
             0 => Record::Source(row),
             1 => Record::Target(row),
             2 => Record::Unfit { label: text(0), cause: text(1) },
+            3 => Record::Deleted(row),
             _ => Record::Earlier(bytes),
         }
     }
@@ -77,6 +84,7 @@ pub(super) fn judge(
     loop {
         let next = records.next()?;
         if next.is_none_or(|(next_key, _)| next_key != key) {
+            group.heed_deletes();
             group.note_ambiguity();
             if !may_repeat_rows {
                 group.note_repeated_key();
@@ -117,12 +125,21 @@ struct Group<'a> {
     target: Vec<Variant>,
     /// A key and a cause, and for how many rows they stand.
     obstacle: Option<(String, String, u64)>,
+    /// The highest version of a soft-deleted source row.
+    deleted: Option<Vec<u8>>,
     earlier: Batch,
 }
 
 impl<'a> Group<'a> {
     fn new(comparison: &'a Comparison) -> Self {
-        Group { comparison, source: Vec::new(), target: Vec::new(), obstacle: None, earlier: Batch::new() }
+        Group {
+            comparison,
+            source: Vec::new(),
+            target: Vec::new(),
+            obstacle: None,
+            deleted: None,
+            earlier: Batch::new(),
+        }
     }
 
     fn has_key(&self) -> bool {
@@ -144,6 +161,8 @@ impl<'a> Group<'a> {
         };
         match record {
             Record::Earlier(finding) => self.earlier.push_row(Row::from_bytes(finding)),
+            Record::Deleted(version) if self.is_deleted_after(version.get(0)) => {}
+            Record::Deleted(version) => self.deleted = Some(version.as_bytes().into()),
             Record::Unfit { label, cause } => {
                 self.obstacle.get_or_insert_with(|| (label.into(), cause.into(), 0)).2 += 1
             }
@@ -167,6 +186,17 @@ impl<'a> Group<'a> {
                 put(&mut self.source, row);
                 self.source.truncate(2);
             }
+        }
+    }
+
+    fn is_deleted_after(&self, version: Value<'_>) -> bool {
+        self.deleted.as_ref().is_some_and(|deleted| Row::from_bytes(deleted).get(0).order(version).is_gt())
+    }
+
+    fn heed_deletes(&mut self) {
+        let newest = self.source.first().zip(self.comparison.load.write.version);
+        if newest.is_some_and(|(newest, version)| self.is_deleted_after(newest.row().get(version))) {
+            self.source.clear();
         }
     }
 

@@ -34,6 +34,11 @@ impl Sums {
         self.rows[side as usize].fetch_add(1, Relaxed);
     }
 
+    /// Has the rows of this key examined, even if both sides have the same.
+    pub fn unbalance(&self, key_hash: u64) {
+        self.buckets[bucket(key_hash)].fetch_add(1, Relaxed);
+    }
+
     /// By [`Side`].
     pub fn rows(&self) -> [u64; 2] {
         self.rows.each_ref().map(|rows| rows.load(Relaxed))

@@ -93,6 +93,7 @@ impl ReaderBuilder<'_> {
             inputs: inputs.len(),
             outputs: outputs.iter().map(output).collect::<Result<_>>()?,
             key,
+            version: None,
             filter: predicate(&self.entry.table.filter)?,
             deleted_when: predicate(&self.entry.deleted_when)?,
             limits: self.target.capabilities().limits.clone(),
