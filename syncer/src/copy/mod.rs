@@ -6,6 +6,7 @@
 //! ```
 
 mod children;
+mod clashes;
 mod duplicates;
 mod known;
 mod lacking;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 
+pub use clashes::may_clash;
 pub use known::KnownRows;
 pub use lacking::{Identity, Present, Proof};
 pub use lookup::lookups;

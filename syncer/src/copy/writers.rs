@@ -134,8 +134,9 @@ impl<'a> Writer<'a> {
         let Transfer { load, write, tail, holds_all, .. } = self.transfer;
         let to = Destination::new(load, feed, write.clone());
         self.session.reject(&to.feed, &content.rejects).await?;
-        let has_deletes = load.is_idempotent() && !content.deleted.is_empty();
-        let holds_deletes = has_deletes && backlog.remove(&mut self.session, load, feed, &content.deleted).await?;
+        let deleted = if load.is_idempotent() { content.deleted } else { Batch::new() };
+        let deleted = self.copier.without_keys_of_siblings(load, deleted).await?;
+        let holds_deletes = !deleted.is_empty() && backlog.remove(&mut self.session, load, feed, &deleted).await?;
         let rows = with_tail(content.rows, tail.as_ref());
         if self.write_or_rekey(&to, &rows).await? {
             return Ok(holds_deletes);

@@ -280,6 +280,7 @@ impl Attempt {
         let copying = field.still_in(copying);
         tasks.retain(|task| !contains(&again, task));
         let (snapshot, _holder) = self.snapshot(&copying).await?.unzip();
+        self.refuse_clashes(field, &copying, snapshot.as_ref()).await;
         let round = Round {
             copying: &copying,
             concluding: &tasks,

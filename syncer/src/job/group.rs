@@ -59,14 +59,15 @@ pub(super) fn connected<T: Clone>(items: &[T], are_related: impl Fn(&T, &T) -> b
     sets.into_iter().map(|set| set.into_iter().map(|index| items[index].clone()).collect()).collect()
 }
 
-/// Whether a foreign key of the target or of the source ties the two, or rows may move between their scopes.
+/// Whether a foreign key of the target or of the source ties the two, rows may move between their scopes, or
+/// one updates the other's rows.
 pub(super) fn are_tied(one: &Load, other: &Load) -> bool {
     let refers = |child: &Load, parent: &Load| {
         let source_refers = |feed: &crate::plan::Feed| parent.feeds.iter().any(|its| feed.table.refers_to(&its.table));
         child.table.refers_to(&parent.table) || child.feeds.iter().any(source_refers)
     };
     let divide_a_table = one.table.name == other.table.name && one.write.scope.is_some() && other.write.scope.is_some();
-    divide_a_table || refers(one, other) || refers(other, one)
+    divide_a_table || one.depends_on(other) || other.depends_on(one) || refers(one, other) || refers(other, one)
 }
 
 impl<'a> Group<'a> {

@@ -1,13 +1,16 @@
 //! Where source rows can share a target key, an increment must be judged together with the older rows of its keys.
-//! Otherwise a new row would replace another shard's, or a soft-deleted one would delete its live successor.
+//! Otherwise a new row would replace another shard's or entry's, or a soft-deleted one would delete its live successor.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use super::attempt::Attempt;
-use super::shares::Task;
+use super::field::Field;
+use super::shares::{Part, Task};
 use crate::Result;
+use crate::copy::may_clash;
 use crate::data::{Batch, Row};
-use crate::db::{Action, KEYS_PER_LOOKUP, Scan, Snapshot};
+use crate::db::{Action, KEYS_PER_LOOKUP, Scan, Snapshot, TableName};
 use crate::plan::{Feed, Load};
 use crate::write::key_of;
 
@@ -21,44 +24,95 @@ impl Attempt {
         if !may_have_namesakes(load) {
             return Ok(Vec::new());
         }
-        // For each feed, the predicates of the rows behind its pass. A full pass leaves none.
-        let mut behind = Vec::new();
-        let mut passes = Vec::new();
-        for (feed, part) in task.feeds() {
-            let table = self.positions.get(&part.name);
-            let pass = table.pass.as_ref().expect("the pass was planned");
-            let watch = self.watch(task, feed, part).expect("it has a watermark");
-            let in_pass = watch.predicate(&table.watermarks, &pass.watermarks, pass.full)?;
-            let from_start = watch.predicate(&table.watermarks, &pass.watermarks, true)?;
-            let not_in_pass =
-                in_pass.as_ref().filter(|_| !pass.full).map(|it| format!("CASE WHEN {it} THEN 1 ELSE 0 END = 0"));
-            behind.push(not_in_pass.map(|it| Vec::from_iter(from_start.into_iter().chain([it]))));
-            passes.push((feed, in_pass));
-        }
+        let behind = self.rows_behind(task)?;
         if behind.iter().all(Option::is_none) {
             return Ok(Vec::new());
         }
-
-        let by_key = load.write.by_key(Action::Delete);
         let mut keys = Batch::new();
-        for (feed, in_pass) in passes {
-            self.copier.read_some_keys(feed, &by_key, Vec::from_iter(in_pass), |_| true, MOST_KEYS, &mut keys).await?;
-        }
-        let is_one_lookup = keys.len() <= KEYS_PER_LOOKUP;
-        let can_look_up = self.copier.scans_by_key(load, &keys).is_some()
-            && (is_one_lookup || load.feeds.iter().all(has_index_on_key));
-        if !can_look_up && (1..=MOST_KEYS).contains(&keys.len()) {
+        self.read_keys_of_passes(task, &mut keys).await?;
+        if self.lookups(load, &keys).is_none() && (1..=MOST_KEYS).contains(&keys.len()) {
             keys = self.keys_behind(load, &behind, &keys).await?;
         }
-        if keys.is_empty() {
-            return Ok(Vec::new());
-        }
-
-        let is_few = keys.len() <= if load.feeds.iter().all(has_index_on_key) { MOST_KEYS } else { KEYS_PER_LOOKUP };
-        let whole = || load.feeds.iter().map(|feed| feed.rows.scan.clone()).enumerate().collect();
-        let scans = is_few.then(|| self.copier.scans_by_key(load, &keys)).flatten().unwrap_or_else(whole);
+        let scans = self.lookups(load, &keys).unwrap_or_else(|| all_rows(load));
         let narrow = |(feed, scan): (usize, Scan)| Some((feed, scan.and(behind[feed].clone()?).at(snapshot.cloned())));
         Ok(scans.into_iter().filter_map(narrow).collect())
+    }
+
+    /// Fails the tasks whose table has another entry with a different row under one of their keys.
+    pub(super) async fn refuse_clashes(&self, field: &mut Field, copying: &[Arc<Task>], snapshot: Option<&Snapshot>) {
+        let tables: BTreeSet<&TableName> = copying.iter().map(|task| &task.load.table.name).collect();
+        for table in tables {
+            let tasks: Vec<_> = copying.iter().filter(|task| task.load.table.name == *table).collect();
+            if let Err(error) = self.refuse_clashes_among(&tasks, snapshot).await {
+                tasks.iter().for_each(|task| field.fail(task, error.clone()));
+            }
+        }
+    }
+
+    async fn refuse_clashes_among(&self, tasks: &[&Arc<Task>], snapshot: Option<&Snapshot>) -> Result<()> {
+        let target = &self.copier.target;
+        let first = &tasks[0].load;
+        let mut rivals: Vec<&Load> = [first].into_iter().chain(target.siblings(first)).map(AsRef::as_ref).collect();
+        rivals.retain(|load| target.siblings(load).any(|other| may_clash(load, other)));
+        if rivals.len() < 2 {
+            return Ok(());
+        }
+        let is_increment = tasks.iter().all(|task| !self.has_full_pass(task));
+        let mut keys = Batch::new();
+        for task in tasks.iter().filter(|task| is_increment && task.load.is_idempotent()) {
+            self.read_keys_of_passes(task, &mut keys).await?;
+        }
+        let mut loads = Vec::new();
+        for load in rivals {
+            let scans = self.lookups(load, &keys).filter(|_| is_increment).unwrap_or_else(|| all_rows(load));
+            loads.push((load, scans.into_iter().map(|(feed, scan)| (feed, scan.at(snapshot.cloned()))).collect()));
+        }
+        self.copier.refuse_clashes(&loads, self.spec.common.store()).await
+    }
+
+    fn has_full_pass(&self, task: &Task) -> bool {
+        task.parts.iter().any(|part| self.positions.get(&part.name).pass.is_some_and(|pass| pass.full))
+    }
+
+    /// The predicates of a feed's pass, as it is planned and as if it were full.
+    fn pass_predicates(&self, task: &Task, feed: &Feed, part: &Part) -> Result<[Option<String>; 2]> {
+        let table = self.positions.get(&part.name);
+        let pass = table.pass.as_ref().expect("the pass was planned");
+        let watch = self.watch(task, feed, part).expect("it has a watermark");
+        let planned = watch.predicate(&table.watermarks, &pass.watermarks, pass.full)?;
+        let full = watch.predicate(&table.watermarks, &pass.watermarks, true)?;
+        Ok([planned, full])
+    }
+
+    /// For each feed, the predicates of the rows behind its pass. A full pass leaves none.
+    fn rows_behind(&self, task: &Task) -> Result<Vec<Option<Vec<String>>>> {
+        let mut behind = Vec::new();
+        for (feed, part) in task.feeds() {
+            let [planned, full] = self.pass_predicates(task, feed, part)?;
+            let narrower = planned.filter(|planned| Some(planned) != full.as_ref());
+            let not_in_pass = narrower.map(|planned| format!("CASE WHEN {planned} THEN 1 ELSE 0 END = 0"));
+            behind.push(not_in_pass.map(|not_in_pass| full.into_iter().chain([not_in_pass]).collect()));
+        }
+        Ok(behind)
+    }
+
+    /// Appends them until there are more than [`MOST_KEYS`].
+    async fn read_keys_of_passes(&self, task: &Task, keys: &mut Batch) -> Result<()> {
+        let by_key = task.load.write.by_key(Action::Delete);
+        for (feed, part) in task.feeds() {
+            let [planned, _] = self.pass_predicates(task, feed, part)?;
+            self.copier.read_some_keys(feed, &by_key, Vec::from_iter(planned), |_| true, MOST_KEYS, keys).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads the rows with these keys. `None` if that cannot be done, or would cost more than reading all rows.
+    fn lookups(&self, load: &Load, keys: &Batch) -> Option<Vec<(usize, Scan)>> {
+        if keys.is_empty() {
+            return Some(Vec::new());
+        }
+        let most = if load.feeds.iter().all(has_index_on_key) { MOST_KEYS } else { KEYS_PER_LOOKUP };
+        if keys.len() <= most { self.copier.scans_by_key(load, keys) } else { None }
     }
 
     /// Those of `keys` that a row behind the passes has too. It scans the keys of all those rows.
@@ -86,6 +140,10 @@ fn may_have_namesakes(load: &Load) -> bool {
         && !load.entry.watermark.is_empty()
         && load.is_idempotent()
         && (load.write.version.is_none() || load.entry.deleted_when.is_some())
+}
+
+fn all_rows(load: &Load) -> Vec<(usize, Scan)> {
+    load.feeds.iter().map(|feed| feed.rows.scan.clone()).enumerate().collect()
 }
 
 fn has_index_on_key(feed: &Feed) -> bool {

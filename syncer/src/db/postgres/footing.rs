@@ -49,12 +49,15 @@ macro_rules! column_id {
     };
 }
 
+/// The last item changes with the policies that decide which rows this login sees.
 const TABLE: &str = concat!(
     "SELECT oid, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END,
             ARRAY (SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
             ARRAY (SELECT ",
     column_id!(),
-    " FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
+    " FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+            coalesce((SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_policy
+                      WHERE polrelid = c.oid AND row_security_active(c.oid)), '')
      FROM pg_class c WHERE oid = ",
     table_id!()
 );
@@ -74,7 +77,8 @@ const RELATIONS: &str = concat!(
     column_id!(),
     ", ' ' ORDER BY attrelid, attnum) FROM pg_attribute
                  WHERE attnum > 0 AND attrelid = ANY (ARRAY (SELECT oid FROM members WHERE NOT relispartition))),
-                (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_rewrite WHERE ev_class = ANY ($1))))),
+                (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_rewrite WHERE ev_class = ANY ($1)),
+                (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_policy WHERE polrelid = ANY ($1))))),
            EXISTS (SELECT FROM members WHERE relkind = 'm'),
            (SELECT min(oid::regclass::text) FROM (
                 SELECT oid FROM members WHERE relkind = 'f'
@@ -123,7 +127,7 @@ async fn footing(link: &Link, dialect: &dyn Dialect, relation: &Relation) -> Res
     }
     let (names, ids): (Vec<String>, Vec<String>) = (table.get(2), table.get(3));
     let footing = of_relations(link, &[table.get(0)]).await?;
-    Ok(Footing { definition: Some(String::new()), columns: names.into_iter().zip(ids).collect(), ..footing })
+    Ok(Footing { definition: Some(table.get(4)), columns: names.into_iter().zip(ids).collect(), ..footing })
 }
 
 /// The relation itself, and all that its rules name if it is a view, and so on. It needs no right on any of them.

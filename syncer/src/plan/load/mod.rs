@@ -48,9 +48,12 @@ impl Load {
         self.table.foreign_keys.iter().filter(|key| !self.table.referrers.contains(key)).map(|key| &key.parent)
     }
 
-    /// Whether `other` writes another table, which must have its rows first.
+    /// Whether `other` must write its rows first: their parents in another table, or the very rows that this one updates.
     pub fn depends_on(&self, other: &Load) -> bool {
-        self.table.name != other.table.name && self.table.refers_to(&other.table)
+        match self.table.name == other.table.name {
+            true => self.write.action == Action::Update && other.write.action != Action::Update,
+            false => self.table.refers_to(&other.table),
+        }
     }
 
     pub fn refers_to_itself(&self) -> bool {

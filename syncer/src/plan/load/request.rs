@@ -8,7 +8,7 @@ use super::feed::ReaderBuilder;
 use super::shaping::{drop_needless_checks, map_computed};
 use super::{Feed, Load, Marker};
 use crate::data::{self, Batch, Column, Type, Value};
-use crate::db::{Action, Index, Relation, Table, TableName, Write};
+use crate::db::{Action, Dialect, Index, Relation, Table, TableName, Write};
 use crate::names::{self, UNDER_COLUMNS};
 use crate::plan::catalog::Catalog;
 use crate::plan::mapping::{Mapper, find_column};
@@ -105,8 +105,11 @@ impl Request<'_> {
             self.carry_as_stored(&mut table, &mut inputs, &key);
         }
         drop_needless_checks(&mut table, &inputs, is_like);
-        let write = self.write(&table, &names, &key).map_err(one)?;
+        let mut write = self.write(&table, &names, &key).map_err(one)?;
         let marker = marker.map(|(name, text)| self.marker(&table, &name, text)).transpose().map_err(one)?;
+        if let Some(marker) = &marker {
+            revive_marked_rows(&mut write, marker, dialect);
+        }
         let keys_are_unique = matches!(&inputs[..], [only] if !only.table.family.has_heirs() && key::is_unique(&only.table, &only.mapped, &table, &key));
         let feeds = inputs.into_iter().map(|input| self.feed(input, &write)).collect::<Result<_>>().map_err(one)?;
         let (entry, exists) = (self.entry.clone(), existing.is_some());
@@ -259,9 +262,11 @@ impl Request<'_> {
         let outputs: Vec<_> = mapped.iter().zip(&write.columns).collect();
         let key_outputs: Vec<_> = write.key.iter().map(|&index| outputs[index]).collect();
         let keys = (!write.key.is_empty()).then(|| builder.build(&key_outputs, (0..write.key.len()).collect()));
+        let mut rows = builder.build(&outputs, write.key.clone())?;
+        rows.transform.version = write.version;
         Ok(Feed {
             name,
-            rows: builder.build(&outputs, write.key.clone())?,
+            rows,
             keys: keys.transpose()?,
             key_sources: key_outputs.iter().map(|(mapped, _)| mapped.source_column().cloned()).collect(),
             split: builder.split()?,
@@ -288,13 +293,33 @@ fn map_marker<'a>(mark: &'a MarkDeleted, mapper: &Mapper<'_>, inputs: &mut [Inpu
     };
     let existing = mapper.target.and_then(|table| table.column(&name));
     for input in inputs.iter_mut().filter(|input| !input.mapped.iter().any(|mapped| mapped.target == name)) {
-        if live.is_none() && existing.is_some_and(|column| !column.nullable) {
-            bail!(InvalidSpec, "markDeleted: {name} is NOT NULL; map its value for live rows {UNDER_COLUMNS}");
+        if live.is_none() && existing.is_some_and(|column| !column.nullable || column.has_default) {
+            bail!(
+                InvalidSpec,
+                "markDeleted: live rows would get NULL in {name}, which is NOT NULL or has a default; \
+                 map its value for them {UNDER_COLUMNS}"
+            );
         }
         let origin = Origin::Constant(live.map(|(_, live)| live.to_owned()));
         input.mapped.push(Mapped { target: name.clone(), origin, ty: existing.map_or(ty, |column| column.ty) });
     }
     Ok((name, text))
+}
+
+/// A row that comes back replaces its marked self, even where it would leave a live one alone.
+fn revive_marked_rows(write: &mut Write, marker: &Marker, dialect: &dyn Dialect) {
+    let mark = dialect.literal(marker.value.row(0).get(0), &marker.column);
+    let column = dialect.quote(&marker.column.name);
+    let is_marked = format!("target.{column} = {mark}");
+    if let Some(condition) = &write.update_when {
+        write.update_when = Some(format!("({condition}\n) OR {is_marked}"));
+    } else if write.action == Action::Insert && dialect.capabilities().transactions {
+        write.action = Action::Upsert;
+        write.update_when = Some(is_marked);
+    } else if write.action == Action::Insert {
+        // Such a target looks the keys up before it loads the rows.
+        write.within = Some(format!("{column} IS NULL OR {column} <> {mark}"));
+    }
 }
 
 /// Gives all inputs the same target columns in the same order. A table that lacks one supplies NULL.

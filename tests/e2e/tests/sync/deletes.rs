@@ -5,6 +5,7 @@ use redoflow_e2e::{Db, Job, Kind};
 use crate::{Pair, USERS, figure};
 
 on_each_database!(
+    a_row_that_comes_back_loses_its_mark_whatever_narrows_updates,
     soft_deletes,
     key_comparison_stays_in_scope,
     an_empty_source_wipes_nothing,
@@ -111,4 +112,29 @@ fn a_full_pass_repairs_drift(db: Pair) {
     job.spec = spec("1s");
     redoflow_e2e::eventually("a full pass is due", || figure(&job.run().succeeds(), "written") == 1);
     db.assert_equal("t");
+}
+
+fn a_row_that_comes_back_loses_its_mark_whatever_narrows_updates(db: Pair) {
+    db.source.execute("CREATE TABLE t (id {int} PRIMARY KEY, amount {int})");
+    db.source.insert("t", ["1, 1", "2, 2", "3, 3"]);
+    let marks = "source: t, markDeleted: {column: gone, value: 1}, deletes: {compareKeysEvery: 0s}";
+    let guarded = format!("{{{marks}, updateWhen: source.amount > target.amount}}");
+    let job = db.job(&format!("tables: [{guarded}, {{{marks}, target: once, writeMode: Insert}}]"));
+    for change in ["DELETE FROM t WHERE id = 2", "INSERT INTO t VALUES (2, 2); UPDATE t SET amount = 0 WHERE id = 3"] {
+        job.run().succeeds();
+        db.source.execute(change);
+    }
+    job.run().succeeds();
+    for table in ["t", "once"] {
+        assert_eq!(db.target.rows(&format!("SELECT * FROM {table} ORDER BY 1")), ["1|1|0", "2|2|0", "3|3|0"]);
+    }
+}
+
+#[test]
+fn a_mark_does_not_blank_a_column_that_has_a_default() {
+    let db = Pair::new(Kind::Sqlite);
+    db.source.execute("CREATE TABLE t (id integer PRIMARY KEY)");
+    db.target.execute("CREATE TABLE t (id integer PRIMARY KEY, status text DEFAULT 'active')");
+    let marks = "markDeleted: {column: status, value: gone}, deletes: {compareKeysEvery: 0s}";
+    db.job(&format!("tables: [{{source: t, {marks}}}]")).check().fails("InvalidSpec").says("has a default");
 }

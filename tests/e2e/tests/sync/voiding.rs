@@ -263,3 +263,19 @@ fn a_landing_table_that_a_function_empties_keeps_its_mark() {
     }
     assert_eq!(db.target.rows("SELECT id FROM kept ORDER BY 1"), ["1", "2", "3"]);
 }
+
+#[test]
+fn an_edited_policy_shows_rows_behind_the_mark() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3);
+         CREATE POLICY newest ON t USING (id > 2); ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+    );
+    let source = db.source.endpoint().with("sessionSql", ["SET row_security = on"]);
+    let job = Job::sync(source, &db.target, "tables: [{source: t, watermark: {columns: [id], lookback: 0s}}]");
+    settle(&job);
+    assert_eq!(db.target.count("t"), 1);
+    db.source.execute("ALTER POLICY newest ON t USING (true)");
+    job.run().succeeds();
+    assert_eq!(db.target.count("t"), 3);
+}
