@@ -48,12 +48,12 @@ test-oracle: tools dev
 	@test -n "$(ORACLE_URL)" || { echo "set ORACLE_URL=oracle://USER:PASSWORD@HOST:PORT/SERVICE" >&2; exit 2; }
 	$(CARGO_TEST) --test stream --test sync --test types --test verify
 
-## The long form of the generated cases. tests/e2e/tests/differential/main.rs lists the variables that replay one.
+## The long form of the generated cases. DIFFERENTIAL_KIND is jobs or streams; docs/differential.md lists the other variables.
 differential: export DIFFERENTIAL_CASES ?= 10000
 differential: export DIFFERENTIAL_SEED ?= $(shell date +%s)
 differential: tools dev
 	@echo "DIFFERENTIAL_SEED=$(DIFFERENTIAL_SEED)"
-	$(CARGO_TEST) --test differential -- --nocapture
+	$(CARGO_TEST) --test differential -- --nocapture --test-threads=1 $(DIFFERENTIAL_KIND)
 
 ## The long form of the fault campaign. CHAOS_SEED replays one.
 chaos: export CHAOS_FAULTS ?= 90

@@ -4,13 +4,16 @@
 //! therefore has servers of its own. PostgreSQL shows them by database, and is shared.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
 use redoflow_e2e::{Cells, Db, Doris, Endpoint, Flavor, Kind, Options, Server, Session};
 
-use crate::case::{Case, Row, System};
+use crate::case::{Row, System};
 use crate::model::{Found, Snapshot, by_key};
 use crate::sql::PIECE;
+use crate::types::Family;
+use crate::verdict::{Verdict, fault};
 
 /// The simulators keep their whole log in memory, so they are replaced after this many cases.
 const SIMULATOR_LIFE: usize = 100;
@@ -29,12 +32,38 @@ pub struct Lab {
     servers: BTreeMap<System, Arc<Server>>,
     sources: BTreeMap<System, Site>,
     targets: BTreeMap<System, Site>,
+    /// Stands behind [`System::Doris`]: by default, Doris itself.
+    flavor: Option<Flavor>,
     cases: usize,
 }
 
 impl Lab {
-    /// An empty source and an empty target.
-    pub fn prepare(&mut self, case: &Case) -> (&mut Site, &mut Site) {
+    pub fn choose_flavor(&mut self, flavor: Flavor) {
+        if self.flavor.replace(flavor) != Some(flavor) {
+            self.close(System::Doris);
+        }
+    }
+
+    /// Has a case played on an empty source and an empty target.
+    pub fn with_empty(
+        &mut self,
+        systems: [System; 2],
+        zoned: bool,
+        play: impl FnOnce(&mut Site, &mut Site) -> Verdict,
+    ) -> Verdict {
+        let played = catch_unwind(AssertUnwindSafe(|| {
+            let (source, target) = self.prepare(systems, zoned);
+            play(source, target)
+        }));
+        played.unwrap_or_else(|panic| {
+            for system in systems {
+                self.close(system);
+            }
+            fault("the harness failed", panic.downcast_ref::<String>().cloned().unwrap_or_default())
+        })
+    }
+
+    fn prepare(&mut self, [source, target]: [System; 2], zoned: bool) -> (&mut Site, &mut Site) {
         self.cases += 1;
         if self.cases.is_multiple_of(SIMULATOR_LIFE) {
             self.close(System::Oracle);
@@ -42,15 +71,16 @@ impl Lab {
             self.servers.remove(&System::Oracle);
         }
         self.close(System::Sqlite);
-        let source = self.sources.entry(case.source).or_insert_with(|| Site::open(case.source, &mut self.servers));
-        let target = self.targets.entry(case.target).or_insert_with(|| Site::open(case.target, &mut self.servers));
-        source.reset(case.zoned);
-        target.reset(case.zoned);
+        let flavor = self.flavor.unwrap_or(Flavor::Doris);
+        let source = self.sources.entry(source).or_insert_with(|| Site::open(source, flavor, &mut self.servers));
+        let target = self.targets.entry(target).or_insert_with(|| Site::open(target, flavor, &mut self.servers));
+        source.reset(zoned);
+        target.reset(zoned);
         (source, target)
     }
 
     /// Gives up the databases of a system, as is needed after a failed statement has ended a session.
-    pub fn close(&mut self, system: System) {
+    fn close(&mut self, system: System) {
         self.sources.remove(&system);
         self.targets.remove(&system);
     }
@@ -67,11 +97,13 @@ pub struct Site {
     session: Session,
     /// For a transaction that stays open.
     slow_session: Option<Session>,
+    /// For the transactions of a stream's source, which overlap.
+    writers: BTreeMap<usize, Session>,
     place: Place,
 }
 
 impl Site {
-    fn open(system: System, servers: &mut BTreeMap<System, Arc<Server>>) -> Site {
+    fn open(system: System, flavor: Flavor, servers: &mut BTreeMap<System, Arc<Server>>) -> Site {
         let mut on_own_server =
             |kind| servers.entry(system).or_insert_with(|| Server::private(kind, Options::default())).db();
         let place = match system {
@@ -79,15 +111,23 @@ impl Site {
             System::MariaDb => Place::Sql(on_own_server(Kind::MariaDb)),
             System::Oracle => Place::Sql(on_own_server(Kind::Oracle)),
             System::Sqlite => Place::Sql(Db::new(Kind::Sqlite)),
-            System::Doris => Place::Doris(Doris::new(Flavor::Doris)),
+            System::Doris => Place::Doris(Doris::new(flavor)),
         };
-        Site { system, session: place.session(), slow_session: None, place }
+        Site { system, session: place.session(), slow_session: None, writers: BTreeMap::new(), place }
     }
 
     pub fn endpoint(&self) -> Endpoint {
         match &self.place {
             Place::Sql(db) => db.endpoint(),
             Place::Doris(doris) => doris.endpoint(),
+        }
+    }
+
+    /// A stream then commits each transaction as soon as it has it.
+    pub fn endpoint_for_stream(&self) -> Endpoint {
+        match &self.place {
+            Place::Sql(db) => db.endpoint(),
+            Place::Doris(doris) => doris.endpoint_with(serde_json::json!({"flushInterval": "1ms"})),
         }
     }
 
@@ -144,6 +184,17 @@ impl Site {
         }
     }
 
+    /// Runs statements in a session of Oracle's that commits only when it is told to.
+    pub fn write(&mut self, writer: usize, sql: &str) {
+        self.writers.entry(writer).or_insert_with(|| self.place.session()).execute(sql);
+    }
+
+    pub fn roll_back_writers(&mut self) {
+        for session in self.writers.values_mut() {
+            session.execute("ROLLBACK");
+        }
+    }
+
     /// The columns of each table but the product's own, by the table's exact name.
     pub fn catalog(&mut self) -> BTreeMap<String, Vec<(String, String)>> {
         let cells = match self.system {
@@ -188,16 +239,17 @@ impl Site {
         cells
     }
 
-    pub fn snapshot(&mut self, case: &Case) -> Snapshot {
+    /// `families` has the family of each column that needs one, by its lower-case name.
+    pub fn snapshot(&mut self, families: &BTreeMap<String, Family>) -> Snapshot {
         let mut snapshot = Snapshot::new();
         for (table, columns) in self.catalog() {
-            let rows = self.read(&table, &columns, case);
+            let rows = self.read(&table, &columns, families);
             snapshot.insert(table.to_lowercase(), Found { columns, rows: by_key(rows) });
         }
         snapshot
     }
 
-    fn read(&mut self, table: &str, columns: &[(String, String)], case: &Case) -> Vec<Row> {
+    fn read(&mut self, table: &str, columns: &[(String, String)], families: &BTreeMap<String, Family>) -> Vec<Row> {
         let select = |(name, ty): &(String, String)| match self.system {
             // Its client prints a binary NULL like an empty value.
             System::MariaDb if ty.contains("binary") || ty.contains("blob") => format!("HEX({name})"),
@@ -211,7 +263,7 @@ impl Site {
         }
         let value = |((name, _), cell): (&(String, String), Option<String>)| {
             let (name, text) = (name.to_lowercase(), cell?);
-            let canonical = case.families.get(&name).map_or(text.clone(), |family| family.canonical(&text));
+            let canonical = families.get(&name).map_or(text.clone(), |family| family.canonical(&text));
             Some((name, canonical))
         };
         self.session.cells(&sql).into_iter().map(|row| columns.iter().zip(row).filter_map(value).collect()).collect()

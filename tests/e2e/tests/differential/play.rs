@@ -1,13 +1,13 @@
 //! Plays a case's steps on real databases, and has each command of the product judged.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use redoflow_e2e::{Job, Outcome, binary, temp_dir};
 use tempfile::TempDir;
 
+use crate::campaign::Generated;
 use crate::case::{Action, Case, Step, World};
 use crate::lab::{Lab, Site};
 use crate::model;
@@ -19,21 +19,47 @@ const TIMEOUT: &str = "120";
 /// How often each kind of expectation was put to the test.
 pub type Tally = BTreeMap<&'static str, usize>;
 
-pub fn play(lab: &mut Lab, case: &Case, tally: &mut Tally) -> Verdict {
-    let played = catch_unwind(AssertUnwindSafe(|| {
-        let (source, target) = lab.prepare(case);
-        let folder = temp_dir();
-        let mut player = Player { case, source, target, folder, tally, tag: rand::random(), has_succeeded: false };
-        let verdict = player.all_steps();
-        player.source.commit();
-        verdict
-    }));
-    played.unwrap_or_else(|panic| {
-        lab.close(case.source);
-        lab.close(case.target);
-        let detail = panic.downcast_ref::<String>().cloned().unwrap_or_default();
-        Err(Fault { symptom: "the harness failed".into(), detail })
-    })
+impl Generated for Case {
+    const KIND: &str = "jobs";
+
+    fn draw(seed: u64, allowed: Option<&[String]>) -> Case {
+        crate::draw::case(seed, allowed)
+    }
+
+    fn play(&self, lab: &mut Lab, tally: &mut Tally) -> Verdict {
+        lab.with_empty([self.source, self.target], self.zoned, |source, target| {
+            let (folder, tag) = (temp_dir(), rand::random());
+            let mut player = Player { case: self, source, target, folder, tally, tag, has_succeeded: false };
+            let verdict = player.all_steps();
+            player.source.commit();
+            verdict
+        })
+    }
+
+    fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    fn features(&self) -> &[String] {
+        &self.features
+    }
+
+    fn title(&self) -> String {
+        format!("seed {}, {:?} to {:?}", self.seed, self.source, self.target)
+    }
+}
+
+/// Runs `redoflow` in `folder`. Unlike [`Job::run`] it waits without polling, and can run another build.
+pub fn command(job: &Job, folder: &Path, zoned: bool, args: &[&str]) -> Outcome {
+    std::fs::write(folder.join("job.yaml"), job.manifest()).unwrap();
+    let program = std::env::var_os("DIFFERENTIAL_BINARY").map_or_else(|| binary("redoflow"), PathBuf::from);
+    let mut command = Command::new("timeout");
+    command.args(["--signal=KILL", TIMEOUT]).arg(program).args(args);
+    command.args(["-f", "job.yaml", "--state", "state", "-o", "json"]).current_dir(folder);
+    command.env("TZ", if zoned { "America/Los_Angeles" } else { "UTC" });
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Outcome { code: output.status.code(), json: serde_json::from_str(&stdout).unwrap_or_default(), stdout, stderr }
 }
 
 struct Player<'a> {
@@ -60,7 +86,7 @@ impl Player<'_> {
             Step::Source(sql) => self.source.execute(sql),
             Step::Target(sql) => self.target.execute(sql),
             Step::TargetIfCopied { table, sql } => {
-                if self.target.snapshot(self.case).get(table).is_some_and(|found| found.has("amount")) {
+                if self.target.snapshot(&self.case.families).get(table).is_some_and(|found| found.has("amount")) {
                     self.target.execute(sql);
                 }
             }
@@ -83,12 +109,18 @@ impl Player<'_> {
     }
 
     fn run(&mut self, world: &World, args: &[&str]) -> Verdict {
-        let before = self.target.snapshot(self.case);
+        let before = self.target.snapshot(&self.case.families);
         let (refusals, expected) = (model::refusals(world), model::run(world, &before));
         if !refusals.is_empty() {
             self.count("refusals");
             let outcome = self.command(world, args);
-            return verdict::refused_run(&refusals, &expected, &outcome, &before, &self.target.snapshot(self.case));
+            return verdict::refused_run(
+                &refusals,
+                &expected,
+                &outcome,
+                &before,
+                &self.target.snapshot(&self.case.families),
+            );
         }
         self.count(match expected.rejects() {
             0 => "runs in which all rows must land",
@@ -97,7 +129,7 @@ impl Player<'_> {
         });
         let outcome = self.command(world, args);
         self.has_succeeded = outcome.code == Some(0);
-        let after = self.target.snapshot(self.case);
+        let after = self.target.snapshot(&self.case.families);
         verdict::run(world, &expected, &outcome, &after)?;
         if world.source == world.target && after.len() > before.len() {
             verdict::created_alike(world, &self.source.catalog(), &before, &after)?;
@@ -120,19 +152,19 @@ impl Player<'_> {
             return Ok(());
         }
         self.count("comparisons");
-        let expected = model::comparison(world, &self.target.snapshot(self.case));
+        let expected = model::comparison(world, &self.target.snapshot(&self.case.families));
         let outcome = self.without_change("verify", world, &["verify"])?;
         verdict::verify(&expected, &outcome)
     }
 
     fn repair(&mut self, world: &World) -> Verdict {
-        let expected = model::run(world, &self.target.snapshot(self.case));
+        let expected = model::run(world, &self.target.snapshot(&self.case.families));
         if !self.has_succeeded || expected.rejects() > 0 || expected.may_reject {
             return Ok(());
         }
         self.count("repairs");
         let outcome = self.command(world, &["verify", "--repair"]);
-        verdict::repair(&expected, &outcome, &self.target.snapshot(self.case))
+        verdict::repair(&expected, &outcome, &self.target.snapshot(&self.case.families))
     }
 
     fn rival_run(&mut self, world: &World) -> Verdict {
@@ -146,15 +178,15 @@ impl Player<'_> {
 
     fn refused(&mut self, command: &str, world: &World, args: &[&str], why: &str) -> Verdict {
         self.count("refusals");
-        let before = self.target.snapshot(self.case);
+        let before = self.target.snapshot(&self.case.families);
         verdict::refused(command, &self.command(world, args), why)?;
-        verdict::unchanged(command, &before, &self.target.snapshot(self.case))
+        verdict::unchanged(command, &before, &self.target.snapshot(&self.case.families))
     }
 
     fn without_change(&mut self, command: &str, world: &World, args: &[&str]) -> Result<Outcome, Fault> {
-        let before = self.target.snapshot(self.case);
+        let before = self.target.snapshot(&self.case.families);
         let outcome = self.command(world, args);
-        verdict::unchanged(command, &before, &self.target.snapshot(self.case))?;
+        verdict::unchanged(command, &before, &self.target.snapshot(&self.case.families))?;
         Ok(outcome)
     }
 
@@ -162,20 +194,10 @@ impl Player<'_> {
         format!("{}-{:x}", world.spec.name, self.tag)
     }
 
-    /// Unlike [`Job::run`] it waits without polling, and can run another build.
     fn command(&self, world: &World, args: &[&str]) -> Outcome {
         let mut job = Job::sync(self.source.endpoint(), self.target.endpoint(), &world.spec.yaml(&world.tables));
         job.name = self.name(world);
-        std::fs::write(self.folder.path().join("job.yaml"), job.manifest()).unwrap();
-
-        let program = std::env::var_os("DIFFERENTIAL_BINARY").map_or_else(|| binary("redoflow"), PathBuf::from);
-        let mut command = Command::new("timeout");
-        command.args(["--signal=KILL", TIMEOUT]).arg(program).args(args);
-        command.args(["-f", "job.yaml", "--state", "state", "-o", "json"]).current_dir(&self.folder);
-        command.env("TZ", if self.case.zoned { "America/Los_Angeles" } else { "UTC" });
-        let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Outcome { code: output.status.code(), json: serde_json::from_str(&stdout).unwrap_or_default(), stdout, stderr }
+        command(&job, self.folder.path(), self.case.zoned, args)
     }
 
     fn copy_folder(&self, from: &str, to: &str) {

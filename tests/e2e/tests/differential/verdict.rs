@@ -20,15 +20,15 @@ pub struct Fault {
 
 pub type Verdict = Result<(), Fault>;
 
-fn fault(symptom: impl Into<String>, detail: impl Into<String>) -> Verdict {
+pub fn fault(symptom: impl Into<String>, detail: impl Into<String>) -> Verdict {
     Err(Fault { symptom: symptom.into(), detail: detail.into() })
 }
 
-fn reason(outcome: &Outcome) -> &str {
+pub fn reason(outcome: &Outcome) -> &str {
     outcome.json["reason"].as_str().unwrap_or("no reason")
 }
 
-fn message(outcome: &Outcome) -> String {
+pub fn message(outcome: &Outcome) -> String {
     outcome.json["message"].as_str().map_or_else(|| format!("{:.2000}", outcome.output()), str::to_owned)
 }
 
@@ -133,7 +133,7 @@ fn rows(expected: &Expected, after: &Snapshot, complete: bool) -> Verdict {
     Ok(())
 }
 
-fn wrong_row(place: &str, repeat: bool, before: &Option<Row>, right: &Option<Row>, found: &Option<Row>) -> Verdict {
+pub fn wrong_row(place: &str, repeat: bool, before: &Option<Row>, right: &Option<Row>, found: &Option<Row>) -> Verdict {
     let symptom = match (right, found) {
         (_, None) if before.is_some() => "a row was lost",
         (_, None) => "a row did not arrive",

@@ -1,0 +1,202 @@
+//! The tables on both sides, and the spec that joins them.
+
+use redoflow_e2e::Flavor;
+use serde_json::{Value, json};
+
+use crate::case::{Column, FILTERED_GROUP, Reference, Row, System, Target};
+use crate::types::{CASELESS_TEXT, NARROW_TEXT};
+
+/// The `grp` of a row that the target has of its own, which lies outside `targetScope`.
+pub const OWN_GROUP: &str = "9";
+
+/// When the source checks that `id` is unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    Statement,
+    Commit,
+    /// Only the spec's `primaryKey` names it.
+    Never,
+}
+
+/// Why a table that has turned up under a pattern cannot be streamed yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    NoKey,
+    NoLogging,
+}
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub enforcement: Enforcement,
+    /// The writers keep to them at each commit, but only the target declares them.
+    pub references: Vec<Reference>,
+    pub requires_extra: bool,
+    pub has_wide_note: bool,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Table {
+    pub fn has(&self, column: &str) -> bool {
+        self.columns.iter().any(|it| it.name == column)
+    }
+
+    pub fn create(&self) -> String {
+        let definition = |column: &Column| {
+            let required = column.name == "id" || column.name == "extra" && self.requires_extra;
+            System::Oracle.definition(column) + if required { " NOT NULL" } else { "" }
+        };
+        let columns: Vec<_> = self.columns.iter().map(definition).collect();
+        let key = match self.enforcement {
+            _ if self.obstacle == Some(Obstacle::NoKey) => "",
+            Enforcement::Statement => ", PRIMARY KEY (id)",
+            Enforcement::Commit => ", PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED",
+            Enforcement::Never => "",
+        };
+        let create = format!("CREATE TABLE {} ({}{key})", self.name, columns.join(", "));
+        if self.obstacle == Some(Obstacle::NoLogging) {
+            create
+        } else {
+            format!("{create}; {}", self.log_all_columns())
+        }
+    }
+
+    pub fn log_all_columns(&self) -> String {
+        format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS", self.name)
+    }
+}
+
+/// What the target does with a row that has left the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deleted {
+    Removed,
+    Marked,
+    /// `operations` has neither `Delete` nor `Truncate`.
+    Kept,
+}
+
+/// An `Upsert` entry, with its target table.
+#[derive(Clone, Debug)]
+pub struct Mirror {
+    pub name: String,
+    /// Places in [`Schema::tables`].
+    pub tables: Vec<usize>,
+    pub filtered: bool,
+    pub scoped: bool,
+    pub deleted: Deleted,
+    /// The target has the column `own`, which nothing maps.
+    pub has_own_column: bool,
+    /// The product creates the table if there is none.
+    pub prepared: Option<Target>,
+}
+
+impl Mirror {
+    pub fn plain(name: &str, tables: Vec<usize>) -> Mirror {
+        let (name, deleted) = (name.into(), Deleted::Removed);
+        Mirror { name, tables, filtered: false, scoped: false, deleted, has_own_column: false, prepared: None }
+    }
+
+    pub fn selects(&self, row: &Row) -> bool {
+        !self.filtered || row["grp"] != FILTERED_GROUP
+    }
+
+    pub fn ignores_case(&self) -> bool {
+        self.prepared.as_ref().is_some_and(|target| target.has("id", CASELESS_TEXT))
+    }
+
+    pub fn has_narrow_note(&self) -> bool {
+        self.prepared.as_ref().is_some_and(|target| target.has("note", NARROW_TEXT))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Schema {
+    pub target: System,
+    pub flavor: Flavor,
+    pub has_text_keys: bool,
+    pub tables: Vec<Table>,
+    /// Each table is in one of them.
+    pub mirrors: Vec<Mirror>,
+    /// The tables that also go into a `History`.
+    pub histories: Vec<usize>,
+    /// A table that only the target has, with a foreign key to the first mirror.
+    pub bystander: Option<Target>,
+    pub has_pattern: bool,
+    pub error_limit: usize,
+    pub sets_aside: bool,
+    pub batch_size: Option<usize>,
+}
+
+impl Schema {
+    pub fn mirror_index(&self, table: usize) -> usize {
+        self.mirrors.iter().position(|mirror| mirror.tables.contains(&table)).unwrap()
+    }
+
+    pub fn mirror_of(&self, table: usize) -> &Mirror {
+        &self.mirrors[self.mirror_index(table)]
+    }
+
+    pub fn table_named(&self, name: &str) -> usize {
+        self.tables.iter().position(|table| table.name == name).unwrap()
+    }
+
+    pub fn history_name(&self, table: usize) -> String {
+        self.tables[table].name.replace("t_", "history_")
+    }
+
+    pub fn create_targets(&self) -> Vec<String> {
+        let targets = || self.mirrors.iter().flat_map(|mirror| &mirror.prepared).chain(&self.bystander);
+        let mut statements: Vec<_> = targets().flat_map(|target| self.target.create_target(target)).collect();
+        statements.extend(targets().flat_map(|target| self.target.add_references(target)));
+        if self.flavor == Flavor::StarRocks {
+            for statement in &mut statements {
+                *statement = statement.replace("UNIQUE KEY", "PRIMARY KEY").replace("DATETIME(6)", "DATETIME");
+            }
+        }
+        statements
+    }
+
+    /// All of `spec` but the source and the target.
+    pub fn yaml(&self) -> String {
+        let mut lines = vec!["parallelism: 2".to_owned(), "maxDeletePercent: 100".into()];
+        lines.extend((self.error_limit > 0).then(|| format!("errorLimit: {{rows: {}}}", self.error_limit)));
+        lines.extend(self.sets_aside.then(|| "onTableError: SetAside".into()));
+        lines.extend(self.batch_size.map(|rows| format!("batchSize: {rows}")));
+        lines.push("tables:".into());
+        lines.extend(self.has_pattern.then(|| "- {source: 't_*'}".into()));
+        for mirror in &self.mirrors {
+            let entry = self.entry(mirror);
+            if !self.has_pattern || entry != json!({"source": mirror.name}) {
+                lines.push(format!("- {entry}"));
+            }
+        }
+        for &table in &self.histories {
+            let (source, target) = (&self.tables[table].name, self.history_name(table));
+            lines.push(format!("- {}", json!({"source": source, "target": target, "writeMode": "History"})));
+        }
+        lines.join("\n")
+    }
+
+    fn entry(&self, mirror: &Mirror) -> Value {
+        let mut fields = match mirror.tables.len() {
+            1 => json!({"source": mirror.name}),
+            _ => json!({"source": "t_{a,b}", "target": mirror.name}),
+        };
+        if self.tables[mirror.tables[0]].enforcement == Enforcement::Never {
+            fields["primaryKey"] = json!(["id"]);
+        }
+        if mirror.filtered {
+            fields["filter"] = format!("grp <> {FILTERED_GROUP}").into();
+        }
+        if mirror.scoped {
+            fields["targetScope"] = format!("grp <> {OWN_GROUP}").into();
+        }
+        match mirror.deleted {
+            Deleted::Removed => {}
+            Deleted::Marked => fields["markDeleted"] = json!({"column": "removed", "value": "Y"}),
+            Deleted::Kept => fields["operations"] = json!(["Insert", "Update"]),
+        }
+        fields
+    }
+}
