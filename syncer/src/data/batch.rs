@@ -156,6 +156,11 @@ impl<'a> Row<'a> {
         self.values().nth(index).unwrap_or(Value::Absent)
     }
 
+    /// The row whose bytes are the value at `index`. `None` for a NULL.
+    pub fn nested(self, index: usize) -> Option<Row<'a>> {
+        if let Value::Bytes(bytes) = self.get(index) { Some(Row(bytes)) } else { None }
+    }
+
     /// Replaces `key` with the canonical values of `columns`, so that equal keys have equal bytes.
     pub fn key(self, columns: &[usize], key: &mut Vec<u8>) {
         key.clear();

@@ -53,6 +53,12 @@ impl<'a> Value<'a> {
         matches!(self, Value::Null)
     }
 
+    /// `other` if this one is `Absent`.
+    #[must_use]
+    pub fn or(self, other: Value<'a>) -> Value<'a> {
+        if matches!(self, Value::Absent) { other } else { self }
+    }
+
     pub fn as_str(self) -> Option<&'a str> {
         match self {
             Value::Text(text) => Some(text),

@@ -14,6 +14,8 @@ pub struct ForeignKey {
     pub on_delete: OnDelete,
     /// `ON UPDATE` changes the rows that refer to a changed value.
     pub follows_updates: bool,
+    /// It does so by `SET NULL` or `SET DEFAULT`.
+    pub detaches_on_update: bool,
     pub timing: Timing,
     /// Row-level security may hide rows of `child` from this user, though not from a cascade.
     pub hides_rows: bool,

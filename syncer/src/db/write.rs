@@ -66,6 +66,15 @@ impl Write {
         Write { action, ..self.clone() }
     }
 
+    /// The same write, which sets every column whatever the stored row holds.
+    #[must_use]
+    pub fn unconditional(&self) -> Self {
+        Write {
+            scope: self.scope.clone(),
+            ..Write::new(self.table.clone(), self.action, self.columns.clone(), self.key.clone())
+        }
+    }
+
     /// `Delete` or `Rekey` for the same table.
     #[must_use]
     pub fn by_key(&self, action: Action) -> Self {

@@ -29,11 +29,14 @@ const IDLE_COMMIT: Duration = Duration::from_secs(2);
 const LONGEST_GROUP: Duration = Duration::from_secs(1);
 const SHORT_HEADROOM: Duration = Duration::from_secs(3600);
 
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ending {
     Done,
     PlanAgain,
     /// The redo is gone, and a snapshot is to make up for it.
     StartOver,
+    /// The target refused a change, which a later one may correct.
+    LookAhead,
 }
 
 struct Attempt<'a> {
@@ -48,7 +51,8 @@ struct Attempt<'a> {
     mark: Option<Mark>,
 }
 
-pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, redo_is_lost: bool) -> Result<Ending> {
+/// `last` is how the attempt before it ended, unless that failed.
+pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<Ending>) -> Result<Ending> {
     let planner = open_planner(spec, context).await?;
     let miner = Miner::open(&planner.source).await?;
     // If this fails, the inspection says why.
@@ -76,7 +80,7 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, redo_is_lost: b
         stored: &stored,
         server_offset,
         created,
-        redo_is_lost,
+        redo_is_lost: last == Some(Ending::StartOver),
     };
     let (target, positions) = start.resolve().await?;
 
@@ -96,10 +100,17 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, redo_is_lost: b
     let copier = Copier::new(&plan.source, &target, &spec.common, context);
     let mut applier = Applier::new(context, copier, routes, positions, spool, encodings, server_offset);
     applier.planned_scn = planned_scn;
+    applier.looks_ahead = last == Some(Ending::LookAhead);
     let now = Instant::now();
-    Attempt { spec, context, planner, applier, committed_at: now, wave_ended: now, failed_waves: 0, mark: None }
-        .run(received)
-        .await
+    let mut attempt =
+        Attempt { spec, context, planner, applier, committed_at: now, wave_ended: now, failed_waves: 0, mark: None };
+    match attempt.run(received).await {
+        Err(error) if attempt.applier.may_be_corrected => {
+            tracing::debug!("looking for a correction further on: {error}");
+            Ok(Ending::LookAhead)
+        }
+        outcome => outcome,
+    }
 }
 
 fn sources(spec: &CdcStreamSpec) -> impl Iterator<Item = &str> {
@@ -132,7 +143,7 @@ async fn server_offset(plan: &Plan) -> Result<Offset> {
 }
 
 impl Attempt<'_> {
-    async fn run(mut self, mut events: mpsc::Receiver<Result<Event>>) -> Result<Ending> {
+    async fn run(&mut self, mut events: mpsc::Receiver<Result<Event>>) -> Result<Ending> {
         self.applier.commit().await?;
         let ending = loop {
             self.publish();

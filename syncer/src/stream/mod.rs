@@ -47,13 +47,12 @@ pub async fn run(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
 
 async fn retrying(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
     let mut backoff = Backoff::new(context.options.until_caught_up.then_some(RETRIES));
-    let (mut redo_is_lost, mut missed) = (false, None);
+    let (mut last, mut missed) = (None, None);
     loop {
         let missed_before = missed.take();
-        match attempt::run(spec, context, std::mem::take(&mut redo_is_lost)).await {
+        match attempt::run(spec, context, last.take()).await {
             Ok(Ending::Done) => return Ok(()),
-            Ok(Ending::PlanAgain) => {}
-            Ok(Ending::StartOver) => redo_is_lost = true,
+            Ok(ending) => last = Some(ending),
             // A drop can come between the plan and a read. What a new plan misses too is really wanted.
             Err(Error { reason: Reason::ColumnNotFound | Reason::TableNotFound, message, .. })
                 if missed_before.as_ref() != Some(&message) =>

@@ -15,6 +15,8 @@ use crate::write::{Note, Noted};
 use crate::{Context, Result, bail, names};
 
 const POSITION: &str = "position";
+/// See [`Note`].
+const NOTE_CHARS: usize = 3900;
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 
 type Revision = (i64, u64);
@@ -32,18 +34,53 @@ pub(super) struct Positions {
     saved_at: Instant,
 }
 
-/// The position that a stream last committed to its target, and the lineage that it belongs to.
-pub fn noted_position(notes: &BTreeMap<String, Noted>) -> Option<(&str, Position)> {
-    let noted = notes.get(POSITION)?;
-    Some((&noted.lineage, serde_json::from_str(&noted.text).ok()?))
+/// The position that a stream last committed to its target.
+pub fn noted_position(notes: &BTreeMap<String, Noted>) -> Result<Option<Position>> {
+    let Some(noted) = notes.get(POSITION) else { return Ok(None) };
+    let mut text = noted.text.clone();
+    if let Ok(pieces) = noted.text.parse::<usize>() {
+        let piece = |index| notes.get(&piece_part(index)).map(|piece| piece.text.as_str());
+        text = (0..pieces).map(piece).collect::<Option<_>>().unwrap_or_default();
+    }
+    match serde_json::from_str::<Position>(&text) {
+        Ok(position) if !position.database.is_empty() => Ok(Some(position)),
+        _ => bail!(StateDamaged, "this stream's position in the target's redoflow_state cannot be read"),
+    }
+}
+
+/// A position names every commit of its last SCN. One that is too long for a note goes in pieces, and the note
+/// gives their number.
+fn position_notes(position: &Position) -> Vec<Note> {
+    let text = serde_json::to_string(position).expect("a position has only string keys");
+    if text.len() <= NOTE_CHARS {
+        return vec![Note { part: POSITION.into(), text }];
+    }
+    let characters: Vec<char> = text.chars().collect();
+    let piece = |(index, piece): (usize, &[char])| Note { part: piece_part(index), text: piece.iter().collect() };
+    let mut notes: Vec<Note> = characters.chunks(NOTE_CHARS).enumerate().map(piece).collect();
+    notes.push(Note { part: POSITION.into(), text: notes.len().to_string() });
+    notes
+}
+
+fn piece_part(index: usize) -> String {
+    format!("{POSITION}/{index}")
+}
+
+/// For a stream that starts afresh or copies all its tables again, and so can do without it.
+pub(super) fn drop_damaged_position(notes: &mut BTreeMap<String, Noted>) {
+    if noted_position(notes).is_err() {
+        notes.remove(POSITION);
+    }
 }
 
 fn revision_part(feed: &str) -> String {
     format!("revision/{}", names::digest([feed]))
 }
 
+/// A note that cannot be read outranks any saved state, so its table is copied again.
 pub(super) fn noted_revision(notes: &BTreeMap<String, Noted>, feed: &str) -> Revision {
-    notes.get(&revision_part(feed)).and_then(|noted| serde_json::from_str(&noted.text).ok()).unwrap_or_default()
+    let Some(noted) = notes.get(&revision_part(feed)) else { return Revision::default() };
+    serde_json::from_str(&noted.text).unwrap_or((i64::MAX, 0))
 }
 
 /// Says that one range of the snapshot that began at `since` is in the target.
@@ -116,8 +153,7 @@ impl Positions {
         if self.tables_changed {
             self.save().await?;
         }
-        let position = serde_json::to_string(&self.reached).expect("a position has only string keys");
-        let mut notes = vec![Note { part: POSITION.into(), text: position }];
+        let mut notes = position_notes(&self.reached);
         for ((feed, table), noted) in self.checkpoint.tables.iter().zip(self.noted.values_mut()) {
             if std::mem::replace(noted, table.revision) != table.revision {
                 notes.push(Note { part: revision_part(feed), text: serde_json::json!(table.revision).to_string() });

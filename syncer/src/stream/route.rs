@@ -103,6 +103,11 @@ impl Route {
         &self.feed().name
     }
 
+    /// Whether redo names the input's value in every change of a row.
+    pub fn is_logged(&self, input: usize) -> bool {
+        !self.read_back[input] && !self.inputs[input].generated
+    }
+
     pub fn is_keyed_by_rowid(&self) -> bool {
         self.inputs.iter().any(|input| input.name == ROWID)
     }

@@ -6,14 +6,15 @@ use jiff::tz::Offset;
 use redoflow_crds::state::stream::{Position, Scn, SnapshotCause, StreamCheckpoint, TableCheckpoint};
 use redoflow_crds::{CdcStreamSpec, OnRedoMissing, StartFrom, WriteMode};
 
-use super::positions::{Positions, make_due, noted_position, noted_revision, range_note};
+use super::positions::{Positions, drop_damaged_position, make_due, noted_position, noted_revision, range_note};
 use super::route::Route;
 use super::way_out;
 use crate::db::TableName;
 use crate::db::oracle::mining::{Miner, Stored};
 use crate::plan::Plan;
+use crate::state::Checkpoint;
 use crate::write::{Noted, Onlooker, Target};
-use crate::{Context, Result, bail, names};
+use crate::{Context, Error, Result, bail, names};
 
 pub(super) struct Start<'a> {
     pub spec: &'a CdcStreamSpec,
@@ -37,9 +38,10 @@ impl Start<'_> {
         self.refuse_lost_state(&onlooker).await?;
         let takeover = Target::take_over(self.plan, &self.spec.common, self.context).await?;
         let mut notes = takeover.notes.unwrap_or_default();
+        self.require_readable(&mut notes, &takeover.checkpoint)?;
         notes.retain(|_, noted| noted.lineage == takeover.checkpoint.lineage);
         let mut checkpoint = takeover.checkpoint.stream.unwrap_or_default();
-        believe_notes(&mut checkpoint, &notes);
+        believe_notes(&mut checkpoint, &notes)?;
 
         let survey = self.miner.call(|mining| mining.survey()).await?;
         let database = self.plan.source.server().identity.clone();
@@ -95,6 +97,20 @@ impl Start<'_> {
         Ok((takeover.target, positions))
     }
 
+    /// To go on without the noted position could repeat or skip changes.
+    fn require_readable(&self, notes: &mut BTreeMap<String, Noted>, checkpoint: &Checkpoint) -> Result<()> {
+        let saved = checkpoint.stream.as_ref().filter(|stream| stream.position.is_some());
+        let request = self.context.options.snapshot.as_ref().filter(|request| request.table.is_none());
+        if saved.is_none_or(|saved| request.is_some_and(|request| request.token != saved.snapshot_request)) {
+            drop_damaged_position(notes);
+        }
+        noted_position(notes).map(drop).map_err(|error| self.with_way_out(error))
+    }
+
+    fn with_way_out(&self, error: Error) -> Error {
+        Error::new(error.reason, format!("{error}; restore it, or {}", way_out(self.context)))
+    }
+
     /// A snapshot makes up for a lost position in a copy, but not in a history, nor after a start without one.
     async fn refuse_lost_state(&self, onlooker: &Onlooker) -> Result<()> {
         let recovers = self.spec.start_from() == StartFrom::Snapshot
@@ -105,7 +121,8 @@ impl Start<'_> {
         {
             return Ok(());
         }
-        if let Some((_, position)) = noted_position(&onlooker.notes(&self.plan.target).await?) {
+        let noted = noted_position(&onlooker.notes(&self.plan.target).await?);
+        if let Some(position) = noted.map_err(|error| self.with_way_out(error))? {
             let (scn, way_out) = (position.scn.0, way_out(self.context));
             bail!(
                 StateMissing,
@@ -235,7 +252,7 @@ impl Start<'_> {
 }
 
 /// The target may be ahead of the saved state after a crash, or behind it after a restore.
-fn believe_notes(checkpoint: &mut StreamCheckpoint, notes: &BTreeMap<String, Noted>) {
+fn believe_notes(checkpoint: &mut StreamCheckpoint, notes: &BTreeMap<String, Noted>) -> Result<()> {
     for (feed, table) in &mut checkpoint.tables {
         // The noted position is past some DDL, or the cause of a snapshot, of which this state knows nothing.
         if noted_revision(notes, feed) > table.revision {
@@ -251,9 +268,9 @@ fn believe_notes(checkpoint: &mut StreamCheckpoint, notes: &BTreeMap<String, Not
             snapshot.done.extend((0..=snapshot.cut_points.len()).filter(is_noted));
         }
     }
-    let (Some(saved), Some((_, noted))) = (&checkpoint.position, noted_position(notes)) else { return };
+    let (Some(saved), Some(noted)) = (&checkpoint.position, noted_position(notes)?) else { return Ok(()) };
     if noted.incarnation != saved.incarnation {
-        return;
+        return Ok(());
     }
     let may_have_lost_rows =
         |table: &&mut TableCheckpoint| table.snapshot.is_some() || table.copied_at > Some(noted.scn);
@@ -262,4 +279,5 @@ fn believe_notes(checkpoint: &mut StreamCheckpoint, notes: &BTreeMap<String, Not
     // A table that was added since has lowered the saved restart SCN, and no note may have followed yet.
     let restart_scn = noted.restart_scn.min(if noted.scn == saved.scn { saved.restart_scn } else { noted.restart_scn });
     checkpoint.position = Some(Position { restart_scn, ..noted });
+    Ok(())
 }

@@ -27,7 +27,7 @@ pub(super) async fn wait_until_current(
     let (began, mut moved, mut last) = (Instant::now(), Instant::now(), None);
     let silence = SILENCE + plan.target.dialect().capabilities().commit_interval;
     while began.elapsed() < most && moved.elapsed() < silence {
-        let noted = noted_position(&onlooker.notes(&plan.target).await?).map(|(_, position)| position.scn.0);
+        let noted = noted_position(&onlooker.notes(&plan.target).await?)?.map(|position| position.scn.0);
         let scn = noted.max(context.store.load().await?.checkpoint.stream.and_then(|stream| stream.scn()));
         if now.is_some() && scn >= now {
             break;

@@ -34,7 +34,7 @@ impl Note {
     }
 }
 
-/// A note as a later writer finds it.
+/// A note as a later writer finds it. Both fields are empty for one that has been damaged.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Noted {
     pub lineage: String,
@@ -118,11 +118,15 @@ impl Ledger {
     pub async fn notes(&self, pool: &Pool, writer: &str) -> Result<BTreeMap<String, Noted>> {
         let dialect = pool.dialect();
         let found = pool.fetch(&self.scan(dialect, self.is_writer(dialect, writer)).query(dialect)).await?;
-        let notes = found.rows().filter_map(|row| {
-            let (lineage, text) = row.get(NOTE).as_str()?.split_once(' ')?;
-            Some((row.get(PART).to_string(), Noted { lineage: lineage.to_owned(), text: text.to_owned() }))
-        });
-        Ok(notes.collect())
+        let mut notes = BTreeMap::new();
+        for row in found.rows() {
+            let part = row.get(PART).to_string();
+            if !part.starts_with("fence/") && !part.starts_with("table/") {
+                let (lineage, text) = row.get(NOTE).as_str().and_then(|note| note.split_once(' ')).unwrap_or_default();
+                notes.insert(part, Noted { lineage: lineage.to_owned(), text: text.to_owned() });
+            }
+        }
+        Ok(notes)
     }
 
     /// Whether a resource of this name has claimed the table, with whatever saved state.

@@ -12,12 +12,13 @@ mod rejects;
 mod rivals;
 mod search;
 mod session;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use backlog::{Backlog, Destination, referring_to};
+pub use backlog::{Backlog, Destination, Heir, Move, Moves, referring_to};
 use claimant::Claimant;
 use claims::Stake;
 pub use claims::register_beside;
@@ -32,6 +33,8 @@ pub use rejects::{Kept, RecordId, RejectTables, Rejects};
 use rivals::Lookout;
 pub use rivals::{Disowned, Rivals, disown, overlap};
 pub use session::{Offer, Session};
+use stored::StoredRows;
+pub use stored::fill_absent;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::db::{Counts, Pool, TableName, Writer};

@@ -8,8 +8,7 @@ use crate::{Reason, Result};
 const VISIBLE_KEYS: &str = "
     SELECT part.table_schema, part.table_name, part.constraint_name, part.referenced_table_schema,
            part.referenced_table_name, COALESCE(rule.delete_rule, 'CASCADE'),
-           COALESCE(rule.update_rule, 'CASCADE') NOT IN ('RESTRICT', 'NO ACTION'),
-           part.column_name, part.referenced_column_name
+           COALESCE(rule.update_rule, 'CASCADE'), part.column_name, part.referenced_column_name
     FROM information_schema.key_column_usage part
     LEFT JOIN information_schema.referential_constraints rule ON rule.constraint_schema = part.constraint_schema
          AND rule.table_name = part.table_name AND rule.constraint_name = part.constraint_name
@@ -28,7 +27,8 @@ fn all_keys(is_mariadb: bool) -> String {
     let name = |column: &str| decoded(format!("SUBSTRING({column}, LOCATE('/', {column}) + 1)"));
     format!(
         "SELECT {}, {}, SUBSTRING(rule.id, LOCATE('/', rule.id) + 1), {}, {}, \
-                CASE WHEN rule.type & 1 THEN 'CASCADE' WHEN rule.type & 2 THEN 'SET NULL' END, rule.type & 12 > 0, \
+                CASE WHEN rule.type & 1 THEN 'CASCADE' WHEN rule.type & 2 THEN 'SET NULL' END, \
+                CASE WHEN rule.type & 4 THEN 'CASCADE' WHEN rule.type & 8 THEN 'SET NULL' END, \
                 part.for_col_name, part.ref_col_name \
          FROM information_schema.{view} rule JOIN information_schema.{view}_cols part ON part.id = rule.id \
          ORDER BY BINARY rule.id, part.pos",
@@ -48,7 +48,8 @@ pub async fn read(session: &mut Session) -> Result<Vec<ForeignKey>> {
 }
 
 fn foreign_key(parts: &[[String; 9]]) -> ForeignKey {
-    let [schema, table, name, parent_schema, parent_table, delete_rule, follows_updates, ..] = &parts[0];
+    let [schema, table, name, parent_schema, parent_table, delete_rule, update_rule, ..] = &parts[0];
+    let on_update = OnDelete::from_rule(update_rule);
     ForeignKey {
         name: name.clone(),
         child: TableName::new(schema, table),
@@ -59,7 +60,8 @@ fn foreign_key(parts: &[[String; 9]]) -> ForeignKey {
         // Any session may turn `foreign_key_checks` off.
         timing: Timing::Deferrable,
         is_watched: true,
-        follows_updates: follows_updates == "1",
+        follows_updates: on_update != OnDelete::Refuse,
+        detaches_on_update: on_update == OnDelete::Detach,
         hides_rows: false,
     }
 }

@@ -64,6 +64,7 @@ fn foreign_key(parts: &[[String; 10]]) -> ForeignKey {
         // Its triggers and checks are not looked at.
         is_watched: true,
         follows_updates: false,
+        detaches_on_update: false,
         hides_rows: false,
     }
 }

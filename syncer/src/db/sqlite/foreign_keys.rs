@@ -12,7 +12,7 @@ const KEYS: &str = "
     SELECT child.name, link.id, parent.name, link.on_delete, child.sql LIKE '%DEFERRED%', link.\"from\",
            (SELECT name FROM pragma_table_info(parent.name)
             WHERE name = link.\"to\" COLLATE NOCASE OR link.\"to\" IS NULL AND pk = link.seq + 1),
-           link.on_update NOT IN ('NO ACTION', 'RESTRICT')
+           link.on_update NOT IN ('NO ACTION', 'RESTRICT'), link.on_update LIKE 'SET %'
     FROM sqlite_schema AS child, pragma_foreign_key_list(child.name) AS link
     JOIN sqlite_schema AS parent ON parent.type = 'table' AND parent.name = link.\"table\" COLLATE NOCASE
     WHERE child.type = 'table' AND child.sql LIKE '%REFERENCES%' AND ?1 IN (child.name, parent.name)
@@ -40,6 +40,7 @@ pub fn read(file: &Connection, table: &mut Table) -> Result<()> {
                 timing: if row.get(4)? { Timing::Deferred } else { Timing::Deferrable },
                 is_watched: true,
                 follows_updates: row.get(7)?,
+                detaches_on_update: row.get(8)?,
                 hides_rows: false,
             });
         }

@@ -1,7 +1,6 @@
 //! Decoded changes that wait for the values which redo lacks.
 
-use std::hash::{DefaultHasher, Hasher};
-
+use super::event::RowId;
 use crate::data::{Batch, Value};
 use crate::redo::{Entry, Kind, Statement, Verb};
 use crate::stream::route::{Decoder, Unreadable};
@@ -11,8 +10,7 @@ const MOST_BYTES: usize = 256 << 10;
 pub(super) struct Change {
     pub route: usize,
     pub verb: Verb,
-    /// Stands for the ROWID; 0 where the redo gives none.
-    pub row_id: u64,
+    pub row_id: RowId,
     /// Indexes into the rows.
     pub before: Option<usize>,
     pub after: Option<usize>,
@@ -67,17 +65,8 @@ impl Changes {
                 _ => _ = read_back.remove(&route),
             }
         }
-        let mut hasher = DefaultHasher::new();
-        hasher.write(entry.row_id.as_bytes());
         self.partial += usize::from(is_partial);
-        self.list.push(Change {
-            route,
-            verb,
-            row_id: if entry.row_id.is_empty() { 0 } else { hasher.finish() },
-            before,
-            after,
-            is_partial,
-        });
+        self.list.push(Change { route, verb, row_id: RowId::new(entry.row_id), before, after, is_partial });
         Ok(())
     }
 

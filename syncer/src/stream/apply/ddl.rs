@@ -4,8 +4,6 @@ use redoflow_crds::{Operation, WriteMode};
 
 use super::Applier;
 use crate::Result;
-use crate::db::Counts;
-use crate::plan::Marker;
 use crate::redo::Entry;
 use crate::redo::ddl::{Effect, effects};
 use crate::stream::history;
@@ -39,7 +37,7 @@ impl Applier {
             self.follow_columns(route, &effects);
             for effect in &effects {
                 match effect {
-                    Effect::Truncate => self.truncate(route).await?,
+                    Effect::Truncate => self.truncate(route)?,
                     Effect::RowsRemoved | Effect::RowsChanged => {
                         self.copy_again(route, "DDL changed its rows without redo")
                     }
@@ -81,41 +79,21 @@ impl Applier {
         }
     }
 
-    async fn truncate(&mut self, index: usize) -> Result<()> {
+    fn truncate(&mut self, index: usize) -> Result<()> {
         if !self.takes(index) || !self.routes[index].operations.contains(&Operation::Truncate) {
             return Ok(());
         }
-        let (load, name, target) =
-            (self.routes[index].load.clone(), self.routes[index].name().to_owned(), self.copier.target.clone());
-        let dialect = target.pool().dialect();
+        let (load, target) = (self.routes[index].load.clone(), self.copier.target.clone());
         if load.entry.mode == WriteMode::History {
-            let row = history::bare_row(
-                &load,
-                self.stamp("truncate", &self.current.xid.to_string()),
-                &dialect.capabilities().limits,
-            )?;
-            self.pending.append(index, row.row(0));
-            return Ok(());
-        } else if load.feeds.len() > 1 {
+            let limits = &target.pool().dialect().capabilities().limits;
+            let row = history::bare_row(&load, self.stamp("truncate", &self.current.xid.to_string()), limits)?;
+            return self.journal.append(index, row.row(0));
+        } else if load.feeds.len() > 1 || load.shared && load.write.scope.is_none() {
             self.copy_again(index, "it was truncated, and its target has the rows of other tables too");
             return Ok(());
         }
-        target.require_ownership(&load)?;
-        let sql = match &load.marker {
-            None => dialect.delete_all(&load.table.name, load.write.scope.as_deref()),
-            Some(Marker { column, value }) => {
-                let (table, mark) = (dialect.rows_of(&load.table.name), dialect.literal(value.row(0).get(0), column));
-                let members = dialect.member_predicate(&load.table.name).unwrap_or_else(|| "1 = 1".into());
-                format!(
-                    "UPDATE {table} SET {} = {mark} WHERE {members} AND ({}\n)",
-                    dialect.quote(&column.name),
-                    load.write.scope.as_deref().unwrap_or("1 = 1")
-                )
-            }
-        };
-        let session = self.flush().await?;
-        let deleted = session.execute(&load.table.name, &sql).await?;
-        session.count(&name, Counts::deleted(deleted));
+        target.require_ownership(&load).map_err(|error| error.of_feed(self.routes[index].name()))?;
+        self.journal.truncate(index);
         Ok(())
     }
 }

@@ -1,11 +1,29 @@
 //! Applies committed transactions to the target. Several go into one transaction there, and none is split.
+//!
+//! ```text
+//! redo -> changes -> mirror -> journal -(commit)-> net -> work -> writing -> backlog -> target
+//! ```
+//!
+//! Nothing is written before the commit, and then only the net effect on each key. The source's state at a commit
+//! satisfies its constraints, which the states in between need not.
 
+mod chains;
 mod changes;
+mod commit;
 mod ddl;
+mod event;
+mod journal;
+mod key;
 mod lookup;
-mod pending;
-mod refused;
+mod mirror;
+mod net;
+mod outstanding;
+mod reread;
 mod rows;
+mod rules;
+mod slot;
+mod work;
+mod writing;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -14,15 +32,15 @@ use jiff::tz::Offset;
 
 use self::changes::Changes;
 pub(super) use self::ddl::Replan;
-use self::pending::Pending;
+use self::journal::Journal;
+use self::outstanding::Outstanding;
+use self::rules::Rules;
 use super::positions::Positions;
 use super::route::{Decoder, Route};
 use super::way_out;
 use crate::copy::Copier;
-use crate::db::Counts;
 use crate::redo::{Committed, Encodings, Entry, Kind, Layout, Statement};
 use crate::spool::Spool;
-use crate::write::Session;
 use crate::{Context, Result, bail};
 
 pub(super) struct Applier {
@@ -34,6 +52,10 @@ pub(super) struct Applier {
     pub committed_as_of: Option<DateTime>,
     /// The plan has seen the DDL up to here.
     pub planned_scn: u64,
+    /// Commit nothing before `planned_scn`, so that a refused change is netted with its correction.
+    pub looks_ahead: bool,
+    /// The last commit was refused, and an attempt that looks ahead may fare better.
+    pub may_be_corrected: bool,
     context: Context,
     spool: Spool,
     encodings: Encodings,
@@ -42,8 +64,10 @@ pub(super) struct Applier {
     /// Each route's copy of what its checkpoint says, as that is needed for every change.
     views: Vec<View>,
     changes: Changes,
-    pending: Pending,
-    session: Option<Session>,
+    buffers: mirror::Buffers,
+    journal: Journal,
+    outstanding: Outstanding,
+    has_committed: bool,
     /// The commit time of the last transaction that is not in the target yet.
     uncommitted: Option<Option<DateTime>>,
     current: Current,
@@ -65,8 +89,6 @@ struct Current {
     time: Option<DateTime>,
     /// How many of its changes have been routed.
     sequence: i64,
-    /// For each key that a change of key has taken, the row that took it. See [`rows`].
-    moved_in: HashMap<(usize, Vec<u8>), u64>,
     /// The last change that was read back whole: by route: its key, and whether it was an insert.
     read_back: HashMap<usize, (Vec<u8>, bool)>,
     /// The tables in which a LOB was written, and those in which a row was named.
@@ -86,10 +108,16 @@ impl Applier {
     ) -> Self {
         let mut by_table = vec![Vec::new(); routes.iter().map(|route| route.table + 1).max().unwrap_or(0)];
         routes.iter().enumerate().for_each(|(index, route)| by_table[route.table].push(index));
-        let pending = Pending::new(&routes, copier.target.pool().dialect().capabilities().transactions);
-        let (committed_as_of, planned_scn, views, changes, session, uncommitted, current) = Default::default();
+        let rules = Rules::of(&routes);
+        let (committed_as_of, planned_scn, views, changes, uncommitted, current) = Default::default();
         let context = context.clone();
         Applier {
+            journal: Journal::new(&rules, &spool),
+            outstanding: Outstanding::new(&copier.target, &rules),
+            buffers: mirror::Buffers::default(),
+            looks_ahead: false,
+            may_be_corrected: false,
+            has_committed: false,
             copier,
             routes,
             positions,
@@ -102,8 +130,6 @@ impl Applier {
             by_table,
             views,
             changes,
-            pending,
-            session,
             uncommitted,
             current,
         }
@@ -120,6 +146,7 @@ impl Applier {
         }
         self.current =
             Current { scn: transaction.scn, xid: transaction.xid, time: transaction.time, ..Current::default() };
+        self.journal.begin_transaction();
         let (mut entries, mut replan) = (transaction.entries(&self.spool)?, None);
         for &table in entries.doubtful_tables() {
             self.copy_table_again(table, "a partial rollback left it unclear which changes stand");
@@ -224,43 +251,6 @@ impl Applier {
         }
         changes.clear();
         self.changes = changes;
-        if self.pending.is_full(&self.copier.target) {
-            self.flush().await?;
-        }
         Ok(())
-    }
-
-    async fn flush(&mut self) -> Result<&mut Session> {
-        let session = match self.session.take() {
-            Some(session) => session,
-            None => self.copier.target.session().await?,
-        };
-        let session = self.session.insert(session);
-        self.pending.flush(session, &self.routes).await?;
-        Ok(session)
-    }
-
-    /// Commits the whole transactions so far together with their position.
-    pub async fn commit(&mut self) -> Result<()> {
-        self.flush().await?;
-        let mut session = self.session.take().expect("a flush opens it");
-        self.pending.refused.settle(&mut session, &self.routes).await?;
-        for (route, view) in self.routes.iter().zip(std::mem::take(&mut self.views)).filter(|(_, view)| view.read > 0) {
-            session.count(route.name(), Counts { read: view.read, ..Counts::default() });
-        }
-        self.check_reject_share(session.uncommitted())?;
-        session.finish(&self.positions.before_commit().await?).await?;
-        let (time, target) = (self.uncommitted.take(), self.copier.target.pool().dialect().capabilities());
-        self.committed_as_of = time.flatten().or(self.committed_as_of);
-        self.positions.after_commit(time.is_some() && !target.transactions).await
-    }
-
-    fn check_reject_share(&self, mut counts: Counts) -> Result<()> {
-        const FAIR_SAMPLE: u64 = 100;
-        if counts.rejected == 0 {
-            return Ok(());
-        }
-        counts += self.copier.progress.figures().total();
-        self.copier.target.check_reject_share("the stream", Counts { read: counts.read.max(FAIR_SAMPLE), ..counts })
     }
 }

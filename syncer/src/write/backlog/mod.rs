@@ -6,6 +6,7 @@
 
 mod cycles;
 mod held;
+mod moves;
 mod parking;
 mod references;
 mod settlement;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use held::Destination;
 use held::{Fate, Held, cascades};
+pub use moves::{Heir, Move, Moves};
 use references::Guard;
 pub use references::referring_to;
 use settlement::{Limit, Settlement};
@@ -131,6 +133,15 @@ impl Backlog {
         }
         session.remove(&to.feed, load, keys).await?;
         Ok(false)
+    }
+
+    /// Deletes those of the rows with these keys that nothing holds on to. The others are about to be overwritten.
+    pub async fn evict(&self, session: &mut Session, load: &Arc<Load>, feed: usize, keys: &Batch) -> Result<()> {
+        if load.marker.is_some() {
+            return Ok(());
+        }
+        let to = Destination::new(load, feed, load.deletion());
+        references::offer(session, &to, keys, MOST_SOUGHT, Guard::Cascades).await.map(drop)
     }
 
     /// As [`Backlog::write`], but every refused row waits.

@@ -8,7 +8,7 @@ use super::held::{Chunk, Held, RowState};
 use super::references::{key_bytes, read_stored};
 use super::spare_value::{Extremes, Spare};
 use crate::data::{Batch, Column, Type, Value};
-use crate::db::{Action, KEYS_PER_LOOKUP, Relation, Scan, TableName, Write};
+use crate::db::{Action, KEYS_PER_LOOKUP, TableName, Write};
 use crate::plan::Load;
 use crate::write::Session;
 use crate::{Reason, Result};
@@ -69,7 +69,11 @@ impl Parking {
         let (load, write) = (&set.to.load, &set.to.write);
         let settable: Vec<&Column> = match write.action {
             Action::Upsert | Action::Update => write.updated_columns().collect(),
-            Action::Delete => load.write.updated_columns().collect(),
+            // The row is going, so even the target's own columns may be overwritten.
+            Action::Delete => {
+                let is_free = |column: &&Column| !column.generated && !write.names().any(|name| name == column.name);
+                load.table.columns.iter().filter(is_free).collect()
+            }
             _ => return Vec::new(),
         };
         // The key itself may be taken by a row that waits to be deleted, in another letter case.
@@ -109,14 +113,7 @@ impl Parking {
             return Ok(());
         }
         let target = session.target().clone();
-        let dialect = target.pool().dialect();
-        let ordered = dialect.ordered(&dialect.quote(&column.name), column);
-        let items = ["MIN", "MAX"].map(|function| (format!("{function}({ordered})"), column.clone()));
-        let query = Scan::new(dialect, Relation::Table(name.0.clone()), []).selecting(items.into()).query(dialect);
-        let mut extremes = Extremes::default();
-        for value in session.transaction().await?.fetch(&query).await?.rows().flat_map(|row| row.values()) {
-            extremes.include(value);
-        }
+        let mut extremes = Extremes::stored(session, &name.0, column).await?;
         for set in sets.iter_mut().filter(|set| set.to.load.table.name == name.0) {
             let Some(place) = set.to.write.names().position(|written| written == column.name) else { continue };
             while let Some(chunk) = set.next_chunk(&target, RowState::is_open)? {

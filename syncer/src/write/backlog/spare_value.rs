@@ -2,7 +2,10 @@
 
 use jiff::Span;
 
+use crate::Result;
 use crate::data::{self, Batch, Column, Length, Limits, Type, Value};
+use crate::db::{Relation, Scan, TableName};
+use crate::write::Session;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Spare {
@@ -23,6 +26,20 @@ pub(super) struct Extremes {
 impl Extremes {
     pub fn matter_for(column: &Column) -> bool {
         column.ty.is_number() || column.ty.is_point_in_time()
+    }
+
+    /// Of the values that the column has now.
+    pub async fn stored(session: &mut Session, table: &TableName, column: &Column) -> Result<Extremes> {
+        let target = session.target().clone();
+        let dialect = target.pool().dialect();
+        let ordered = dialect.ordered(&dialect.quote(&column.name), column);
+        let items = ["MIN", "MAX"].map(|function| (format!("{function}({ordered})"), column.clone()));
+        let query = Scan::new(dialect, Relation::Table(table.clone()), []).selecting(items.into()).query(dialect);
+        let mut extremes = Extremes::default();
+        for value in session.transaction().await?.fetch(&query).await?.rows().flat_map(|row| row.values()) {
+            extremes.include(value);
+        }
+        Ok(extremes)
     }
 
     pub fn include(&mut self, value: Value<'_>) {

@@ -77,6 +77,29 @@ impl Rejects {
         self.tally().recorded.contains(id)
     }
 
+    /// Makes these records, of earlier runs too, the only ones that count against the limit.
+    pub fn count_only(&self, recorded: HashSet<RecordId>) {
+        *self.tally() = Tally { rows: recorded.len() as u64, recorded };
+    }
+
+    /// The records count no more.
+    pub fn release<'a>(&self, ids: impl IntoIterator<Item = &'a RecordId>) {
+        let mut tally = self.tally();
+        for id in ids {
+            if tally.recorded.remove(id) {
+                tally.rows -= 1;
+            }
+        }
+    }
+
+    pub fn recorded_count(&self) -> usize {
+        self.tally().recorded.len()
+    }
+
+    pub fn recorded_except(&self, is_known: impl Fn(&RecordId) -> bool) -> Vec<RecordId> {
+        self.tally().recorded.iter().filter(|id| !is_known(id)).cloned().collect()
+    }
+
     /// How many refused rows are worth finding, after `pending` that are yet to be admitted. More pass the limit.
     pub(super) fn tolerance(&self, pending: u64) -> usize {
         let tally = self.tally();

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::RecordId;
 use crate::Result;
 use crate::data::{Batch, Row, Value};
-use crate::db::{Action, Connection, KEYS_PER_LOOKUP, Pool, Relation, Scan, Write};
+use crate::db::{Action, Connection, KEYS_PER_LOOKUP, Pool, Relation, Scan, Write, key_predicate};
 use crate::write::OwnTable;
 
 pub struct RejectTables {
@@ -53,6 +53,11 @@ impl RejectTables {
         self.own_rows(&self.rejects)
     }
 
+    /// Reads a few of them.
+    pub fn records_with(&self, ids: &[RecordId]) -> Scan {
+        self.records().and([key_predicate(self.pool.dialect(), &self.rejects.columns[..1], &keys_of(ids))])
+    }
+
     pub(super) async fn discarded(&self) -> Result<HashSet<String>> {
         if OwnTable::Discards.find(&self.pool).await?.is_none() {
             return Ok(HashSet::new());
@@ -80,12 +85,8 @@ impl RejectTables {
     /// Within the connection's open transaction.
     pub async fn remove(&self, connection: &mut dyn Connection, ids: &[RecordId]) -> Result<()> {
         for part in ids.chunks(40 * KEYS_PER_LOOKUP) {
-            let mut keys = Batch::new();
-            for id in part {
-                keys.push_values([Value::Text(&id.0)]);
-            }
             let delete = self.rejects.by_key(Action::Delete);
-            connection.write(&delete, &keys).await.map_err(|error| error.at(&delete.table))?;
+            connection.write(&delete, &keys_of(part)).await.map_err(|error| error.at(&delete.table))?;
         }
         Ok(())
     }
@@ -97,4 +98,12 @@ impl RejectTables {
             format!("{} = {}", dialect.quote(&writer.name), dialect.literal(Value::Text(&self.writer), writer));
         Scan::new(dialect, Relation::Table(table.table.clone()), &table.columns).and([is_own])
     }
+}
+
+fn keys_of(ids: &[RecordId]) -> Batch {
+    let mut keys = Batch::new();
+    for id in ids {
+        keys.push_values([Value::Text(&id.0)]);
+    }
+    keys
 }

@@ -24,7 +24,7 @@ const KEYS: &str = concat!(
               OR EXISTS (SELECT FROM pg_constraint rule
                          WHERE rule.conrelid = key.conrelid AND rule.contype = 'c' AND rule.conkey && key.conkey),
             conrelid = ANY (ARRAY (SELECT oid FROM kin)), confrelid = ANY (ARRAY (SELECT oid FROM kin)),
-            confupdtype NOT IN ('a', 'r'), row_security_active(conrelid)
+            confupdtype NOT IN ('a', 'r'), row_security_active(conrelid), confupdtype IN ('n', 'd')
      FROM pg_constraint key
      JOIN pg_class child ON child.oid = conrelid JOIN pg_namespace child_schema ON child_schema.oid = child.relnamespace
      JOIN pg_class parent ON parent.oid = confrelid
@@ -104,6 +104,7 @@ fn foreign_key(row: &Row) -> ForeignKey {
         timing,
         is_watched: row.get(11),
         follows_updates: row.get(14),
+        detaches_on_update: row.get(16),
         hides_rows: row.get(15),
     }
 }

@@ -1,0 +1,154 @@
+//! Writes the net effect of the journal, and commits it with its position.
+
+use std::collections::BTreeSet;
+
+use super::Applier;
+use super::event::Event;
+use super::journal::Journal;
+use super::net::net;
+use super::writing::Writing;
+use crate::copy::read_batches;
+use crate::data::Value;
+use crate::db::{Counts, Dialect};
+use crate::plan::{Load, Marker};
+use crate::write::Session;
+use crate::{Reason, Result};
+
+impl Applier {
+    /// Commits the whole transactions so far together with their position. A failure ends the attempt.
+    pub async fn commit(&mut self) -> Result<()> {
+        if self.looks_ahead && self.positions.reached.scn.0 < self.planned_scn {
+            return Ok(());
+        }
+        let looked_ahead = std::mem::take(&mut self.looks_ahead);
+        let committed = self.commit_journal().await;
+        self.may_be_corrected =
+            !looked_ahead && committed.as_ref().is_err_and(|error| error.reason == Reason::RowRejected);
+        committed
+    }
+
+    async fn commit_journal(&mut self) -> Result<()> {
+        let retried = self.complete_journal().await?;
+        let next = Journal::new(&self.journal.rules, &self.spool);
+        let journal = std::mem::replace(&mut self.journal, next);
+        let truncated: Vec<usize> = journal.truncated.keys().copied().collect();
+        let work = net(journal, &mut self.outstanding, &self.spool)?;
+
+        let mut session = self.copier.target.session().await?;
+        let loads = work.routes.iter().map(|&route| &self.routes[route]).map(|route| (route.load_index, &route.load));
+        for load in std::collections::BTreeMap::from_iter(loads).values() {
+            session.check_at_once(&load.table);
+        }
+        self.outstanding.remove_released(&mut session).await?;
+        for route in truncated {
+            self.empty_table(&mut session, route).await?;
+        }
+        let stale: BTreeSet<usize> = (0..self.routes.len()).filter(|&route| self.is_stale(route)).collect();
+        if !work.routes.is_empty() {
+            let writing = Writing::new(&mut session, &self.routes, &self.journal.rules, &self.spool, &stale);
+            for (route, why) in writing.run(work).await? {
+                if !stale.contains(&route) {
+                    self.positions.copy_again(self.routes[route].name(), why);
+                }
+            }
+        }
+        for (route, view) in self.routes.iter().zip(std::mem::take(&mut self.views)).filter(|(_, view)| view.read > 0) {
+            session.count(route.name(), Counts { read: view.read, ..Counts::default() });
+        }
+        self.check_reject_share(session.uncommitted(), retried)?;
+        session.finish(&self.positions.before_commit().await?).await?;
+
+        let (time, target) = (self.uncommitted.take(), self.copier.target.pool().dialect().capabilities());
+        self.committed_as_of = time.flatten().or(self.committed_as_of);
+        self.positions.after_commit(time.is_some() && !target.transactions).await?;
+        self.outstanding.refresh().await?;
+        self.outstanding.report(&self.routes, &self.context.progress);
+        Ok(())
+    }
+
+    /// Whether the route waits for a snapshot to begin.
+    pub(super) fn is_stale(&self, route: usize) -> bool {
+        self.positions.table(self.routes[route].name()).since.is_none()
+    }
+
+    /// Adds what has to be read from either side. Gives the number of rejected rows that are tried again.
+    async fn complete_journal(&mut self) -> Result<u64> {
+        let mut retried = 0;
+        if std::mem::replace(&mut self.has_committed, true) {
+            self.outstanding.refresh().await?;
+        } else {
+            let rejected = self.outstanding.load().await?;
+            retried = self.retry_rejects(rejected).await?;
+        }
+        self.release_replaced_tables();
+        self.witness_vacated_keys().await?;
+        for route in Vec::from_iter(self.journal.truncated.keys().copied()) {
+            if is_emptied_by_key(&self.routes[route].load) {
+                self.name_stored_keys(route).await?;
+            }
+        }
+        Ok(retried)
+    }
+
+    /// A snapshot tries every row again, and after a TRUNCATE none is left to try.
+    fn release_replaced_tables(&mut self) {
+        let rules = self.journal.rules.clone();
+        let is_replaced = |route: &usize| self.is_stale(*route) || self.journal.truncated.contains_key(route);
+        let (replaced, others): (Vec<usize>, Vec<usize>) = (0..rules.len()).partition(is_replaced);
+        let mut tables: BTreeSet<usize> = replaced.into_iter().map(|route| rules[route].table).collect();
+        for route in others {
+            tables.remove(&rules[route].table);
+        }
+        for table in tables {
+            self.outstanding.release_table(table);
+        }
+    }
+
+    /// Makes the netting look at each key of a truncated table, and so remove those that are not filled again.
+    async fn name_stored_keys(&mut self, route: usize) -> Result<()> {
+        let (load, target) = (self.routes[route].load.clone(), self.copier.target.pool());
+        let journal = &mut self.journal;
+        read_batches(target, &load.owned_rows(target.dialect(), load.write.key_columns()), |keys| {
+            for key in keys.rows().filter(|key| !key.values().any(Value::is_null)) {
+                journal.record(Event::at(route, key))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn empty_table(&self, session: &mut Session, route: usize) -> Result<()> {
+        let (load, name) = (&self.routes[route].load, self.routes[route].name());
+        if is_emptied_by_key(load) {
+            return Ok(());
+        }
+        let sql = emptying_statement(self.copier.target.pool().dialect(), load);
+        let deleted = session.execute(&load.table.name, &sql).await.map_err(|error| error.of_feed(name))?;
+        session.count(name, Counts::deleted(deleted));
+        Ok(())
+    }
+
+    fn check_reject_share(&self, mut counts: Counts, retried: u64) -> Result<()> {
+        const FAIR_SAMPLE: u64 = 100;
+        if counts.rejected <= retried {
+            return Ok(());
+        }
+        counts += self.copier.progress.figures().total();
+        self.copier.target.check_reject_share("the stream", Counts { read: counts.read.max(FAIR_SAMPLE), ..counts })
+    }
+}
+
+/// One statement for all rows could cascade, so a parent's rows are deleted like any others.
+fn is_emptied_by_key(load: &Load) -> bool {
+    load.table.has_children() && load.marker.is_none()
+}
+
+fn emptying_statement(dialect: &dyn Dialect, load: &Load) -> String {
+    let Some(Marker { column, value }) = &load.marker else {
+        return dialect.delete_all(&load.table.name, load.write.scope.as_deref());
+    };
+    let (table, mark) = (dialect.rows_of(&load.table.name), dialect.literal(value.row(0).get(0), column));
+    let members = dialect.member_predicate(&load.table.name).unwrap_or_else(|| "1 = 1".into());
+    let scope = load.write.scope.as_deref().unwrap_or("1 = 1");
+    format!("UPDATE {table} SET {} = {mark} WHERE {members} AND ({scope}\n)", dialect.quote(&column.name))
+}

@@ -1,0 +1,164 @@
+//! Asks the source about the keys for which its redo does not tell enough.
+
+use std::collections::HashSet;
+
+use redoflow_crds::Operation;
+
+use super::Applier;
+use super::event::{Event, Identity, Image};
+use super::journal::split_table;
+use super::key;
+use super::outstanding::Keys;
+use crate::copy::{lookups, read_batches};
+use crate::data::{Batch, Row};
+use crate::db::{KEYS_PER_LOOKUP, Scan, Snapshot};
+use crate::spool::Sorter;
+use crate::stream::route::Route;
+use crate::{Reason, Result};
+
+/// Without an index each lookup reads the whole table, so past this many one reading serves all keys.
+const MOST_UNINDEXED_KEYS: usize = 2 * KEYS_PER_LOOKUP;
+
+impl Applier {
+    /// A row that leaves a key need not have been the only one there, unless a constraint of the source says so.
+    pub(super) async fn witness_vacated_keys(&mut self) -> Result<()> {
+        let counts = std::mem::take(&mut self.journal.vacated_counts);
+        let mut read_whole = HashSet::new();
+        for (&table, _) in counts.iter().filter(|(_, count)| **count > MOST_UNINDEXED_KEYS) {
+            for route in self.routes_of(table) {
+                if self.lookups(route, &Batch::new()).is_some() && !has_index(&self.routes[route]) {
+                    read_whole.insert(route);
+                    self.witness(route, self.routes[route].feed().rows.scan.clone()).await?;
+                }
+            }
+        }
+        let mut vacated = std::mem::replace(&mut self.journal.vacated, Sorter::on(&self.spool, 0)).finish()?;
+        let (mut table, mut keys) = (0, Batch::new());
+        loop {
+            let next = vacated.next()?.map(|(sort_key, key)| (split_table(sort_key).0, Row::from_bytes(key)));
+            let is_complete = keys.len() == KEYS_PER_LOOKUP || next.is_none_or(|(own_table, _)| own_table != table);
+            if is_complete && !keys.is_empty() {
+                for route in self.routes_of(table).into_iter().filter(|route| !read_whole.contains(route)) {
+                    for scan in self.lookups_for_some(route, &keys) {
+                        self.witness(route, scan).await?;
+                    }
+                }
+                keys.clear();
+            }
+            let Some((own_table, key)) = next else { return Ok(()) };
+            table = own_table;
+            keys.push_row(key);
+        }
+    }
+
+    async fn witness(&mut self, route: usize, scan: Scan) -> Result<()> {
+        self.reread(route, scan, |journal, key, image| journal.witness(route, key, image)).await
+    }
+
+    /// Tries the rejected rows again, as the source now has them. Gives their number.
+    pub(super) async fn retry_rejects(&mut self, rejected: Keys) -> Result<u64> {
+        let mut tried = 0;
+        for (table, keys) in rejected {
+            tried += keys.len() as u64;
+            for route in self.routes_of(table) {
+                let operations = &self.routes[route].operations;
+                if operations.contains(&Operation::Insert) && operations.contains(&Operation::Update) {
+                    self.retry(route, &keys).await?;
+                }
+            }
+        }
+        Ok(tried)
+    }
+
+    async fn retry(&mut self, route: usize, keys: &Batch) -> Result<()> {
+        let Some(scans) = self.lookups(route, keys) else { return Ok(()) };
+        let by_key = self.journal.rules[route].by_key.clone();
+        let canonical = |key: Row<'_>| {
+            let mut bytes = Vec::new();
+            key::canonical(&by_key, key, &mut bytes);
+            bytes
+        };
+        let wanted: HashSet<Vec<u8>> = keys.rows().map(canonical).collect();
+        let mut missing = wanted.clone();
+        self.journal.begin_transaction();
+        for scan in scans {
+            self.reread(route, scan, |journal, key, image| {
+                if !wanted.contains(&canonical(key)) {
+                    return Ok(());
+                }
+                missing.remove(&canonical(key));
+                journal.record(Event { after: Some(Identity::default()), image, ..Event::at(route, key) })
+            })
+            .await?;
+        }
+        for key in keys.rows().filter(|_| self.routes[route].load.entry.deletes) {
+            if missing.remove(&canonical(key)) {
+                self.journal.record(Event { before: Some(Identity::default()), ..Event::at(route, key) })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that are following their source.
+    fn routes_of(&self, table: usize) -> Vec<usize> {
+        (0..self.routes.len())
+            .filter(|&route| self.journal.rules[route].table == table && !self.is_stale(route))
+            .collect()
+    }
+
+    /// `None` if the source's rows cannot be found by these keys of the target.
+    fn lookups(&self, route: usize, keys: &Batch) -> Option<Vec<Scan>> {
+        let (feed, by_key) = (self.routes[route].feed(), &self.journal.rules[route].by_key);
+        lookups(self.copier.source.dialect(), &feed.rows.scan, &by_key.columns, feed.key_sources.as_ref()?, keys)
+    }
+
+    /// Leaves out the keys that the source's columns cannot hold, as another table's may be.
+    fn lookups_for_some(&self, route: usize, keys: &Batch) -> Vec<Scan> {
+        self.lookups(route, keys).unwrap_or_else(|| {
+            let fits = |key: &Row<'_>| self.lookups(route, &Batch::from_iter([*key])).is_some();
+            self.lookups(route, &keys.rows().filter(fits).collect()).unwrap_or_default()
+        })
+    }
+
+    /// Gives `take` the key and the image of each row that passes the filter, as of the stream's position.
+    async fn reread(
+        &mut self,
+        route: usize,
+        scan: Scan,
+        mut take: impl FnMut(&mut super::journal::Journal, Row<'_>, Image<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (feed, journal) = (self.routes[route].feed(), &mut self.journal);
+        let transform = &feed.rows.transform;
+        let mut take_batch = |batch: Batch| {
+            for row in batch.rows() {
+                let values: Vec<_> = row.values().collect();
+                let mut mapped = Batch::new();
+                let selected = transform.selects(&values);
+                if selected == Ok(false) || transform.key(&values, &mut mapped).is_err() {
+                    continue;
+                }
+                let image = match selected.and_then(|_| transform.row(&values, &mut mapped)) {
+                    Ok(()) => Image::Row(mapped.row(1)),
+                    Err(reject) => Image::Rejected(reject),
+                };
+                take(journal, mapped.row(0), image)?;
+            }
+            Ok(())
+        };
+        let moment = Snapshot((self.positions.reached.scn.0.max(self.current.scn) + 1).to_string());
+        let read = match read_batches(&self.copier.source, &scan.clone().at(Some(moment)), &mut take_batch).await {
+            // Any later change has redo of its own, so today's rows lead to the same end.
+            Err(error) if error.reason == Reason::SnapshotTooOld => {
+                read_batches(&self.copier.source, &scan, &mut take_batch).await
+            }
+            read => read,
+        };
+        read.map_err(|error| error.at(&feed.table.name).of_feed(&feed.name))
+    }
+}
+
+fn has_index(route: &Route) -> bool {
+    let feed = route.feed();
+    let is_in_key = |name: &String| feed.key_sources.iter().flatten().any(|column| column.name == *name);
+    feed.table.indexes.iter().any(|index| index.columns.first().is_some_and(is_in_key))
+}

@@ -1,0 +1,187 @@
+//! Carries out the work of one commit, under the one ordering that all writes have.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::event::decode_reject;
+use super::rules::Rules;
+use super::work::{Step, Task, Work};
+use crate::Result;
+use crate::data::Batch;
+use crate::db::{Action, Write};
+use crate::plan::Load;
+use crate::spool::Spool;
+use crate::stream::route::Route;
+use crate::write::{Backlog, Destination, Moves, Session, fill_absent};
+
+/// Looking for the rows to blame in an offer that may fail is worth only so much.
+const MOST_REFUSALS: usize = 1000;
+
+pub(super) struct Writing<'a> {
+    session: &'a mut Session,
+    routes: &'a [Route],
+    rules: &'a [Rules],
+    spool: &'a Spool,
+    /// The routes that wait for a snapshot, so that their tables are out of date.
+    stale: &'a BTreeSet<usize>,
+    backlog: Backlog,
+    /// Those of one route, until all have come.
+    moves: Option<(usize, Moves)>,
+    /// By route, why it must be copied again.
+    spoilt: BTreeMap<usize, &'static str>,
+}
+
+impl<'a> Writing<'a> {
+    pub fn new(
+        session: &'a mut Session,
+        routes: &'a [Route],
+        rules: &'a [Rules],
+        spool: &'a Spool,
+        stale: &'a BTreeSet<usize>,
+    ) -> Self {
+        let loads = routes.iter().filter(|route| route.feed_index == 0).map(|route| route.load.clone());
+        let backlog = Backlog::new(loads.collect(), session.target().spool());
+        for &route in stale {
+            backlog.expect(&routes[route].load);
+        }
+        Writing { session, routes, rules, spool, stale, backlog, moves: None, spoilt: BTreeMap::new() }
+    }
+
+    /// Gives the routes that must be copied again, each with the cause.
+    pub async fn run(mut self, work: Work) -> Result<BTreeMap<usize, &'static str>> {
+        let target = self.session.target().clone();
+        let mut tasks = work.finish()?;
+        let mut is_settled = false;
+        while let Some(task) = tasks.next(&target)? {
+            if self.moves.as_ref().is_some_and(|(route, _)| (Step::Move, *route) != (task.step, task.route)) {
+                self.move_rows().await?;
+            }
+            if task.step.is_late() && !is_settled {
+                is_settled = true;
+                self.settle().await?;
+            }
+            let name = self.routes[task.route].name();
+            self.perform(task).await.map_err(|error| error.of_feed(name))?;
+        }
+        self.move_rows().await?;
+        self.settle().await?;
+        Ok(self.spoilt)
+    }
+
+    async fn perform(&mut self, Task { step, route, rows }: Task) -> Result<()> {
+        let Route { load, feed_index, .. } = &self.routes[route];
+        // The snapshot brings the table's rows, whatever became of these changes.
+        if self.stale.contains(&route) && load.is_idempotent() && step == Step::Reject {
+            return Ok(());
+        }
+        match step {
+            Step::Reject => {
+                let rejects: Vec<_> = rows.rows().map(decode_reject).collect();
+                self.session.reject(self.routes[route].name(), &rejects).await
+            }
+            Step::Remove => self.backlog.remove(self.session, load, *feed_index, &rows).await.map(drop),
+            Step::Evict if !self.has_transactions() => Ok(()),
+            Step::Evict => self.backlog.evict(self.session, load, *feed_index, &rows).await,
+            Step::Move => {
+                let (_, moves) = self.moves.get_or_insert_with(|| (route, Moves::new(self.spool)));
+                rows.rows().try_for_each(|encoded| moves.push(encoded))
+            }
+            // The row that is marked is still there, so the conditions apply to it.
+            Step::Replace if load.marker.is_none() => self.replace(route, rows).await,
+            Step::Replace | Step::Write => self.write(route, load.write.clone(), rows).await,
+            Step::Earlier(_) | Step::Marked => self.offer(route, &load.write, rows).await,
+            Step::MarkedIfNew => self.offer(route, &load.write.with_action(Action::Insert), rows).await,
+        }
+    }
+
+    fn has_transactions(&self) -> bool {
+        self.session.target().pool().dialect().capabilities().transactions
+    }
+
+    async fn replace(&mut self, route: usize, rows: Batch) -> Result<()> {
+        let Route { load, feed_index, .. } = &self.routes[route];
+        // There the table itself compares the versions.
+        if load.write.version.is_some() && !self.has_transactions() {
+            let mut keys = Batch::new();
+            for row in rows.rows() {
+                keys.push_values(load.write.key.iter().map(|&place| row.get(place)));
+            }
+            self.backlog.evict(self.session, load, *feed_index, &keys).await?;
+            return self.write(route, load.write.clone(), rows).await;
+        }
+        self.write(route, load.write.unconditional(), rows).await
+    }
+
+    async fn write(&mut self, route: usize, write: Write, rows: Batch) -> Result<()> {
+        let rows = self.completed(route, rows).await?;
+        let Route { load, feed_index, .. } = &self.routes[route];
+        self.backlog.write(self.session, &Destination::new(load, *feed_index, write), &rows).await.map(drop)
+    }
+
+    /// For values that the source no longer has, whose refusal is no reason to stop.
+    async fn offer(&mut self, route: usize, write: &Write, rows: Batch) -> Result<()> {
+        let mut rows = self.completed(route, rows).await?;
+        while !rows.is_empty() {
+            let offer = self.session.offer(self.routes[route].name(), write, &rows, MOST_REFUSALS).await?;
+            rows = offer.untried.into_iter().map(|index| rows.row(index)).collect();
+        }
+        Ok(())
+    }
+
+    async fn completed(&mut self, route: usize, rows: Batch) -> Result<Batch> {
+        let Rules { load, may_lack_values, .. } = &self.rules[route];
+        if *may_lack_values { fill_absent(self.session, &load.write, rows).await } else { Ok(rows) }
+    }
+
+    async fn move_rows(&mut self) -> Result<()> {
+        let Some((route, moves)) = self.moves.take() else { return Ok(()) };
+        let Route { load, feed_index, .. } = &self.routes[route];
+        let to = Destination::new(load, *feed_index, load.write.clone());
+        let followers = self.backlog.move_rows(self.session, &to, moves).await;
+        for follower in followers.map_err(|error| error.of_feed(&to.feed))? {
+            self.spoil(&follower, "its rows followed a change of their parent's key in the target");
+        }
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        while let Some(load) = self.blocked_by_stale_table()? {
+            self.backlog.forget(&load);
+            self.spoil(&load, "its changes depend on a table that waits for a snapshot");
+        }
+        if self.backlog.is_empty() { Ok(()) } else { self.backlog.settle(self.session).await }
+    }
+
+    /// A load whose waiting rows may have been refused only because it, a parent or a child is out of date.
+    fn blocked_by_stale_table(&self) -> Result<Option<Arc<Load>>> {
+        let stale: Vec<&Load> = self.stale.iter().chain(self.spoilt.keys()).map(|&at| &*self.routes[at].load).collect();
+        for Route { load, .. } in self.routes.iter().filter(|_| !stale.is_empty()) {
+            if !load.is_idempotent() || !self.backlog.holds(load) {
+                continue;
+            }
+            let mut has_removals = false;
+            self.backlog.each_removal(self.session.target(), load, |_| {
+                has_removals = true;
+                Ok(())
+            })?;
+            let has_writes = self.backlog.rows_to_write(load) > 0;
+            let blocks = |other: &&Load| {
+                other.table.name == load.table.name
+                    || has_writes && load.depends_on(other)
+                    || has_removals && other.depends_on(load)
+            };
+            if stale.iter().any(blocks) {
+                return Ok(Some(load.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn spoil(&mut self, load: &Arc<Load>, why: &'static str) {
+        for (index, route) in self.routes.iter().enumerate() {
+            if Arc::ptr_eq(&route.load, load) {
+                self.spoilt.insert(index, why);
+            }
+        }
+    }
+}

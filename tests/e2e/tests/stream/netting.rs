@@ -1,0 +1,157 @@
+//! Keys that several rows share for a while, and rows that change their keys.
+
+use crate::{ALL, Pair, T, USERS};
+
+on!(a_key_that_is_filled_before_it_is_freed_stays: postgres, doris);
+on_each_target!(own_columns_follow_shifts_swaps_and_detours);
+on!(a_parent_changes_its_key_and_nothing_cascades: postgres, mariadb, oracle, sqlite);
+on!(rows_that_others_follow_keep_their_place: postgres, mariadb, sqlite);
+
+const LOOSE: &str = "id NUMBER(10), name VARCHAR2(20)";
+
+fn a_key_that_is_filled_before_it_is_freed_stays(db: Pair) {
+    db.create("deferred", "id NUMBER(10) PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, name VARCHAR2(20)");
+    db.create("loose", LOOSE);
+    db.create("versions", LOOSE);
+    db.create("part_a", USERS);
+    db.create("part_b", USERS);
+    for table in ["deferred", "loose", "versions", "part_a"] {
+        db.source.insert(table, ["1, 'old'", "2, 'same'"]);
+    }
+    let job = db.started(
+        "tables:
+           - {source: deferred}
+           - {source: loose, primaryKey: [id]}
+           - {source: versions, primaryKey: [id], filter: name <> 'past'}
+           - {source: 'part_*', target: parts}",
+    );
+    db.source.execute(
+        "INSERT INTO deferred VALUES (1, 'new'); DELETE FROM deferred WHERE name = 'old';
+         INSERT INTO deferred VALUES (2, 'brief'); DELETE FROM deferred WHERE name = 'brief';
+         INSERT INTO loose VALUES (1, 'new'); UPDATE loose SET name = 'older' WHERE name = 'old';
+         DELETE FROM loose WHERE name = 'older';
+         INSERT INTO versions VALUES (1, 'new'); UPDATE versions SET name = 'past' WHERE name = 'old';
+         INSERT INTO part_b VALUES (1, 'new'); INSERT INTO part_b VALUES (2, 'same'); DELETE FROM part_a",
+    );
+    job.run().succeeds();
+    for table in ["deferred", "loose", "versions", "parts"] {
+        assert_eq!(db.rows(&format!("SELECT id, name FROM {table}")), ["1|new", "2|same"], "{table}");
+    }
+
+    db.source.execute("INSERT INTO loose VALUES (1, 'newer'); INSERT INTO part_a SELECT * FROM part_b WHERE id = 1");
+    job.run().succeeds();
+    db.source.execute("DELETE FROM loose WHERE name <> 'newer'; DELETE FROM part_b");
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT id, name FROM loose"), ["1|newer"], "the old row went in a later commit");
+    assert_eq!(db.rows("SELECT id, name FROM parts"), ["1|new"]);
+}
+
+#[test]
+fn a_row_passes_between_two_entries_of_one_table() {
+    let db = Pair::into("postgres");
+    db.create("t", USERS);
+    db.create_target("t", "id int, name text, note text DEFAULT 'lost'");
+    db.source.insert("t", ["1, 'a'", "2, 'b'"]);
+    let job = db.started("tables: [{source: t, filter: name = 'a'}, {source: t, filter: name = 'b'}]");
+    db.execute("UPDATE t SET note = 'mine'");
+    db.source.execute("UPDATE t SET name = CASE name WHEN 'a' THEN 'b' ELSE 'a' END");
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM t"), ["1|b|mine", "2|a|mine"]);
+}
+
+fn own_columns_follow_shifts_swaps_and_detours(db: Pair) {
+    db.create("t", "id NUMBER(10) PRIMARY KEY");
+    db.create_target("t", "id {int} NOT NULL, note {varchar}(20)");
+    db.execute("INSERT INTO t (id, note) VALUES (1, 'a'); INSERT INTO t (id, note) VALUES (2, 'b'); INSERT INTO t (id, note) VALUES (3, 'c')");
+    db.source.insert("t", 1..=3);
+    let job = db.started(T);
+    for (sql, expected) in [
+        ("UPDATE t SET id = id + 1", ["2|a", "3|b", "4|c"]),
+        ("UPDATE t SET id = 6 - id", ["2|c", "3|b", "4|a"]),
+        ("UPDATE t SET id = -id WHERE id > 2; UPDATE t SET id = 7 + id WHERE id < 0", ["2|c", "3|a", "4|b"]),
+        (
+            "DELETE FROM t WHERE id = 2; UPDATE t SET id = 2 WHERE id = 4; INSERT INTO t VALUES (4)",
+            ["2|b", "3|a", "4|NULL"],
+        ),
+        (
+            "UPDATE t SET id = 8 WHERE id = 2; DELETE FROM t WHERE id = 8; INSERT INTO t VALUES (-1); UPDATE t SET id = 5 WHERE id = -1",
+            ["3|a", "4|NULL", "5|NULL"],
+        ),
+    ] {
+        db.source.execute(sql);
+        job.run().succeeds().never_says("copied again");
+        assert_eq!(db.rows("SELECT id, note FROM t"), expected, "after {sql}");
+    }
+}
+
+fn a_parent_changes_its_key_and_nothing_cascades(db: Pair) {
+    db.create("shop", "id NUMBER(10) PRIMARY KEY, code NUMBER(10)");
+    db.create("shelf", "id NUMBER(10) PRIMARY KEY, shop NUMBER(10)");
+    db.execute(
+        "CREATE TABLE shop (id {int} PRIMARY KEY, code {int} NOT NULL UNIQUE, badge {int} UNIQUE);
+         CREATE TABLE shelf (id {int} PRIMARY KEY, shop {int} NOT NULL, note {varchar}(9),
+                             FOREIGN KEY (shop) REFERENCES shop (id) ON DELETE CASCADE);
+         CREATE TABLE theirs (shelf {int}, FOREIGN KEY (shelf) REFERENCES shelf (id) ON DELETE CASCADE)",
+    );
+    db.source.insert("shop", ["1, 100", "2, 200"]);
+    db.source.insert("shelf", ["10, 1", "20, 2"]);
+    let job = db.started("tables: [{source: shop}, {source: shelf}]");
+    db.execute("UPDATE shop SET badge = code + 1; UPDATE shelf SET note = 'mine'; INSERT INTO theirs VALUES (10)");
+    for (sql, shops, shelves) in [
+        (
+            "id = 7 WHERE id = 1; UPDATE shelf SET shop = 7 WHERE shop = 1",
+            ["2|200|201", "7|100|101"],
+            ["10|7|mine", "20|2|mine"],
+        ),
+        ("id = 9 - id; UPDATE shelf SET shop = 9 - shop", ["2|100|101", "7|200|201"], ["10|2|mine", "20|7|mine"]),
+    ] {
+        db.source.execute(&format!("UPDATE shop SET {sql}"));
+        job.run().succeeds();
+        assert_eq!(db.rows("SELECT * FROM shop"), shops);
+        assert_eq!(db.rows("SELECT * FROM shelf"), shelves);
+    }
+    for sql in ["UPDATE shelf SET id = 11 WHERE id = 10", "DELETE FROM shelf", "TRUNCATE TABLE shelf"] {
+        db.source.execute(sql);
+        job.run().fails("RowRejected").says("=10").says("refer to it");
+        assert_eq!(db.rows("SELECT * FROM theirs"), ["10"], "after {sql}");
+    }
+    db.source.insert("shelf", ["10, 2"]);
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM shelf"), ["10|2|mine"]);
+    assert_eq!(db.rows("SELECT * FROM theirs"), ["10"]);
+}
+
+fn rows_that_others_follow_keep_their_place(db: Pair) {
+    db.create("t", USERS);
+    db.create("u", USERS);
+    db.execute(
+        "CREATE TABLE t (id {int} PRIMARY KEY, name {varchar}(20));
+         CREATE TABLE u (id {int} PRIMARY KEY, name {varchar}(20));
+         CREATE TABLE theirs (name {varchar}(20), t {int}, u {int}, FOREIGN KEY (t) REFERENCES t (id) ON UPDATE CASCADE,
+                              FOREIGN KEY (u) REFERENCES u (id) ON UPDATE SET NULL)",
+    );
+    db.source.insert("t", ["1, 'a'", "2, 'b'"]);
+    db.source.insert("u", ["1, 'a'"]);
+    let job = db.started("tables: [{source: t}, {source: u}]");
+    db.execute("INSERT INTO theirs SELECT name, id, 1 FROM t");
+    db.source.execute("UPDATE t SET id = id + 1");
+    job.run().succeeds();
+    db.source.execute("UPDATE u SET id = 2");
+    job.run().fails("RowRejected").says("cannot give up the row id=1");
+    assert_eq!(db.rows("SELECT * FROM theirs"), ["a|2|1", "b|3|1"]);
+}
+
+#[test]
+fn conditions_apply_to_each_commit_and_not_to_a_new_row() {
+    let db = Pair::into("postgres");
+    db.create("t", "id NUMBER(10) PRIMARY KEY, name VARCHAR2(20), version NUMBER(10)");
+    db.source.insert("t", ["1, 'first', 5", "2, 'first', 5"]);
+    let job = db.started("tables: [{source: t, versionColumn: version}]");
+    db.source.execute("UPDATE t SET name = 'highest', version = 9");
+    db.source.execute(
+        "UPDATE t SET name = 'lower', version = 7;
+         DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (2, 'another', 1)",
+    );
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|highest", "2|another"]);
+}

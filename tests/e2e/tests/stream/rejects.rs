@@ -1,0 +1,73 @@
+//! Refused rows: their corrections, and the error limit.
+
+use redoflow_e2e::eventually_eq;
+
+use crate::{ALL, Pair, T, USERS};
+
+on!(a_correction_at_the_source_is_enough: postgres, sqlite);
+on!(the_limit_counts_the_rows_that_are_still_missing: postgres, oracle);
+
+const REJECTED: &str = "SELECT LOWER(row_key) FROM redoflow_rejects";
+
+fn a_correction_at_the_source_is_enough(db: Pair) {
+    db.create("t", "id NUMBER(10,1) PRIMARY KEY, name VARCHAR2(20)");
+    db.execute("CREATE TABLE t (id {int} PRIMARY KEY, name {varchar}(20) CHECK (name <> 'bad'))");
+    let job = db.started(T);
+    db.source
+        .execute("INSERT INTO t VALUES (1, 'bad'); INSERT INTO t VALUES (2, 'bad'); INSERT INTO t VALUES (3, 'good')");
+    job.run().fails("RowRejected").says("id=1");
+    // DDL commits what came before it, so the correction is in another transaction of the target.
+    db.source.execute("ALTER TABLE t ADD more NUMBER(3); UPDATE t SET name = 'mended' WHERE id = 1");
+    job.run().fails("RowRejected").says("id=2");
+    assert_eq!(db.rows(ALL), [""; 0]);
+    db.source.execute("DELETE FROM t WHERE id = 2");
+    job.run().succeeds().never_says("copied again");
+    assert_eq!(db.rows(ALL), ["1|mended", "3|good"]);
+}
+
+fn the_limit_counts_the_rows_that_are_still_missing(db: Pair) {
+    db.create("t", "id NUMBER(10,1) PRIMARY KEY, name VARCHAR2(20), code NUMBER(10)");
+    db.execute("CREATE TABLE t (id {int} PRIMARY KEY, name {varchar}(20) CHECK (name <> 'bad'), code {int} UNIQUE)");
+    db.source.insert("t", ["1, 'a', 1", "2, 'b', 2"]);
+    let job = db.started(&format!("schemaChanges: Ignore\nerrorLimit: {{rows: 2}}\n{T}"));
+    db.source.execute("UPDATE t SET name = 'bad'");
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|a", "2|b"], "a refused update leaves the row as it was");
+    job.run().succeeds().says("redoflow rejects");
+
+    db.source.insert("t", ["3.5, 'c', 3"]);
+    job.run().fails("RowRejected").says("errorLimit.rows (2)");
+    db.source.execute("DELETE FROM t WHERE id = 2");
+    job.run().succeeds();
+    assert_eq!(db.rows(REJECTED), ["id=1", "id=3.5"]);
+    job.plain(&["rejects"]).succeeds().says("2 rejected rows");
+
+    db.source.execute("UPDATE t SET id = 3 WHERE id = 3.5; UPDATE t SET name = 'mended' WHERE id = 1");
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|mended", "3|c"]);
+    assert_eq!(db.rows(REJECTED), [""; 0]);
+    job.run().succeeds().never_says("redoflow rejects");
+}
+
+#[test]
+fn rejected_rows_land_once_the_target_is_mended_or_can_be_given_up() {
+    let db = Pair::into("postgres");
+    db.create("t", USERS);
+    db.execute("CREATE TABLE t (id int PRIMARY KEY, name text CONSTRAINT short CHECK (length(name) < 4))");
+    db.source.insert("t", ["1, 'too long'"]);
+    let job = db.started(&format!("errorLimit: {{rows: 1}}\n{T}"));
+    let running = db.following(&job);
+    db.source.execute("UPDATE t SET name = 'ok'");
+    db.await_equal(ALL);
+    db.source.insert("t", ["2, 'too long'"]);
+    eventually_eq(|| db.rows(REJECTED), ["id=2"]);
+    job.plain(&["rejects", "--discard"]).succeeds();
+    db.source.insert("t", ["3, 'too long'"]);
+    eventually_eq(|| db.rows(REJECTED), ["id=3"]);
+    running.terminate().succeeds();
+
+    db.execute("ALTER TABLE t DROP CONSTRAINT short");
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|ok", "3|too long"]);
+    assert_eq!(db.rows(REJECTED), [""; 0]);
+}
