@@ -102,6 +102,8 @@ async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>
             encoding: charset::encoding(charset::of_collation(&collation)).filter(|_| matches!(ty, Type::Text { .. })),
             collation: Some(collation).filter(|name| !name.is_empty()),
             loss_check: (declared == "json").then_some(LossCheck::UniqueNames),
+            // MariaDB stores -0 as 0.
+            keeps_spelling: !session.is_mariadb && matches!(declared.as_str(), "float" | "double"),
             shown_as: types::shown_as(&declared),
             declared,
             ..Column::new(name, ty)

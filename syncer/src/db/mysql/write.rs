@@ -125,7 +125,7 @@ impl Step<'_> {
             }
             let (mut keys, mut others) = (Batch::new(), Batch::new());
             for row in stored.rows() {
-                let mut values = row.values().map(|value| value.canonical());
+                let mut values = row.values().zip(&positions).map(|(value, &index)| self.compared(index, value));
                 keys.push_values(values.by_ref().take(write.key.len()));
                 others.push_values(values);
             }
@@ -135,7 +135,7 @@ impl Step<'_> {
                 values.extend(row.values());
                 let encode = |positions: &[usize], out: &mut Vec<u8>| {
                     out.clear();
-                    positions.iter().for_each(|&index| self.encoders[index].stored(values[index]).encode(out));
+                    positions.iter().for_each(|&index| self.compared(index, values[index]).encode(out));
                 };
                 encode(&write.key, &mut wanted);
                 let other = by_key.get(&Row::from_bytes(&wanted)).map(|other| other.as_bytes());
@@ -148,6 +148,15 @@ impl Step<'_> {
             }
         }
         Ok(found)
+    }
+
+    /// The sign of a zero counts where the column keeps it, except in a key.
+    #[inline]
+    fn compared<'v>(&self, index: usize, value: Value<'v>) -> Value<'v> {
+        match value {
+            Value::Float(0.0) if self.write.columns[index].keeps_spelling && !self.write.key.contains(&index) => value,
+            _ => self.encoders[index].stored(value),
+        }
     }
 
     /// `updated` of the `rows`, which were as in `before`, should now be otherwise.

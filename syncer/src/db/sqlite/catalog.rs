@@ -26,7 +26,8 @@ fn kind(is_table: bool) -> TableKind {
 }
 
 fn column(name: &str, declared: &str) -> Column {
-    Column { declared: declared.to_owned(), ..Column::new(name, types::type_of(declared)) }
+    let ty = types::type_of(declared);
+    Column { declared: declared.to_owned(), keeps_spelling: ty == Type::Float64, ..Column::new(name, ty) }
 }
 
 pub fn tables(file: &Connection) -> Result<Vec<(String, TableKind)>> {

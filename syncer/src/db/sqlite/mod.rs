@@ -7,6 +7,7 @@ mod dialect;
 mod footing;
 mod foreign_keys;
 mod session;
+mod signs;
 mod spelling;
 mod types;
 mod values;

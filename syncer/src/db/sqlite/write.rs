@@ -6,7 +6,7 @@ use super::dialect::{is_decimal_text, may_be_large, ordered};
 use super::types::Affinity;
 use super::values::{self, Scratch};
 use super::watched;
-use super::{quote, spelling};
+use super::{quote, signs, spelling};
 use crate::data::{Batch, Column, Row};
 use crate::db::{Action, Counts, Write};
 use crate::{Reason, Result, bail, error};
@@ -76,11 +76,12 @@ fn insert(write: &Write) -> String {
 }
 
 fn update(write: &Write) -> Option<String> {
-    if write.update_columns.is_empty() {
-        return None;
-    }
+    (!write.update_columns.is_empty()).then(|| update_where(write, &may_update(write)))
+}
+
+pub fn update_where(write: &Write, condition: &str) -> String {
     let (table, set) = (quote(&write.table.name), assignments(write, &write.update_columns));
-    Some(format!("UPDATE OR ABORT {table} AS target SET {set} WHERE {}", may_update(write)))
+    format!("UPDATE OR ABORT {table} AS target SET {set} WHERE {condition}")
 }
 
 /// Holds for the stored row with this key, if it differs and the spec lets it be replaced.
@@ -104,10 +105,13 @@ pub fn may_update(write: &Write) -> String {
         let new = each(write, &untyped, ", ", |_, position| format!("typeof(?{position})"));
         differs = format!("(({old}) <> ({new}) OR {differs})");
     }
-    let mut conditions = vec![has_key(write, 0), differs];
-    conditions.extend(write.version.map(|index| is_not_newer(&write.columns[index], index + 1)));
-    conditions.extend(write.update_when.as_ref().map(|predicate| holds(write, predicate)));
-    conditions.join(" AND ")
+    [has_key(write, 0), differs].into_iter().chain(user_conditions(write)).collect::<Vec<_>>().join(" AND ")
+}
+
+/// `versionColumn` and `updateWhen`.
+pub fn user_conditions(write: &Write) -> impl Iterator<Item = String> {
+    let version = write.version.map(|index| is_not_newer(&write.columns[index], index + 1));
+    version.into_iter().chain(write.update_when.as_ref().map(|predicate| holds(write, predicate)))
 }
 
 /// Where [`ordered`] cannot tell two versions apart, their last digits do.
@@ -129,7 +133,7 @@ fn holds(write: &Write, predicate: &str) -> String {
 
 pub fn apply(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> {
     file.execute_batch("SAVEPOINT batch")?;
-    let applied = apply_rows(file, write, batch);
+    let applied = apply_batch(file, write, batch);
     match &applied {
         Ok(_) => file.execute_batch("RELEASE batch")?,
         Err(error) if error.reason == Reason::RowRejected && file.is_autocommit() => {
@@ -141,12 +145,18 @@ pub fn apply(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> 
     applied
 }
 
-fn apply_rows(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> {
+fn apply_batch(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> {
     let respelt = spelling::as_stored(file, write, batch)?;
     let batch = respelt.as_ref().unwrap_or(batch);
-    if watched::has_triggers(file, write)? {
-        return watched::apply_rows(file, write, batch);
+    let apply = if watched::has_triggers(file, write)? { watched::apply_rows } else { apply_rows };
+    let counts = apply(file, write, batch)?;
+    if counts.unchanged == 0 {
+        return Ok(counts);
     }
+    Ok(Counts::merged(batch.len(), counts.inserted, counts.updated + signs::correct(file, write, batch)?))
+}
+
+fn apply_rows(file: &Connection, write: &Write, batch: &Batch) -> Result<Counts> {
     let statements = Statements::new(write);
     let prepare = |sql: Option<String>| sql.map(|sql| file.prepare_cached(&sql)).transpose();
     let (mut insert, mut change) = (prepare(statements.insert)?, prepare(statements.change)?);

@@ -102,6 +102,19 @@ fn a_change_of_scale_sign_or_blanks_alone_is_written_and_verified() {
 }
 
 #[test]
+fn the_sign_of_a_zero_is_written_where_the_target_keeps_it() {
+    for (kind, written) in [(Kind::Sqlite, 2), (Kind::MariaDb, 0)] {
+        let (source, target) = (Db::new(Kind::Postgres), Db::new(kind));
+        source.execute("CREATE TABLE t (id int PRIMARY KEY, d float8); INSERT INTO t VALUES (1, '-0'), (2, 0), (3, 0)");
+        let job = Job::sync(&source, &target, "tables: [{source: t}]");
+        job.run().succeeds();
+        source.execute("UPDATE t SET d = -d WHERE id < 3");
+        assert_eq!(job.run().succeeds().json["rows"]["written"], written);
+        job.verify().succeeds();
+    }
+}
+
+#[test]
 fn the_advice_for_a_number_in_a_sqlite_time_column_keeps_the_time() {
     let cases = [
         ("1700000000", "2023-11-14 22:13:20"),
