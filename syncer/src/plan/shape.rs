@@ -31,7 +31,7 @@ pub(super) struct Need<'a> {
     pub key_columns: usize,
     /// The source column is not as it was in the last run.
     pub changed: bool,
-    /// In the last run the source column was declared as the target's is.
+    /// In the last run the source column had the type that the target's has.
     pub was_alike: bool,
     /// The source column's own type, where the target is the same kind of database.
     pub twin: Option<&'a Twin>,
@@ -87,6 +87,16 @@ impl<'a> Shape<'a> {
                 statements = self.dialect.widen_column(&self.table.name, &longest);
                 wider = longest;
             }
+            if statements.is_empty() && has_become_text(current, need) {
+                bail!(
+                    SchemaChanged,
+                    "the source's {0} is now text, and {1}.{0} ({2}) cannot be changed to hold it; make it a text column, \
+                     or convert it with an `expression` {UNDER_COLUMNS}",
+                    need.name,
+                    self.table.name,
+                    current.declared
+                );
+            }
             if statements.is_empty() {
                 return Ok(());
             }
@@ -139,6 +149,10 @@ impl<'a> Shape<'a> {
     /// `current` with a type that also holds the values of `need`, if it lacks some.
     fn wider(&self, current: &Column, need: &Need<'_>, is_new: bool) -> Option<Column> {
         let retyped = |ty, declared: &str| Column { ty, declared: declared.to_owned(), ..current.clone() };
+        if has_become_text(current, need) {
+            let text = self.natural(need).ok()?;
+            return Some(retyped(text.ty, &text.declared));
+        }
         let mut ty = union(current.ty, need.ty);
         // An index that exists cannot be made for longer keys than it has room for.
         let key_room = self.dialect.narrowing(Type::TEXT, need.key_columns).filter(|_| need.in_key() && !is_new);
@@ -212,6 +226,11 @@ impl<'a> Shape<'a> {
         let nullable = self.exists || need.nullable && !need.in_key();
         Ok(Column { declared, nullable, ..Column::new(need.name, ty) })
     }
+}
+
+/// A number would take `'007'` for 7.
+fn has_become_text(current: &Column, need: &Need<'_>) -> bool {
+    need.was_alike && current.ty.is_number() && matches!(need.ty, Type::Text { .. })
 }
 
 /// The type of `current`'s family that holds the values of both, if `current` does not already.

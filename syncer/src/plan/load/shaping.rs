@@ -112,12 +112,19 @@ impl Request<'_> {
         known.zip(mapped.source_column()).is_some_and(|(known, column)| !layout::holds(known, column))
     }
 
-    /// In the last run the source column had the declaration that `current` has.
+    /// In the last run the source column had the declaration of `current`, or its own database's for that type.
     fn was_declared_as(&self, input: &Input<'_>, mapped: &Mapped, current: &Column) -> bool {
-        let known = self.planner.layouts.get(&input.name);
-        known.zip(mapped.source_column()).is_some_and(|(known, column)| {
-            layout::holds(known, &Column { declared: current.declared.clone(), ..column.clone() })
-        })
+        let Some((known, column)) = self.planner.layouts.get(&input.name).zip(mapped.source_column()) else {
+            return false;
+        };
+        let natural = |ty| self.planner.source.dialect().natural_type(ty, false).map(|(_, declared)| declared);
+        let mut declarations = vec![current.declared.clone()];
+        if current.ty.is_number() && !column.ty.is_number() {
+            // The target may have only one size of integer.
+            let sizes = [16, 32].map(|bits| Type::Int { bits, unsigned: false });
+            declarations.extend(sizes.into_iter().chain([current.ty]).filter_map(natural));
+        }
+        declarations.into_iter().any(|declared| layout::holds(known, &Column { declared, ..column.clone() }))
     }
 }
 

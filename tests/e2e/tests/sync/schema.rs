@@ -1,6 +1,6 @@
 //! `createTables` and `schemaChanges`.
 
-use redoflow_e2e::Kind;
+use redoflow_e2e::{Db, Job, Kind};
 
 use crate::{Pair, USERS};
 
@@ -45,4 +45,21 @@ fn a_widened_column_is_widened(db: Pair) {
     db.source.insert("t", [format!("1, '{}'", "x".repeat(200))]);
     job.run().succeeds();
     db.assert_equal("t");
+}
+
+#[test]
+fn a_number_that_becomes_text_keeps_its_zeros() {
+    for kind in [Kind::Postgres, Kind::MariaDb, Kind::Sqlite] {
+        let (source, target) = (Db::new(Kind::Postgres), Db::new(kind));
+        source.execute("CREATE TABLE t (id int PRIMARY KEY, zip int); INSERT INTO t VALUES (1, 90210)");
+        let job = Job::sync(&source, &target, "tables: [{source: t}]");
+        job.run().succeeds();
+        source.execute("ALTER TABLE t ALTER zip TYPE text; INSERT INTO t VALUES (2, '00501')");
+        if kind == Kind::Sqlite {
+            job.run().fails("is now text");
+            target.execute("ALTER TABLE t DROP zip; ALTER TABLE t ADD zip TEXT");
+        }
+        job.run().succeeds();
+        assert_eq!(target.rows("SELECT zip FROM t ORDER BY id"), ["90210", "00501"]);
+    }
 }
