@@ -119,7 +119,33 @@ impl<'a> Field<'a> {
     }
 }
 
+/// For an update with a bound, such as a mark: the fields that its statement binds, in their order.
+pub fn bounded_binds(write: &Write, fields: &[Field<'_>]) -> Option<Vec<usize>> {
+    let is_bounded = write.action == Action::Update && write.within.is_some();
+    let is_plain = write.version.is_none() && fields.iter().all(|field| !field.kind.is_large());
+    let (updated, key) = (&write.update_columns[..], &write.key[..]);
+    (is_bounded && is_plain).then(|| [updated, key, updated].concat())
+}
+
+/// A subquery, which MERGE would need, sees the row as of the statement's start. Here the bound is on the row itself,
+/// so the server starts again if another session has changed that meanwhile.
+fn bounded_update(write: &Write, fields: &[Field<'_>], within: &str) -> String {
+    let mut placeholders = Placeholders::default();
+    let updated = || write.update_columns.iter().map(|&index| &fields[index]);
+    let set = join(updated().map(|field| format!("{} = {}", field.name(), field.bound(&mut placeholders).1)), ", ");
+    let has_key = has_key(write.key.iter().map(|&index| &fields[index]), &mut placeholders);
+    let differs = |field: &Field<'_>| {
+        let new = comparable(&field.bound(&mut placeholders).1, field.column);
+        format!("CASE WHEN {} = {new} THEN 0 ELSE 1 END = 1", field.name())
+    };
+    let differs = join(updated().map(differs), " OR ");
+    format!("UPDATE {} SET {set} WHERE {has_key} AND ({within}\n) AND ({differs})", table_sql(&write.table))
+}
+
 pub fn statement(write: &Write, fields: &[Field<'_>]) -> String {
+    if let (Some(within), Some(_)) = (&write.within, bounded_binds(write, fields)) {
+        return bounded_update(write, fields, within);
+    }
     let table = table_sql(&write.table);
     let mut placeholders = Placeholders::default();
     let names = join(fields.iter().map(Field::name), ", ");
