@@ -1,5 +1,7 @@
 //! The SQL that finds out who else is there: other logins' tables, and other servers with the same identity.
 
+use std::collections::BTreeSet;
+
 use super::{Query, TableName};
 use crate::data::{Column, Type};
 
@@ -21,6 +23,18 @@ pub trait Neighbours: Send + Sync {
 
     /// The other logins that may insert into both tables, where the database tells.
     fn common_writers(&self, _one: &TableName, _other: &TableName) -> Option<String> {
+        None
+    }
+
+    /// The triggers and rules that fire for this session, at least in `schemas`: the table's schema and name, the
+    /// events as words, and the code. That is NULL where this login may not read it.
+    fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
+        None
+    }
+
+    /// What a trigger can call: the name, and the code or NULL. Code with the word EXECUTE may change any table that
+    /// it names.
+    fn routines(&self) -> Option<String> {
         None
     }
 

@@ -130,17 +130,23 @@ impl Attempt {
         self.compare_keys_first(&mut field).await;
         let tasks = field.tasks.clone();
         let unfinished = tasks.iter().filter(|task| !self.is_finished(task)).cloned().collect();
-        let mut again = self.round(&mut field, tasks, unfinished, &empty, Turn::First).await?;
-        while !again.is_empty() {
-            again = self.round(&mut field, again.clone(), again, &[], Turn::Later).await?;
-        }
+        let again = self.round(&mut field, tasks, unfinished, &empty, Turn::First).await?;
+        self.further_rounds(&mut field, again).await?;
         self.catch_up(&mut field, &all_tasks, &empty).await;
+        self.undo_triggers(&mut field, &all_tasks).await?;
         self.forget_landed_rejects(&field, &all_tasks).await?;
         self.count_records(plan, &field).await?;
         self.run_post_sql(&mut field, &empty).await?;
         self.note_target_probes(&mut field).await;
         self.survey_targets_again(&field.tasks).await?;
         Error::all(field.errors)
+    }
+
+    pub(super) async fn further_rounds(self: &Arc<Self>, field: &mut Field, mut tasks: Vec<Arc<Task>>) -> Result<()> {
+        while !tasks.is_empty() {
+            tasks = self.round(field, tasks.clone(), tasks, &[], Turn::Later).await?;
+        }
+        Ok(())
     }
 
     async fn keep_saving(&self) -> Error {

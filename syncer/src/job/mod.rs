@@ -25,6 +25,7 @@ mod shares;
 mod statements;
 mod survey;
 mod target_probe;
+mod triggered;
 mod variables;
 mod watermark;
 

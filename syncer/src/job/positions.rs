@@ -15,6 +15,8 @@ pub(super) struct Positions {
     lineage: String,
     /// The run before this process's attempt at it ended in a failure that needed a person.
     pub follows_failure: bool,
+    /// The last attempt, if there was one, did all that it had to.
+    pub follows_success: bool,
     own: Mutex<Own>,
     /// Keeps an older copy from being saved after a newer one.
     saving: tokio::sync::Mutex<()>,
@@ -31,6 +33,7 @@ impl Positions {
     pub fn new(checkpoint: &Checkpoint, at: Option<Timestamp>, context: &Context) -> Self {
         let (worker, epoch) = (context.options.share.index, checkpoint.epoch);
         let last = checkpoint.job.as_ref().and_then(|job| job.runs.get(&worker));
+        let follows_success = last.is_none_or(|run| run.outcome == Outcome::Succeeded);
         let last = last.filter(|run| run.at == at && run.outcome != Outcome::Succeeded);
         let follows_failure = last.is_some_and(|run| run.outcome == Outcome::Failed);
         let run = match last {
@@ -42,6 +45,7 @@ impl Positions {
             worker,
             lineage: checkpoint.lineage.clone(),
             follows_failure,
+            follows_success,
             own: Mutex::new(Own { run, tables: BTreeMap::new() }),
             saving: tokio::sync::Mutex::new(()),
         }

@@ -122,12 +122,14 @@ fn divisible<'a>(spec: &SyncJobSpec, group: &[&'a Load]) -> Option<(String, &'a 
     is_free.then(|| (cuts_name(&load.feeds[0]), &load.feeds[0]))
 }
 
-/// Loads that must be in one pod: by foreign key, by target, or by an entry's statements.
+/// Loads that must be in one pod: by foreign key or trigger, by target, or by an entry's statements.
 fn groups<'a>(spec: &SyncJobSpec, loads: &'a [Arc<Load>]) -> Vec<Vec<&'a Load>> {
     let related = |one: &Load, other: &Load| {
         one.table.name == other.table.name
             || one.depends_on(other)
             || other.depends_on(one)
+            || one.triggered.may_change(&other.table.name)
+            || other.triggered.may_change(&one.table.name)
             || one.entry.index == other.entry.index && has_statements(spec, one)
     };
     connected(&Vec::from_iter(loads.iter().map(Arc::as_ref)), |one, other| related(one, other))

@@ -142,6 +142,17 @@ impl Catalog {
         Ok(&self.tables[schema])
     }
 
+    /// The table or view that a query means by this name, if there is one.
+    pub async fn find_table(&mut self, schema: Option<&str>, name: &str) -> Result<Option<TableName>> {
+        let schema = match schema {
+            Some(typed) => names::find(typed, self.schemas().await?).unwrap_or_default().map(str::to_owned),
+            None => Some(self.pool.server().default_schema.clone()),
+        };
+        let Some(schema) = schema else { return Ok(None) };
+        let known = self.tables(&schema).await?.iter().map(|(name, _)| name.as_str());
+        Ok(names::find(name, known).unwrap_or_default().map(|name| TableName::new(&schema, name)))
+    }
+
     async fn source_names(&mut self, entry: &Entry) -> Result<Vec<TableName>> {
         let typed = entry.table.source.as_deref().unwrap_or_default();
         let (schema, name) = names::split_schema(typed);

@@ -16,6 +16,8 @@ mod order;
 mod pairs;
 mod rights;
 mod shape;
+mod sql_text;
+mod triggers;
 mod unconverted;
 mod views;
 
@@ -27,6 +29,7 @@ pub use grants::Privileges;
 pub use load::{Feed, Load, Marker};
 pub use mapping::{Mapped, Origin, ROWID};
 use redoflow_crds::Common;
+pub use sql_text::lasting_part;
 
 use crate::db::{Pool, Relation, Scan, Settings, TableName};
 use crate::write::Rivals;
@@ -42,6 +45,8 @@ pub struct Plan {
     pub target: Pool,
     /// Parents come before their children.
     pub loads: Vec<Arc<Load>>,
+    /// Those that were planned and then refused, perhaps for lack of a right.
+    set_aside: Vec<Arc<Load>>,
     /// What kept other loads from being planned.
     pub problems: Vec<Problem>,
 }
@@ -96,8 +101,13 @@ impl<'a> Planner<'a> {
     /// Writes nothing. It fails only if a database does; faults of the spec are in [`Plan::problems`].
     pub async fn resolve(&self) -> Result<Plan> {
         let (mut source, mut target) = tokio::try_join!(Catalog::open(&self.source), Catalog::open(&self.target))?;
-        let mut plan =
-            Plan { source: self.source.clone(), target: self.target.clone(), loads: Vec::new(), problems: Vec::new() };
+        let mut plan = Plan {
+            source: self.source.clone(),
+            target: self.target.clone(),
+            loads: Vec::new(),
+            set_aside: Vec::new(),
+            problems: Vec::new(),
+        };
         let mut pairs = Vec::new();
         for entry in &self.entries {
             match catalog::pair_tables(entry, &mut source, &mut target).await {
@@ -132,9 +142,10 @@ impl<'a> Planner<'a> {
         }
         source.close();
         target.close();
+        triggers::trace(&self.target, &mut loads).await?;
         plan.loads = order::parents_first(loads).into_iter().map(Arc::new).collect();
         if let Some(context) = &self.writer {
-            plan.set_aside_unsafe_views()?;
+            plan.set_aside_unsafe()?;
             plan.set_aside_unowned(context).await?;
         }
         Ok(plan)
@@ -205,7 +216,8 @@ impl Plan {
         }
         // A delete first looks for the rows that it would cascade to.
         let deletes = !load.entry.streamed && load.marker.is_none() && (load.entry.deletes || load.entry.prunes);
-        for key in load.table.referrers.iter().filter(|key| deletes && key.lets_deletes_pass()) {
+        let cascading = load.table.referrers.iter().filter(|key| deletes && key.lets_deletes_pass());
+        for key in cascading {
             let scan = Scan::new(self.target.dialect(), Relation::Table(key.child.clone()), []);
             reads.push((&self.target, &key.child, scan.counting()));
         }
@@ -231,13 +243,17 @@ impl Plan {
         }
     }
 
-    /// Turns each load into a problem that, because of a view, would remove rows which are not its own.
-    fn set_aside_unsafe_views(&mut self) -> Result<()> {
+    /// Turns each load into a problem that, because of a view, would remove rows which are not its own, or whose rows
+    /// a trigger would change for good.
+    fn set_aside_unsafe(&mut self) -> Result<()> {
         let loads = std::mem::take(&mut self.loads);
         for load in &loads {
-            match views::check_removal(load, &loads) {
+            match views::check_removal(load, &loads).and_then(|()| triggers::check_can_be_undone(load, &loads)) {
                 Ok(()) => self.loads.push(load.clone()),
-                Err(refusal) => self.note(&load.entry, Some(&load.table.name), vec![refusal])?,
+                Err(refusal) => {
+                    self.note(&load.entry, Some(&load.table.name), vec![refusal])?;
+                    self.set_aside.push(load.clone());
+                }
             }
         }
         Ok(())

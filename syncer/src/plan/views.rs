@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::{Entry, Load};
-use crate::db::{OnDelete, Table, TableKind, TableName};
+use super::{Entry, Load, sql_text};
+use crate::db::{OnDelete, Relation, Table, TableKind, TableName};
 use crate::{Result, bail};
 
 /// Fills in [`Table::behind`].
@@ -14,6 +14,27 @@ pub(super) async fn look_behind(view: &mut Table, catalog: &mut Catalog) -> Resu
         return Ok(());
     }
     let Some(names) = catalog.connection.tables_behind(&view.name).await? else { return Ok(()) };
+    view.behind = Some(describe_all(names, catalog).await?);
+    Ok(())
+}
+
+/// [`look_behind`] for a source, which may be a query.
+pub(super) async fn look_behind_source(from: &Relation, source: &mut Table, catalog: &mut Catalog) -> Result<()> {
+    let Relation::Query(sql) = from else { return look_behind(source, catalog).await };
+    let mut names = Vec::new();
+    for (schema, name) in sql_text::tables_in(sql) {
+        names.extend(catalog.find_table(schema.as_deref(), &name).await?);
+    }
+    let mut tables = Vec::new();
+    for mut table in describe_all(names, catalog).await? {
+        look_behind(&mut table, catalog).await?;
+        tables.extend(table.behind.take().unwrap_or_else(|| vec![table]));
+    }
+    source.behind = Some(tables);
+    Ok(())
+}
+
+async fn describe_all(names: Vec<TableName>, catalog: &mut Catalog) -> Result<Vec<Table>> {
     let mut tables = Vec::new();
     for name in names {
         let described = match catalog.connection.describe(&name).await {
@@ -23,8 +44,7 @@ pub(super) async fn look_behind(view: &mut Table, catalog: &mut Catalog) -> Resu
         };
         tables.push(described.unwrap_or(Table { name, ..Table::default() }));
     }
-    view.behind = Some(tables);
-    Ok(())
+    Ok(tables)
 }
 
 /// For a message.
@@ -51,16 +71,17 @@ fn common_holder<'a>(one: &'a Table, other: &'a Table) -> Option<&'a TableName> 
     holders(one).intersection(&holders(other)).next().copied()
 }
 
-/// For two tables of one database. A view of other tables may consult the target, say for the rows that it lacks,
+/// For two tables of one database. A view or query of other tables may consult the target, say for the rows that it lacks,
 /// as long as no rows are removed for being absent from that view.
 pub(super) fn refuse_copy_onto_itself(entry: &Entry, source: &Table, target: &Table) -> Result<()> {
     let Some(table) = common_holder(source, target) else { return Ok(()) };
     if entry.prunes || holders(source).is_subset(&holders(target)) {
-        let view = if source.behind.is_some() { &source.name } else { &target.name };
-        bail!(
-            InvalidSpec,
-            "{table} would be copied onto itself, through the view {view}; set `target`, or correct a URL"
-        );
+        let way = match (&entry.query, &source.behind) {
+            (Some(_), _) => "`query`".to_owned(),
+            (None, Some(_)) => format!("the view {}", source.name),
+            (None, None) => format!("the view {}", target.name),
+        };
+        bail!(InvalidSpec, "{table} would be copied onto itself, through {way}; set `target`, or correct a URL");
     }
     Ok(())
 }
@@ -73,7 +94,7 @@ pub(super) fn check_removal(load: &Load, loads: &[Arc<Load>]) -> Result<()> {
     let name = &load.table.name;
     if load.table.behind.as_ref().is_some_and(Vec::is_empty) {
         bail!(
-            Unsupported,
+            PermissionDenied,
             "this login cannot see the tables behind the view {name}, and so what deleting its rows would cascade to; \
              set `target` to the table, or grant SELECT on it (in MySQL also SHOW VIEW on the view)"
         );

@@ -10,6 +10,7 @@ pub use feed::Feed;
 pub(super) use request::Request;
 
 use super::Entry;
+use super::triggers::Triggered;
 use crate::data::{Batch, Column};
 use crate::db::{Action, Dialect, Relation, Scan, Table, TableName, Write};
 
@@ -28,6 +29,7 @@ pub struct Load {
     pub keys_are_unique: bool,
     /// Another entry of this resource writes the same table.
     pub shared: bool,
+    pub triggered: Triggered,
 }
 
 /// `markDeleted`.

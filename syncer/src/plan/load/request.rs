@@ -70,7 +70,7 @@ impl Request<'_> {
         for from in self.sources {
             let mut table = self.describe_source(from, source).await.map_err(one)?;
             if let Some(existing) = existing.as_ref().filter(|_| self.is_one_database) {
-                views::look_behind(&mut table, source).await.map_err(one)?;
+                views::look_behind_source(from, &mut table, source).await.map_err(one)?;
                 views::refuse_copy_onto_itself(self.entry, &table, existing).map_err(one)?;
             }
             if is_like {
@@ -113,7 +113,18 @@ impl Request<'_> {
         let keys_are_unique = matches!(&inputs[..], [only] if !only.table.family.has_heirs() && key::is_unique(&only.table, &only.mapped, &table, &key));
         let feeds = inputs.into_iter().map(|input| self.feed(input, &write)).collect::<Result<_>>().map_err(one)?;
         let (entry, exists) = (self.entry.clone(), existing.is_some());
-        let load = Load { entry, table, exists, ddl, write, marker, feeds, keys_are_unique, shared: self.shared };
+        let load = Load {
+            entry,
+            table,
+            exists,
+            ddl,
+            write,
+            marker,
+            feeds,
+            keys_are_unique,
+            shared: self.shared,
+            triggered: Default::default(),
+        };
         let writes = [load.write.clone()].into_iter().chain(self.entry.deletes.then(|| load.removal()));
         unless(writes.filter_map(|write| dialect.explain(&write, &load.table).err()).collect())?;
         if self.entry.mode == WriteMode::Overwrite {

@@ -205,3 +205,56 @@ fn a_row_whose_key_a_trigger_changes_is_rejected(db: Pair) {
         assert_eq!(db.rows(), ["2|Bob"]);
     }
 }
+
+on!(a_table_that_another_s_trigger_changes_is_copied_again: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
+
+/// Runs `statement` after each `event` on `table`.
+fn add_trigger(db: &Pair, table: &str, event: &str, statement: &str) {
+    let head = format!("CREATE TRIGGER on_{table}_{event} AFTER {event} ON {table} FOR EACH ROW");
+    db.target.execute(&match db.kind {
+        Kind::Postgres => format!(
+            "CREATE FUNCTION on_{table}_{event}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {statement}; RETURN NULL; END';
+             {head} EXECUTE FUNCTION on_{table}_{event}()"
+        ),
+        Kind::MariaDb => format!("{head} {statement}"),
+        _ => format!("{head} BEGIN {statement}; END"),
+    });
+}
+
+fn a_table_that_another_s_trigger_changes_is_copied_again(db: Pair) {
+    db.both(
+        "CREATE TABLE carts (id {int} PRIMARY KEY, worth {int});
+         CREATE TABLE items (id {int} PRIMARY KEY, cart {int}, price {int}, FOREIGN KEY (cart) REFERENCES carts (id))",
+    );
+    db.target.execute("CREATE TABLE journal (cart {int}, price {int})");
+    add_trigger(&db, "items", "INSERT", "INSERT INTO journal VALUES (NEW.cart, NEW.price)");
+    add_trigger(&db, "journal", "INSERT", "UPDATE carts SET worth = worth + NEW.price WHERE id = NEW.cart");
+    db.source.insert("carts", ["1, 7", "2, 0"]);
+    db.source.insert("items", ["1, 1, 3", "2, 1, 4"]);
+    let job = db.job(
+        "tables: [{source: '{carts,items}', watermark: {columns: [id], lateCommits: LookbackOnly, lookback: 0s}}]",
+    );
+    job.run().succeeds();
+    db.assert_equal("carts");
+
+    // The cart lies behind the mark.
+    db.source.insert("items", ["3, 1, 5"]);
+    job.run().succeeds();
+    db.assert_equal("carts");
+    job.run().succeeds().never_says("copied again");
+
+    db.job("tables: [{source: carts, writeMode: Insert}, {source: items}]")
+        .check()
+        .fails("cannot put the source's rows back");
+}
+
+#[test]
+fn triggers_that_keep_changing_each_other_s_table_fail_the_run() {
+    let db = Pair::new(Kind::Postgres);
+    db.both("CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (id int PRIMARY KEY, n int)");
+    db.source.execute("INSERT INTO a VALUES (1, 0); INSERT INTO b VALUES (1, 0)");
+    db.target.execute("INSERT INTO a VALUES (1, 5); INSERT INTO b VALUES (1, 5)");
+    add_trigger(&db, "a", "UPDATE", "UPDATE b SET n = n + 1 WHERE NEW.n = 0");
+    add_trigger(&db, "b", "UPDATE", "UPDATE a SET n = n + 1 WHERE NEW.n = 0");
+    db.job("parallelism: 1\ntables: [{source: '*'}]").run().fails("may differ from its source");
+}

@@ -44,5 +44,10 @@ fn a_table_is_not_copied_onto_itself_through_a_view(db: Pair) {
         let spec = format!("tables: [{{{tables}, where: id = 2, writeMode: Overwrite}}]");
         Job::sync(&db.target, &db.target, &spec).run().fails("onto itself");
     }
+    let query = |sql: &str| format!("tables: [{{query: '{sql}', target: t, writeMode: Overwrite}}]");
+    Job::sync(&db.target, &db.target, &query("SELECT * FROM far WHERE id = 2")).run().fails("through `query`");
     assert_eq!(db.rows(), ["1|Ann", "2|Bob"]);
+
+    db.target.execute("CREATE TABLE other (id {int}, t {varchar}(20))");
+    Job::sync(&db.target, &db.target, &query("SELECT id, t AS name FROM other")).check().succeeds();
 }

@@ -1,5 +1,7 @@
 //! [`Neighbours`] for PostgreSQL, whose catalogs and comments every login can read.
 
+use std::collections::BTreeSet;
+
 use super::string;
 use crate::db::{Neighbours, TableName};
 
@@ -14,7 +16,39 @@ fn id_of(table: &TableName) -> String {
     )
 }
 
+/// Of the function `p`, in the language `l`. The body of `BEGIN ATOMIC` is not kept as text.
+const CODE: &str = "CASE WHEN lanname NOT IN ('sql', 'plpgsql') THEN 'EXECUTE ' || prosrc
+                         WHEN prosrc = '' THEN pg_get_functiondef(p.oid) ELSE prosrc END";
+
 impl Neighbours for PostgresNeighbours {
+    /// In `tgtype`, 4 is INSERT, 8 is DELETE and 16 is UPDATE.
+    fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
+        Some(format!(
+            r"SELECT nspname::text, relname::text, events, code FROM (
+                  SELECT tgrelid, tgenabled,
+                         concat(CASE WHEN tgtype & 4 > 0 THEN 'insert ' END, CASE WHEN tgtype & 8 > 0 THEN 'delete ' END,
+                                CASE WHEN tgtype & 16 > 0 THEN 'update' END),
+                         {CODE} || '; ' || replace(encode(tgargs, 'escape'), E'\\000', ' ')
+                  FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
+                  WHERE NOT tgisinternal
+                  UNION ALL
+                  SELECT ev_class, ev_enabled, CASE ev_type WHEN '2' THEN 'update' WHEN '3' THEN 'insert' ELSE 'delete' END,
+                         pg_get_ruledef(oid)
+                  FROM pg_rewrite WHERE ev_type <> '1') programs (holder, enabled, events, code)
+              JOIN pg_class c ON c.oid = holder JOIN pg_namespace n ON n.oid = relnamespace
+              WHERE nspname <> 'pg_catalog' AND enabled::text IN
+                    ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)"
+        ))
+    }
+
+    /// Only a volatile function may write.
+    fn routines(&self) -> Option<String> {
+        Some(format!(
+            "SELECT proname::text, {CODE} FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+             WHERE lanname NOT IN ('c', 'internal') AND provolatile = 'v' AND pronamespace <> 'pg_catalog'::regnamespace"
+        ))
+    }
+
     fn find_tables(&self, names: &[String]) -> String {
         format!(
             "SELECT nspname::text, relname::text,

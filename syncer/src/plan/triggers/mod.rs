@@ -1,0 +1,177 @@
+//! Finds the target's triggers and rules by which writing one of a job's tables changes another.
+
+mod program;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use redoflow_crds::WriteMode;
+
+use self::program::{Change, Program, tokens};
+use super::Load;
+use crate::db::{Action, Pool, Query, TableName};
+use crate::{Result, bail};
+
+/// The job's other tables that the triggers of a load's table reach.
+#[derive(Default)]
+pub struct Triggered {
+    pub changed: BTreeSet<TableName>,
+    /// The text of some trigger or routine does not tell whether it changes these.
+    pub suspected: BTreeSet<TableName>,
+}
+
+impl Triggered {
+    pub fn may_change(&self, table: &TableName) -> bool {
+        self.changed.contains(table) || self.suspected.contains(table)
+    }
+}
+
+struct Trigger {
+    /// In lower case.
+    table: TableName,
+    events: Vec<String>,
+    /// `None` if this login may not read it.
+    program: Option<Program>,
+}
+
+struct Programs {
+    triggers: Vec<Trigger>,
+    /// By name. They are parsed only once a trigger is seen to call them.
+    routines: BTreeMap<String, Vec<Option<String>>>,
+}
+
+/// All that writing one table sets off.
+#[derive(Default)]
+struct Reach {
+    changes: Vec<Change>,
+    /// The names of tables that may be changed too.
+    suspects: BTreeSet<String>,
+    is_partly_hidden: bool,
+}
+
+/// Fills in [`Load::triggered`].
+pub(super) async fn trace(target: &Pool, loads: &mut [Load]) -> Result<()> {
+    let Some(programs) = Programs::read(target, loads).await? else { return Ok(()) };
+    for index in 0..loads.len() {
+        let reach = programs.reach_of(&loads[index]);
+        let mut triggered = Triggered::default();
+        for other in loads.iter().filter(|other| other.table.name != loads[index].table.name) {
+            if reach.changes.iter().any(|change| touches(change, other)) {
+                triggered.changed.insert(other.table.name.clone());
+            } else if reach.is_partly_hidden || holders(other).any(|table| reach.suspects.contains(&table.name)) {
+                triggered.suspected.insert(other.table.name.clone());
+            }
+        }
+        loads[index].triggered = triggered;
+    }
+    Ok(())
+}
+
+/// Refuses a load whose rows a trigger of another of `loads` would change, and that could not put them right.
+pub(super) fn check_can_be_undone(load: &Load, loads: &[Arc<Load>]) -> Result<()> {
+    let name = &load.table.name;
+    let cause = loads.iter().find(|other| other.triggered.changed.contains(name));
+    let Some(cause) = cause.filter(|_| load.entry.mode == WriteMode::Insert) else { return Ok(()) };
+    bail!(
+        Unsupported,
+        "a trigger or rule of {} changes {name}, and `writeMode: Insert` cannot put the source's rows back; \
+         use Upsert or Overwrite, leave {name} to the trigger, or keep the trigger from firing for this login",
+        cause.table.name
+    )
+}
+
+/// The tables that store the load's rows, in lower case.
+fn holders(load: &Load) -> impl Iterator<Item = TableName> {
+    let stored = load.table.with_those_behind();
+    let names =
+        stored.flat_map(|table| [&table.name].into_iter().chain(table.family.members.iter().map(|it| &it.name)));
+    names.map(|table| TableName::new(table.schema.to_lowercase(), table.name.to_lowercase()))
+}
+
+/// Whether a statement that names `written` may mean `table`.
+fn may_mean(written: &TableName, table: &TableName) -> bool {
+    written.name == table.name
+        && (written.schema.is_empty() || table.schema.is_empty() || written.schema == table.schema)
+}
+
+/// An update of columns that the load does not write leaves its rows as they should be.
+fn touches(change: &Change, load: &Load) -> bool {
+    let mut columns = load.write.names().enumerate().filter(|(index, _)| !load.write.key.contains(index));
+    holders(load).any(|table| may_mean(&change.table, &table))
+        && change.assignments.as_ref().is_none_or(|words| columns.any(|(_, name)| words.contains(&name.to_lowercase())))
+}
+
+fn fires(load: &Load, event: &str) -> bool {
+    match event {
+        "insert" => load.write.action != Action::Update,
+        "update" => load.entry.mode != WriteMode::Insert || load.marker.is_some(),
+        "delete" => load.entry.deletes || load.entry.prunes,
+        _ => false,
+    }
+}
+
+impl Programs {
+    /// `None` if no trigger can matter.
+    async fn read(target: &Pool, loads: &[Load]) -> Result<Option<Programs>> {
+        let is_job_of_several = loads.iter().any(|load| !load.entry.streamed && load.table.name != loads[0].table.name);
+        let neighbours = target.dialect().neighbours();
+        let schemas: BTreeSet<&str> =
+            loads.iter().filter(|load| load.exists).map(|load| load.table.name.schema.as_str()).collect();
+        let Some(sql) = neighbours.triggers(&schemas).filter(|_| is_job_of_several && !schemas.is_empty()) else {
+            return Ok(None);
+        };
+        let mut triggers = Vec::new();
+        for row in target.fetch(&Query::of_texts(sql, 4)).await?.rows() {
+            let [schema, table, events] = [0, 1, 2].map(|at| row.get(at).as_str().unwrap_or_default().to_lowercase());
+            triggers.push(Trigger {
+                table: TableName::new(schema, table),
+                events: tokens(&events).into_iter().take_while(|word| word != "on").collect(),
+                program: row.get(3).as_str().map(Program::parse),
+            });
+        }
+        let written: BTreeSet<TableName> = loads.iter().flat_map(holders).collect();
+        if !triggers.iter().any(|trigger| written.contains(&trigger.table)) {
+            return Ok(None);
+        }
+        let mut routines: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        if let Some(sql) = neighbours.routines() {
+            for row in target.fetch(&Query::of_texts(sql, 2)).await?.rows() {
+                let text = row.get(1).as_str().map(str::to_owned);
+                routines.entry(row.get(0).to_string().to_lowercase()).or_default().push(text);
+            }
+        }
+        Ok(Some(Programs { triggers, routines }))
+    }
+
+    /// Follows calls, and the triggers of each table that is changed on the way.
+    fn reach_of(&self, load: &Load) -> Reach {
+        let own: BTreeSet<TableName> = holders(load).collect();
+        let is_fired =
+            |trigger: &&Trigger| own.contains(&trigger.table) && trigger.events.iter().any(|it| fires(load, it));
+        let mut waiting: Vec<_> = self.triggers.iter().filter(is_fired).map(|it| it.program.clone()).collect();
+        let (mut reach, mut called, mut entered) = (Reach::default(), BTreeSet::new(), own.clone());
+        while let Some(program) = waiting.pop() {
+            let Some(Program { words, changes, is_dynamic }) = program else {
+                reach.is_partly_hidden = true;
+                continue;
+            };
+            for (name, texts) in words.iter().filter_map(|word| self.routines.get_key_value(word)) {
+                if called.insert(name) {
+                    waiting.extend(texts.iter().map(|text| text.as_deref().map(Program::parse)));
+                }
+            }
+            let is_changed = |trigger: &&Trigger| changes.iter().any(|change| may_mean(&change.table, &trigger.table));
+            let next: Vec<_> =
+                self.triggers.iter().filter(is_changed).filter(|it| !entered.contains(&it.table)).collect();
+            for trigger in next {
+                entered.insert(trigger.table.clone());
+                waiting.push(trigger.program.clone());
+            }
+            reach.changes.extend(changes);
+            if is_dynamic {
+                reach.suspects.extend(words);
+            }
+        }
+        reach
+    }
+}

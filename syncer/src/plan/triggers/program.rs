@@ -1,0 +1,105 @@
+//! Finds the tables that the text of a trigger, rule or routine changes, in any database's dialect.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::db::TableName;
+
+/// What may stand between a verb and its table.
+const FILLERS: [&str; 12] =
+    ["into", "from", "only", "table", "ignore", "or", "abort", "fail", "replace", "rollback", "low_priority", "quick"];
+
+/// Names are in lower case, without their quotes.
+#[derive(Clone)]
+pub(super) struct Program {
+    /// All that it names. Routines that it calls are among them.
+    pub words: BTreeSet<String>,
+    pub changes: Vec<Change>,
+    /// It builds statements as it runs, so it may change any table among its `words`.
+    pub is_dynamic: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Change {
+    /// The schema is empty if the statement names none.
+    pub table: TableName,
+    /// For an UPDATE, the words from its SET on. `None` where rows come or go.
+    pub assignments: Option<BTreeSet<String>>,
+}
+
+impl Program {
+    pub fn parse(text: &str) -> Program {
+        let mut tokens = tokens(text);
+        let is_dynamic = tokens.iter().any(|token| token == "execute");
+        let strings: Vec<String> = tokens.extract_if(.., |token| token.starts_with('\'')).collect();
+        let mut changes = Vec::new();
+        for statement in tokens.split(|token| token == ";" || token == "begin") {
+            for (place, verb) in statement.iter().enumerate() {
+                changes.extend(changes_by(verb, &statement[place + 1..]));
+            }
+        }
+        let mut words = BTreeSet::from_iter(tokens);
+        if is_dynamic {
+            words.extend(strings.iter().flat_map(|string| self::tokens(&string.replace('\'', " "))));
+        }
+        Program { words, changes, is_dynamic }
+    }
+}
+
+/// Words, names, strings with their quotes, and the punctuation that matters here.
+pub(super) fn tokens(text: &str) -> Vec<String> {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"--.*|/\*(?s:.*?)\*/|"([^"]*)"|`([^`]*)`|('[^']*'|\w[\w$#]*|[.;(])"#)
+            .expect("the pattern is valid")
+    });
+    let content = |token: regex::Captures<'_>| Some(token.iter().skip(1).flatten().next()?.as_str().to_lowercase());
+    TOKEN.captures_iter(text).filter_map(content).collect()
+}
+
+/// `rest` is what follows `verb` in its statement.
+fn changes_by(verb: &str, rest: &[String]) -> Vec<Change> {
+    match verb {
+        // MySQL can update several tables at once.
+        "update" => {
+            let Some(set) = rest.iter().position(|token| token == "set") else { return Vec::new() };
+            let assignments = BTreeSet::from_iter(rest[set + 1..].iter().cloned());
+            names(&rest[..set]).map(|table| Change { table, assignments: Some(assignments.clone()) }).collect()
+        }
+        "insert" | "delete" | "merge" | "replace" | "truncate" => {
+            let table = names(rest).find(|table| !FILLERS.contains(&table.name.as_str()));
+            Vec::from_iter(table.map(|table| Change { table, assignments: None }))
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn names(tokens: &[String]) -> impl Iterator<Item = TableName> {
+    tokens.chunk_by(|one, next| one == "." || next == ".").map(|parts| match parts {
+        [.., schema, _, name] => TableName::new(schema, name),
+        _ => TableName::new("", &parts[0]),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn changed(text: &str) -> Vec<String> {
+        Program::parse(text).changes.iter().map(|change| change.table.to_string()).collect()
+    }
+
+    #[test]
+    fn only_the_tables_of_writing_statements_are_changed() {
+        let text = "BEGIN IF TG_OP = 'UPDATE' THEN SELECT n FROM stock FOR UPDATE; END IF; -- don't delete from notes
+                    UPDATE \"Big Orders\" SET n = 1; INSERT OR IGNORE INTO audit.Log SELECT * FROM stock; END";
+        assert_eq!(changed(text), ["big orders", "audit.log"]);
+    }
+
+    #[test]
+    fn strings_count_only_where_they_may_be_run() {
+        assert!(!Program::parse("RAISE NOTICE 'update stock'").words.contains("stock"));
+        assert!(Program::parse("EXECUTE format('update %I', 'stock')").words.contains("stock"));
+    }
+}
