@@ -3,6 +3,8 @@
 //! Applying pauses, a wave of key ranges is read as of the stream's own position, and applying goes on. So each
 //! range is exactly as the changes around it expect, no undo older than one wave is needed, and the redo is mined
 //! as it comes, however long the whole copy takes.
+//!
+//! Rows that the target refuses for now wait in one backlog, which is settled before the wave ends.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,8 +18,9 @@ use super::positions::{Positions, range_note};
 use super::route::Route;
 use crate::copy::{Copier, Cuts, Transfer, range_count};
 use crate::data::Batch;
-use crate::db::Snapshot;
+use crate::db::{Relation, Scan, Snapshot};
 use crate::plan::Load;
+use crate::write::Backlog;
 use crate::{Reason, Result};
 
 /// A wave starts no new range after this.
@@ -30,6 +33,9 @@ pub(super) struct Wave<'a> {
     /// Just past the position. A commit at exactly this SCN may be both copied and applied, which is the safe side.
     scn: u64,
     began: Instant,
+    backlog: Backlog,
+    /// The ranges that are done once the backlog is settled.
+    unsettled: Vec<(Group<'a>, usize)>,
 }
 
 /// The routes of one load that have a snapshot due or under way.
@@ -37,7 +43,11 @@ type Group<'a> = Vec<&'a Route>;
 
 impl<'a> Wave<'a> {
     pub fn new(copier: &'a Copier, routes: &'a [Route], positions: &'a mut Positions, position: u64) -> Self {
-        Wave { copier, routes, positions, scn: position + 1, began: Instant::now() }
+        let due = routes.iter().filter(|route| positions.table(route.name()).snapshot.is_some());
+        let mut loads: Vec<_> = due.map(|route| route.load.clone()).collect();
+        loads.dedup_by(|one, next| Arc::ptr_eq(one, next));
+        let backlog = Backlog::new(loads, &copier.spool);
+        Wave { copier, routes, positions, scn: position + 1, began: Instant::now(), backlog, unsettled: Vec::new() }
     }
 
     pub async fn run(mut self) -> Result<()> {
@@ -53,13 +63,16 @@ impl<'a> Wave<'a> {
         };
         let groups: Vec<Group<'a>> = loads.map(due).filter(|group: &Group<'_>| !group.is_empty()).collect();
         // Stale children would keep the stream from deleting their parents, so they are not left for a later wave.
-        let is_urgent = groups
-            .iter()
-            .any(|group| group[0].load.parents().next().is_some() && self.cause(group) == SnapshotCause::Gap);
+        // Nor is a part of a cycle, which the rest needs.
+        let is_urgent = groups.iter().enumerate().any(|(place, group)| {
+            let load = &group[0].load;
+            load.parents().next().is_some() && self.cause(group) == SnapshotCause::Gap
+                || groups[place..].iter().any(|later| load.depends_on(&later[0].load))
+        });
         let deadline = (!is_urgent).then(|| self.began + WAVE);
         let mut waiting: Vec<&Group<'a>> = groups.iter().collect();
         while !waiting.is_empty() {
-            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            if self.is_over(deadline) {
                 return Ok(());
             }
             // Parents come first in the plan, so the first is ready even on a cycle.
@@ -70,11 +83,49 @@ impl<'a> Wave<'a> {
             if !self.copy_level(&level, deadline).await? {
                 return Ok(());
             }
+            // Only a later table, or the removal of the rows that are gone, could still make room for a row.
+            if !is_urgent && self.unsettled.iter().all(|(routes, _)| self.cause(routes) == SnapshotCause::First) {
+                self.settle().await?;
+            }
         }
+        for group in groups.iter().rev() {
+            if group[0].load.entry.deletes && self.cause(group) == SnapshotCause::Gap {
+                self.copier.prune_into(&group[0].load, &self.backlog).await?;
+            }
+        }
+        self.settle().await?;
         for group in groups.iter().rev() {
             self.finish(group).await?;
         }
         Ok(())
+    }
+
+    /// A wave goes on for as long as rows wait, since they are of its SCN.
+    fn is_over(&self, deadline: Option<Instant>) -> bool {
+        self.backlog.is_empty() && deadline.is_some_and(|deadline| Instant::now() > deadline)
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        if !self.backlog.is_empty() {
+            let mut session = self.copier.target.session().await?;
+            for route in self.routes.iter().filter(|route| route.feed_index == 0 && self.backlog.holds(&route.load)) {
+                session.check_at_once(&route.load.table);
+            }
+            self.backlog.settle(&mut session).await?;
+            session.finish(&[]).await?;
+        }
+        for (routes, range) in std::mem::take(&mut self.unsettled) {
+            self.note_done(&routes, range);
+        }
+        Ok(())
+    }
+
+    fn note_done(&mut self, routes: &Group<'_>, range: usize) {
+        for route in routes {
+            if let Some(snapshot) = &mut self.positions.table_mut(route.name()).snapshot {
+                snapshot.done.insert(range);
+            }
+        }
     }
 
     fn cause(&self, group: &Group<'_>) -> SnapshotCause {
@@ -102,15 +153,11 @@ impl<'a> Wave<'a> {
         // Those under way are left to finish after a failure, so that none commits unrecorded.
         while let Some((routes, range, outcome)) = running.next().await {
             match outcome {
-                Ok(_) => {
+                Ok(copied) => {
                     left -= 1;
-                    let routes: Group<'_> = routes;
-                    for route in routes {
-                        self.positions
-                            .table_mut(route.name())
-                            .snapshot
-                            .iter_mut()
-                            .for_each(|snapshot| _ = snapshot.done.insert(range));
+                    match copied.is_waiting {
+                        true => self.unsettled.push((routes, range)),
+                        false => self.note_done(&routes, range),
                     }
                 }
                 Err(error) => {
@@ -118,7 +165,7 @@ impl<'a> Wave<'a> {
                         failure.filter(|first: &crate::Error| first.reason != Reason::SnapshotTooOld).or(Some(error));
                 }
             }
-            if failure.is_none() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            if failure.is_none() && !self.is_over(deadline) {
                 running.extend(transfers.next().map(copy));
             }
         }
@@ -175,7 +222,8 @@ impl<'a> Wave<'a> {
             let limits = &target.dialect().capabilities().limits;
             history::finish_row(load, None, Stamp::at("snapshot", self.scn), limits, tail.insert(Batch::new()))?;
         }
-        let expect_new = self.cause(group) == SnapshotCause::First;
+        let expect_new = self.cause(group) == SnapshotCause::First && self.cannot_repeat_rows(load).await?;
+        let backlog = load.is_idempotent().then(|| self.backlog.clone());
         for &route in group {
             let (feed, table) = (route.feed(), self.positions.table(route.name()));
             let due = table.snapshot.as_ref().expect("a group holds routes with a snapshot");
@@ -195,7 +243,12 @@ impl<'a> Wave<'a> {
                     transfers.push((
                         Vec::new(),
                         range,
-                        Transfer { expect_new, tail: tail.clone(), ..Transfer::new(load, Vec::new()) },
+                        Transfer {
+                            expect_new,
+                            tail: tail.clone(),
+                            backlog: backlog.clone(),
+                            ..Transfer::new(load, Vec::new())
+                        },
                     ));
                 }
                 let (routes, _, transfer) = transfers.last_mut().expect("one was just added");
@@ -207,13 +260,23 @@ impl<'a> Wave<'a> {
         Ok(transfers)
     }
 
-    /// A first snapshot only reports the rows that the source lacks. A later one removes them.
+    /// Whether rows may be added without a look: the table has none, or its index is sure to refuse those that it has.
+    async fn cannot_repeat_rows(&self, load: &Load) -> Result<bool> {
+        let (target, family) = (self.copier.target.pool(), &load.table.family);
+        let has_other_spellings = target.dialect().capabilities().limits.any_value
+            || load.write.key_columns().any(|column| column.loose_collation || column.keeps_spelling);
+        if !load.is_idempotent() || !family.has_heirs() && !family.may_route && !has_other_spellings {
+            return Ok(true);
+        }
+        let all_rows = Scan::new(target.dialect(), Relation::Table(load.table.name.clone()), []);
+        Ok(!target.has_rows(&all_rows).await?)
+    }
+
+    /// A first snapshot only reports the rows that the source lacks. A later one has removed them.
     async fn finish(&mut self, group: &Group<'_>) -> Result<()> {
-        let load: &Arc<Load> = &group[0].load;
-        match self.cause(group) {
-            _ if !load.entry.deletes => {}
-            SnapshotCause::Gap => self.copier.prune(load).await?,
-            SnapshotCause::First => self.report_strays(load).await?,
+        let load = &group[0].load;
+        if load.entry.deletes && self.cause(group) == SnapshotCause::First {
+            self.report_strays(load).await?;
         }
         for route in group {
             let table = self.positions.table_mut(route.name());

@@ -6,7 +6,7 @@ use super::Applier;
 use super::event::Event;
 use super::journal::Journal;
 use super::net::net;
-use super::writing::Writing;
+use super::writing::{Copies, Writing};
 use crate::copy::read_batches;
 use crate::data::Value;
 use crate::db::{Counts, Dialect};
@@ -43,11 +43,11 @@ impl Applier {
         for route in truncated {
             self.empty_table(&mut session, route).await?;
         }
-        let stale: BTreeSet<usize> = (0..self.routes.len()).filter(|&route| self.is_stale(route)).collect();
         if !work.routes.is_empty() {
-            let writing = Writing::new(&mut session, &self.routes, &self.journal.rules, &self.spool, &stale);
+            let copies = self.copies();
+            let writing = Writing::new(&mut session, &self.routes, &self.journal.rules, &self.spool, &copies);
             for (route, why) in writing.run(work).await? {
-                if !stale.contains(&route) {
+                if !copies.due.contains(&route) {
                     self.positions.copy_again(self.routes[route].name(), why);
                 }
             }
@@ -69,6 +69,18 @@ impl Applier {
     /// Whether the route waits for a snapshot to begin.
     pub(super) fn is_stale(&self, route: usize) -> bool {
         self.positions.table(self.routes[route].name()).since.is_none()
+    }
+
+    fn copies(&self) -> Copies {
+        let lacks_ranges = |route: &usize| {
+            let snapshot = self.positions.table(self.routes[*route].name()).snapshot.as_ref();
+            snapshot.is_some_and(|snapshot| snapshot.done.len() <= snapshot.cut_points.len())
+        };
+        let all = || 0..self.routes.len();
+        Copies {
+            due: all().filter(|&route| self.is_stale(route)).collect(),
+            unfinished: all().filter(|route| self.is_stale(*route) || lacks_ranges(route)).collect(),
+        }
     }
 
     /// Adds what has to be read from either side. Gives the number of rejected rows that are tried again.

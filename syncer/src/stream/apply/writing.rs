@@ -17,13 +17,20 @@ use crate::write::{Backlog, Destination, Moves, Session, fill_absent};
 /// Looking for the rows to blame in an offer that may fail is worth only so much.
 const MOST_REFUSALS: usize = 1000;
 
+/// The routes whose tables are out of date until a snapshot has copied them.
+pub(super) struct Copies {
+    /// It has not begun.
+    pub due: BTreeSet<usize>,
+    /// These, and those for which it is under way.
+    pub unfinished: BTreeSet<usize>,
+}
+
 pub(super) struct Writing<'a> {
     session: &'a mut Session,
     routes: &'a [Route],
     rules: &'a [Rules],
     spool: &'a Spool,
-    /// The routes that wait for a snapshot, so that their tables are out of date.
-    stale: &'a BTreeSet<usize>,
+    copies: &'a Copies,
     backlog: Backlog,
     /// Those of one route, until all have come.
     moves: Option<(usize, Moves)>,
@@ -37,14 +44,14 @@ impl<'a> Writing<'a> {
         routes: &'a [Route],
         rules: &'a [Rules],
         spool: &'a Spool,
-        stale: &'a BTreeSet<usize>,
+        copies: &'a Copies,
     ) -> Self {
         let loads = routes.iter().filter(|route| route.feed_index == 0).map(|route| route.load.clone());
         let backlog = Backlog::new(loads.collect(), session.target().spool());
-        for &route in stale {
+        for &route in &copies.unfinished {
             backlog.expect(&routes[route].load);
         }
-        Writing { session, routes, rules, spool, stale, backlog, moves: None, spoilt: BTreeMap::new() }
+        Writing { session, routes, rules, spool, copies, backlog, moves: None, spoilt: BTreeMap::new() }
     }
 
     /// Gives the routes that must be copied again, each with the cause.
@@ -71,7 +78,7 @@ impl<'a> Writing<'a> {
     async fn perform(&mut self, Task { step, route, rows }: Task) -> Result<()> {
         let Route { load, feed_index, .. } = &self.routes[route];
         // The snapshot brings the table's rows, whatever became of these changes.
-        if self.stale.contains(&route) && load.is_idempotent() && step == Step::Reject {
+        if self.copies.due.contains(&route) && load.is_idempotent() && step == Step::Reject {
             return Ok(());
         }
         match step {
@@ -154,8 +161,11 @@ impl<'a> Writing<'a> {
 
     /// A load whose waiting rows may have been refused only because it, a parent or a child is out of date.
     fn blocked_by_stale_table(&self) -> Result<Option<Arc<Load>>> {
-        let stale: Vec<&Load> = self.stale.iter().chain(self.spoilt.keys()).map(|&at| &*self.routes[at].load).collect();
-        for Route { load, .. } in self.routes.iter().filter(|_| !stale.is_empty()) {
+        let loads = |routes: &BTreeSet<usize>| -> Vec<&Load> {
+            routes.iter().chain(self.spoilt.keys()).map(|&route| &*self.routes[route].load).collect()
+        };
+        let (due, unfinished) = (loads(&self.copies.due), loads(&self.copies.unfinished));
+        for Route { load, .. } in self.routes.iter().filter(|_| !unfinished.is_empty()) {
             if !load.is_idempotent() || !self.backlog.holds(load) {
                 continue;
             }
@@ -164,13 +174,11 @@ impl<'a> Writing<'a> {
                 has_removals = true;
                 Ok(())
             })?;
-            let has_writes = self.backlog.rows_to_write(load) > 0;
-            let blocks = |other: &&Load| {
-                other.table.name == load.table.name
-                    || has_writes && load.depends_on(other)
-                    || has_removals && other.depends_on(load)
-            };
-            if stale.iter().any(blocks) {
+            let lacks_parents =
+                self.backlog.rows_to_write(load) > 0 && unfinished.iter().any(|other| load.depends_on(other));
+            let is_in_the_way =
+                |other: &&Load| other.table.name == load.table.name || has_removals && other.depends_on(load);
+            if lacks_parents || due.iter().any(is_in_the_way) {
                 return Ok(Some(load.clone()));
             }
         }

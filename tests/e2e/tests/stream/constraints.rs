@@ -1,11 +1,14 @@
 //! Targets with foreign keys and further unique keys.
 
+use redoflow_e2e::Kind;
+
 use crate::Pair;
 
 on_each_sql_target!(
     parents_and_children_arrive_in_order,
     unique_values_can_shift_and_swap,
-    a_table_can_refer_to_itself
+    a_table_can_refer_to_itself,
+    a_cycle_is_copied_followed_and_copied_again
 );
 
 fn both(db: &Pair, table: &str, columns: &str) {
@@ -54,4 +57,70 @@ fn a_table_can_refer_to_itself(db: Pair) {
     db.source.execute("UPDATE t SET boss = NULL WHERE id = 3; DELETE FROM t WHERE id > 3");
     job.run().succeeds();
     db.assert_equal("SELECT * FROM t");
+}
+
+fn a_cycle_is_copied_followed_and_copied_again(db: Pair) {
+    db.create("team", "id NUMBER(10) PRIMARY KEY, captain NUMBER(10)");
+    db.create("player", "id NUMBER(10) PRIMARY KEY, team NUMBER(10), shirt NUMBER(10)");
+    let captain = "FOREIGN KEY (captain) REFERENCES player (id)";
+    let is_sqlite = db.sql().kind == Kind::Sqlite;
+    db.execute(&format!(
+        "CREATE TABLE team (id {{int}} PRIMARY KEY, captain {{int}} {});
+         CREATE TABLE player (id {{int}} PRIMARY KEY, team {{int}} NOT NULL, shirt {{int}} NOT NULL UNIQUE,
+                              note {{varchar}}(9), FOREIGN KEY (team) REFERENCES team (id))",
+        if is_sqlite { format!(", {captain}") } else { String::new() }
+    ));
+    if !is_sqlite {
+        db.execute(&format!("ALTER TABLE team ADD {captain}"));
+    }
+    db.source.insert("team", ["1, 1", "2, 3"]);
+    db.source.insert("player", ["1, 1, 1", "2, 1, 2", "3, 2, 3"]);
+    let job = db.started("tables: [{source: '*'}]");
+    db.execute("UPDATE player SET note = 'mine'");
+    let swap = "UPDATE player SET shirt = 3 - shirt WHERE id < 3";
+    for (old, new, flags) in [(2, 5, &[][..]), (5, 6, &["--snapshot"])] {
+        db.source.execute(&format!(
+            "{swap}; DELETE FROM team WHERE id = {old}; DELETE FROM player WHERE team = {old};
+             INSERT INTO player VALUES ({new}, {new}, 3); INSERT INTO team VALUES ({new}, {new})"
+        ));
+        job.spawn(&[&["run", "--until-caught-up"], flags].concat()).finish().succeeds();
+        db.assert_equal("SELECT * FROM team");
+        db.assert_equal("SELECT id, team, shirt FROM player");
+        assert_eq!(db.rows("SELECT id FROM player WHERE note = 'mine'"), ["1", "2"]);
+    }
+}
+
+#[test]
+fn children_may_come_first_and_change_their_keys_meanwhile() {
+    let db = Pair::into("postgres");
+    db.create("parent", "id NUMBER(10) PRIMARY KEY");
+    db.create("child", "id NUMBER(10) PRIMARY KEY, parent NUMBER(10)");
+    db.execute(
+        "CREATE TABLE parent (id int PRIMARY KEY);
+         CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent, note text)",
+    );
+    let job = db.started("batchSize: 50\ntables: [{source: '*'}]");
+    let series = db.source.series(300);
+    db.source.execute(&format!(
+        "INSERT INTO child SELECT -n, n FROM {series}; UPDATE child SET id = -id; INSERT INTO parent SELECT n FROM {series}"
+    ));
+    job.run().succeeds();
+    db.execute("UPDATE child SET note = id");
+    db.source.execute("UPDATE child SET id = id + 1, parent = parent + 7; UPDATE parent SET id = id + 7");
+    job.run().succeeds();
+    db.assert_equal("SELECT id FROM parent");
+    db.assert_equal("SELECT id, parent FROM child");
+    assert_eq!(db.sql().count("child WHERE note::int = id - 1"), 300);
+}
+
+#[test]
+fn a_first_snapshot_finds_a_row_that_the_index_would_let_in_again() {
+    let db = Pair::into("sqlite");
+    db.create("t", "taken TIMESTAMP(0) PRIMARY KEY, name VARCHAR2(20)");
+    db.source.insert("t", ["TIMESTAMP '2024-01-02 03:04:05', 'new'"]);
+    db.execute(
+        "CREATE TABLE t (taken TIMESTAMP PRIMARY KEY, name TEXT); INSERT INTO t VALUES ('2024-01-02T03:04:05', 'old')",
+    );
+    db.started(crate::T);
+    assert_eq!(db.rows("SELECT name FROM t"), ["new"]);
 }
