@@ -20,6 +20,11 @@ pub trait Database: Send + Sync {
         None
     }
 
+    /// For a file, which keeps no notes but can be cut back.
+    fn tail(&self) -> Option<&super::jsonl::Tail> {
+        None
+    }
+
     /// Behind a pooler: how many transactions, up to `most`, can be open at once. Asked after the first login.
     async fn connection_limit(&self, _most: usize) -> Option<usize> {
         None

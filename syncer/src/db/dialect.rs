@@ -96,6 +96,15 @@ pub trait Dialect: Send + Sync {
     /// Gives an existing column the wider type in `column.declared`. Empty if that cannot be done.
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String>;
 
+    /// Takes NOT NULL from an existing column. `column` is as it is to be.
+    fn allow_nulls(&self, table: &TableName, column: &Column) -> Vec<String> {
+        vec![format!("ALTER TABLE {} ALTER COLUMN {} DROP NOT NULL", self.table(table), self.quote(&column.name))]
+    }
+
+    fn rename_column(&self, table: &TableName, from: &str, to: &str) -> Vec<String> {
+        vec![format!("ALTER TABLE {} RENAME COLUMN {} TO {}", self.table(table), self.quote(from), self.quote(to))]
+    }
+
     /// A statement that changes nothing, and fails if this login lacks `right`. `table` and `column` are ones that
     /// the right would be used on.
     fn rehearsal(&self, _right: &Privilege, _table: &TableName, _column: &str) -> Option<String> {

@@ -128,6 +128,11 @@ impl Pool {
         self.0.database.dialect()
     }
 
+    /// See [`Database::tail`].
+    pub fn tail(&self) -> Option<&super::jsonl::Tail> {
+        self.0.database.tail()
+    }
+
     pub fn server(&self) -> &Server {
         &self.0.server
     }

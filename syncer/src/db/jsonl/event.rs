@@ -16,14 +16,30 @@ pub fn is_unfinished(line: &[u8]) -> bool {
         && serde_json::from_slice::<serde::de::IgnoredAny>(line).is_err()
 }
 
-/// A stream's rows have the columns of a `History`. A SyncJob's are events of a snapshot.
-pub fn write_all(write: &Write, batch: &Batch, is_stream: bool, out: &mut impl Sink) -> Result<()> {
-    let is_history = is_stream && write.names().collect::<Vec<_>>().ends_with(&CHANGE_COLUMNS.map(|(name, _)| name));
+pub fn is_from(line: &[u8], stream: &str) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Event {
+        source: Source,
+    }
+    #[derive(serde::Deserialize)]
+    struct Source {
+        name: String,
+    }
+    serde_json::from_slice::<Event>(line).is_ok_and(|event| event.source.name == stream)
+}
+
+/// The rows of a `stream`, whose name this is, have the columns of a `History`. A SyncJob's are events of a snapshot.
+pub fn write_all(write: &Write, batch: &Batch, stream: Option<&str>, out: &mut impl Sink) -> Result<()> {
+    let is_history =
+        stream.is_some() && write.names().collect::<Vec<_>>().ends_with(&CHANGE_COLUMNS.map(|(name, _)| name));
     let width = if is_history { (write.columns.len() - CHANGE_COLUMNS.len()) / 2 } else { write.columns.len() };
     for row in batch.rows() {
         let values: Vec<_> = row.values().collect();
         let (first, rest) = values.split_at(width);
         let mut source = json!({"schema": write.table.schema, "table": write.table.name});
+        if let Some(name) = stream {
+            source["name"] = json!(name);
+        }
         let (op, before, after) = match rest {
             [before @ .., operation, scn, sequence, time, xid] => {
                 let millis = |time: &Value<'_>| {

@@ -1,6 +1,7 @@
 //! `jsonl:PATH`: a file, or standard output, that takes a line of JSON for each row or change.
 
 mod event;
+mod tail;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write as _};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use tail::Tail;
 
 use super::{
     Action, Capabilities, Clock, Connection, Counts, Database, Dialect, OpenTransaction, Outlet, Privilege, Query,
@@ -20,14 +22,16 @@ use crate::{Error, Result, bail, error};
 struct Jsonl {
     path: String,
     capabilities: Capabilities,
+    tail: Arc<Tail>,
 }
 
 /// The file is opened at the first write, so that a check leaves none behind.
 struct Lines {
     path: String,
     file: Option<BufWriter<File>>,
-    /// A stream is writing, and not a SyncJob.
-    takes_changes: bool,
+    /// The name of the stream that is writing. `None` for a SyncJob.
+    stream: Option<String>,
+    tail: Arc<Tail>,
 }
 
 pub fn open(settings: &Settings) -> Result<Arc<dyn Database>> {
@@ -49,7 +53,7 @@ pub fn open(settings: &Settings) -> Result<Arc<dyn Database>> {
         commit_interval: Duration::ZERO,
         limits: Limits::default(),
     };
-    Ok(Arc::new(Jsonl { path, capabilities }))
+    Ok(Arc::new(Jsonl { tail: Arc::new(Tail::new(&path)), path, capabilities }))
 }
 
 #[async_trait]
@@ -59,7 +63,11 @@ impl Database for Jsonl {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(Lines { path: self.path.clone(), file: None, takes_changes: false }))
+        Ok(Box::new(Lines { path: self.path.clone(), file: None, stream: None, tail: self.tail.clone() }))
+    }
+
+    fn tail(&self) -> Option<&Tail> {
+        Some(&self.tail)
     }
 }
 
@@ -121,20 +129,30 @@ impl Lines {
     }
 
     fn append(&mut self, write: &Write, batch: &Batch) -> io::Result<()> {
-        let takes_changes = self.takes_changes;
+        let stream = self.stream.clone();
         if self.path != "-" {
-            return event::write_all(write, batch, takes_changes, self.file()?);
+            return event::write_all(write, batch, stream.as_deref(), self.file()?);
         }
         let mut lines = Vec::new();
-        event::write_all(write, batch, takes_changes, &mut lines)?;
+        event::write_all(write, batch, stream.as_deref(), &mut lines)?;
         Printable(self.file()?).write_all(&lines)
     }
 
-    fn failure(&self, cause: &io::Error) -> Error {
-        match cause.kind() {
-            io::ErrorKind::BrokenPipe => error!(Interrupted, "nobody reads the output any more"),
-            _ => error!(PermissionDenied, "cannot write {}: {cause}", self.path),
+    fn make_durable(&mut self) -> io::Result<()> {
+        if let Some(file) = &mut self.file {
+            file.flush()?;
+            if file.get_ref().metadata()?.is_file() {
+                file.get_ref().sync_data()?;
+            }
         }
+        self.tail.commit(self.file.as_ref().map(BufWriter::get_ref))
+    }
+}
+
+fn cannot_write(path: &str, cause: &io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => error!(Interrupted, "nobody reads the output any more"),
+        _ => error!(PermissionDenied, "cannot write {path}: {cause}"),
     }
 }
 
@@ -219,22 +237,18 @@ impl Connection for Lines {
     }
 
     async fn begin(&mut self, writer: &Writer) -> Result<()> {
-        self.takes_changes = writer.name.starts_with("cdcstream/");
-        Ok(())
+        self.stream = Some(writer.name.clone()).filter(|name| name.starts_with("cdcstream/"));
+        tokio::task::block_in_place(|| self.tail.begin(&writer.name)).map_err(|cause| cannot_write(&self.path, &cause))
     }
 
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
         let written = tokio::task::block_in_place(|| self.append(write, batch));
-        written.map_err(|cause| self.failure(&cause))?;
+        written.map_err(|cause| cannot_write(&self.path, &cause))?;
         let rows = batch.len() as u64;
         Ok(if write.action == Action::Delete { Counts::deleted(rows) } else { Counts::written(batch.len(), rows) })
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let durable = |file: &mut BufWriter<File>| {
-            file.flush()
-                .and_then(|()| if file.get_ref().metadata()?.is_file() { file.get_ref().sync_data() } else { Ok(()) })
-        };
-        tokio::task::block_in_place(|| self.file.as_mut().map_or(Ok(()), durable)).map_err(|cause| self.failure(&cause))
+        tokio::task::block_in_place(|| self.make_durable()).map_err(|cause| cannot_write(&self.path, &cause))
     }
 }

@@ -45,7 +45,12 @@ impl MysqlConnection {
         let Some(attributes) = catalog::attributes(&mut self.session.client, table, column).await? else {
             bail!(ColumnNotFound, "{table} has no column {column}");
         };
-        self.session.client.execute(&format!("ALTER TABLE {table} MODIFY {column} {declared} {attributes}")).await
+        let definition = match declared.strip_suffix(statements::NULLABLE) {
+            // NOT NULL comes before a default or a comment, which could hold the same words.
+            Some(declared) => format!("{declared} {}", attributes.replacen("NOT NULL", "NULL", 1)),
+            None => format!("{declared} {attributes}"),
+        };
+        self.session.client.execute(&format!("ALTER TABLE {table} MODIFY {column} {definition}")).await
     }
 }
 

@@ -187,6 +187,10 @@ impl Dialect for MysqlDialect {
         vec![statements::widening(table, column)]
     }
 
+    fn allow_nulls(&self, table: &TableName, column: &Column) -> Vec<String> {
+        vec![statements::allowing_nulls(table, column)]
+    }
+
     fn how_to_run(&self, statements: &[String]) -> String {
         let Some([table, column, declared]) = statements.iter().find_map(|sql| statements::parse_widening(sql)) else {
             return format!("run: {}", statements.join("; "));

@@ -240,11 +240,18 @@ pub fn compared_columns(write: &Write) -> Vec<Column> {
     write.key_columns().chain(write.updated_columns().filter(|_| write.action != Action::Insert)).cloned().collect()
 }
 
+pub const NULLABLE: &str = " NULL";
 const KEEP_ATTRIBUTES: &str = " /* with its present attributes */";
 
 pub fn widening(table: &TableName, column: &Column) -> String {
     let declared = types::split_collation(&column.declared).0;
     format!("ALTER TABLE {} MODIFY {} {declared}{KEEP_ATTRIBUTES}", qualified(table), quote(&column.name))
+}
+
+/// A [`widening`] whose type ends in [`NULLABLE`].
+pub fn allowing_nulls(table: &TableName, column: &Column) -> String {
+    let declared = format!("{}{NULLABLE}", types::split_collation(&column.declared).0);
+    widening(table, &Column { declared, ..column.clone() })
 }
 
 /// The quoted table, the quoted column and the type of a [`widening`].

@@ -121,6 +121,10 @@ impl Dialect for OracleDialect {
         (!Kind::of(column).is_large()).then(modify).into_iter().collect()
     }
 
+    fn allow_nulls(&self, table: &TableName, column: &Column) -> Vec<String> {
+        vec![format!("ALTER TABLE {} MODIFY ({} NULL)", self.table(table), self.quote(&column.name))]
+    }
+
     fn table_as_of(&self, table: &TableName, snapshot: &Snapshot) -> String {
         format!("{} AS OF SCN {}", self.table(table), snapshot.0)
     }
