@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::driver::{Binds, Cell, Driver};
 use super::error::has_code;
-use crate::db::{Role, Server};
+use crate::db::{Role, Server, TableName};
 use crate::{Result, error};
 
 /// Defaults for the user's own SQL, which `sessionSql` may change. Ours names a format each time.
@@ -66,6 +66,8 @@ pub struct Session {
     pub row_bytes: HashMap<String, usize>,
     /// Whether the database's character set has each character that it was asked about.
     pub repertoire: HashMap<char, bool>,
+    /// The events of all triggers of each table that was written.
+    pub trigger_events: HashMap<TableName, String>,
     round_trip: Duration,
 }
 
@@ -73,8 +75,9 @@ impl Session {
     pub fn start(mut driver: Box<dyn Driver>, role: Role, deadlines: Deadlines) -> Result<Session> {
         driver.set_deadline(deadlines.brief);
         let facts = Facts { version: driver.server_version(), ..Facts::default() };
-        let (row_bytes, repertoire, round_trip) = Default::default();
-        let mut session = Session { driver, facts, role, in_transaction: false, row_bytes, repertoire, round_trip };
+        let (row_bytes, repertoire, trigger_events, round_trip) = Default::default();
+        let mut session =
+            Session { driver, facts, role, in_transaction: false, row_bytes, repertoire, trigger_events, round_trip };
         let asked = std::time::Instant::now();
         session.run(&format!("ALTER SESSION SET {DEFAULT_SETTINGS} {FIXED_SETTINGS}"))?;
         session.round_trip = asked.elapsed();

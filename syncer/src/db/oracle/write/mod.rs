@@ -2,12 +2,14 @@
 
 mod large;
 mod sql;
+mod triggers;
 pub mod value;
 
 use std::collections::BTreeSet;
 
 use self::large::{LargeRow, is_large};
 use self::sql::Field;
+use self::triggers::Watch;
 use super::driver::Binds;
 use super::error::has_code;
 use super::session::Session;
@@ -49,12 +51,13 @@ impl Session {
         }
         let fields = Field::all(write);
         self.check_characters(&fields, batch)?;
+        let watch = self.begin_watch(write, batch)?;
         // One row takes one statement, which undoes itself.
-        let undoable = batch.len() > 1;
+        let undoable = batch.len() > 1 || watch.is_some();
         if undoable {
             self.run("SAVEPOINT redoflow_batch")?;
         }
-        let mut attempt = || match self.apply(write, &fields, batch) {
+        let mut attempt = || match self.apply_watched(write, &fields, batch, watch.as_ref()) {
             Err(error) if undoable && error.reason == Reason::RowRejected => {
                 self.run("ROLLBACK TO SAVEPOINT redoflow_batch").and(Err(error))
             }
@@ -69,6 +72,20 @@ impl Session {
             }
             outcome => outcome,
         }
+    }
+
+    fn apply_watched(
+        &mut self,
+        write: &Write,
+        fields: &[Field<'_>],
+        batch: &Batch,
+        watch: Option<&Watch>,
+    ) -> Result<Counts> {
+        let counts = self.apply(write, fields, batch)?;
+        if let Some(watch) = watch {
+            self.confirm(watch, write, batch, counts.written)?;
+        }
+        Ok(counts)
     }
 
     /// In the batch's order, on which a foreign key to the same table may depend.
