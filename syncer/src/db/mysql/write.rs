@@ -1,6 +1,7 @@
 //! Applies a batch. A write by key first reads the rows that it would meet and compares them here, exactly and
 //! whatever the collation. New rows then take the bulk path, and unchanged ones are never sent.
 
+mod own_children;
 mod triggers;
 
 use std::collections::HashMap;
@@ -12,7 +13,7 @@ use super::session::Session;
 use super::statements::{self, Statement};
 use super::{catalog, errors};
 use crate::data::{Batch, Length, Row, Type, Value};
-use crate::db::{Action, Counts, Table, TableName, Write};
+use crate::db::{Action, Counts, ForeignKey, Table, TableName, Write};
 use crate::{Reason, Result, bail};
 
 /// For fewer rows, the extra round trip of `LOAD DATA` costs more than it saves.
@@ -28,6 +29,8 @@ pub struct Writing {
     /// Only their indexes are filled in.
     tables: HashMap<TableName, Table>,
     triggers: HashMap<TableName, Triggers>,
+    /// See [`own_children::read_keys`].
+    own_keys: HashMap<TableName, Vec<ForeignKey>>,
 }
 
 impl Writing {
@@ -40,7 +43,8 @@ impl Writing {
         let updates_by_insert = write.action == Action::Upsert
             && statements::can_update_by_insert(write, self.table(session, &write.table).await?);
         session.client.run("SAVEPOINT batch").await?;
-        let mut step = Step { session, write, syntax, encoders, updates_by_insert, triggers: &mut self.triggers };
+        let Writing { triggers, own_keys, .. } = self;
+        let mut step = Step { session, write, syntax, encoders, updates_by_insert, triggers, own_keys };
         let applied = step.apply(&batch.rows().collect::<Vec<_>>()).await;
         if applied.as_ref().is_err_and(|error| error.reason == Reason::RowRejected) {
             step.undo("batch").await?;
@@ -65,6 +69,7 @@ struct Step<'a> {
     encoders: Vec<Encoder<'a>>,
     updates_by_insert: bool,
     triggers: &'a mut HashMap<TableName, Triggers>,
+    own_keys: &'a mut HashMap<TableName, Vec<ForeignKey>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -205,7 +210,40 @@ impl Step<'_> {
                 outcome => return outcome.map(|_| rows.len() as u64),
             }
         }
-        if rows.is_empty() { Ok(0) } else { self.run(&statements::update(self.write, self.syntax)?, rows).await }
+        if rows.is_empty() {
+            return Ok(0);
+        }
+        let statement = statements::update(self.write, self.syntax)?;
+        match self.run(&statement, rows).await {
+            Err(error) if error.reason == Reason::RowRejected => {
+                self.update_with_own_children(&statement, rows).await?.ok_or(error)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// After a refusal. `None` if [`own_children`] cannot help: under a condition the update might not follow.
+    async fn update_with_own_children(&mut self, statement: &Statement, rows: &[Row<'_>]) -> Result<Option<u64>> {
+        let write = self.write;
+        if write.version.is_some() || write.update_when.is_some() {
+            return Ok(None);
+        }
+        if !self.own_keys.contains_key(&write.table) {
+            self.own_keys.insert(write.table.clone(), own_children::read_keys(self.session, &write.table).await?);
+        }
+        let keys = self.own_keys[&write.table].clone();
+        if keys.is_empty() {
+            return Ok(None);
+        }
+        self.undo("batch").await?;
+        let mut updated = 0;
+        for row in rows {
+            for key in &keys {
+                own_children::redirect(self.session, write, &self.encoders, key, *row).await?;
+            }
+            updated += self.run(statement, &[*row]).await?;
+        }
+        Ok(Some(updated))
     }
 
     async fn append(&mut self, rows: &[Row<'_>]) -> Result<u64> {

@@ -162,17 +162,23 @@ fn swapped_codes_move_their_children_once(db: Pair) {
     }
 }
 
-#[test]
-fn a_renamed_code_leaves_the_references_of_its_own_table() {
-    let db = Pair::new(Kind::Postgres);
-    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, code text, up text)");
+on!(a_renamed_code_leaves_the_references_of_its_own_table: postgres = Postgres, mariadb = MariaDb);
+
+fn a_renamed_code_leaves_the_references_of_its_own_table(db: Pair) {
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, code varchar(9), up varchar(9))");
     db.target.execute(
-        "CREATE TABLE t (id int PRIMARY KEY, code text UNIQUE, up text REFERENCES t (code) ON UPDATE CASCADE)",
+        "CREATE TABLE t (id int PRIMARY KEY, code varchar(9) UNIQUE, up varchar(9),
+                         FOREIGN KEY (up) REFERENCES t (code) ON UPDATE CASCADE)",
     );
     db.source.insert("t", ["1, 'a', NULL", "2, 'b', 'a'"]);
     let job = db.job("tables: [{source: t}]");
     job.run().succeeds();
     db.source.execute("UPDATE t SET code = 'old' WHERE id = 1; INSERT INTO t VALUES (3, 'a', NULL)");
+    job.run().succeeds();
+    db.assert_equal("t");
+
+    db.source.execute("UPDATE t SET code = CASE id WHEN 1 THEN 'a' WHEN 3 THEN 'old' ELSE 'c' END");
+    db.source.execute("UPDATE t SET up = CASE id WHEN 2 THEN 'old' WHEN 3 THEN 'c' END");
     job.run().succeeds();
     db.assert_equal("t");
 }
