@@ -46,6 +46,9 @@ async fn probe(
 ) -> Vec<Error> {
     let entry = &spec.tables[load.entry.index];
     let mut errors = plan.probe(load).await;
+    if errors.is_empty() {
+        errors.extend(super::first_rows::require_a_way_in(plan, load).await.err());
+    }
     for feed in &load.feeds {
         if let Some(watermark) = entry.watermark.as_ref().filter(|_| errors.is_empty()) {
             let position = saved.get(&feed.name).and_then(|saved| foreseen(plan, entry, load, feed, saved));

@@ -11,6 +11,7 @@ mod delivered;
 mod endless;
 mod field;
 mod first_load;
+mod first_rows;
 mod group;
 mod heirs;
 mod keyless;

@@ -296,3 +296,19 @@ fn children_are_written_after_the_swap_that_cascades_to_them() {
         db.assert_equal("part");
     }
 }
+
+#[test]
+fn check_refuses_empty_tables_whose_cycle_nothing_can_break() {
+    let db = Pair::new(Kind::Oracle);
+    db.both("CREATE TABLE shop (id {int} PRIMARY KEY, boss {int} NOT NULL); CREATE TABLE clerk (id {int} PRIMARY KEY, shop {int} NOT NULL)");
+    db.target.execute("ALTER TABLE clerk ADD FOREIGN KEY (shop) REFERENCES shop (id)");
+    let add_key = "ALTER TABLE shop ADD CONSTRAINT has_boss FOREIGN KEY (boss) REFERENCES clerk (id)";
+    db.target.execute(add_key);
+    db.source.execute("INSERT INTO shop VALUES (1, 7); INSERT INTO clerk VALUES (7, 1)");
+    let job = db.job(ALL);
+    job.check().fails("make HAS_BOSS DEFERRABLE");
+    db.target.execute(&format!("ALTER TABLE shop DROP CONSTRAINT has_boss; {add_key} DEFERRABLE"));
+    job.check().succeeds();
+    job.run().succeeds();
+    db.assert_equal("shop");
+}
