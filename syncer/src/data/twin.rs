@@ -7,7 +7,7 @@ pub struct Twin {
     pub attributes: String,
     /// Where it decides how much room a value takes.
     pub collation: Option<String>,
-    /// A predicate for the values that the source column, written `{}`, may have and the twin would refuse.
+    /// Follows the source column's name in a predicate for the values that it may have and the twin would refuse.
     pub refused: Option<&'static str>,
     /// The statements that create what the type is made of.
     pub creations: Vec<String>,

@@ -102,13 +102,13 @@ impl Chooser<'_> {
         }
     }
 
-    /// Whether some input has a row for which `test`, with the mapped column for `{}`, holds.
+    /// Whether some input has a row for which `test`, after the mapped column's name, holds.
     async fn has_value(&self, source: &mut Catalog, place: usize, test: &str) -> Result<bool> {
         let dialect = source.pool.dialect();
         for input in self.inputs {
             let Some(column) = input.mapped[place].source_column() else { continue };
             let scan = Scan::new(dialect, input.from.clone(), [column]).and(self.where_sql.cloned());
-            let query = scan.and([test.replace("{}", &dialect.quote(&column.name))]).query(dialect);
+            let query = scan.and([format!("{} {test}", dialect.quote(&column.name))]).query(dialect);
             match source.connection.fetch(&Query { sql: dialect.first_row(&query.sql), ..query }).await {
                 Ok(rows) if !rows.is_empty() => return Ok(true),
                 Err(error) if error.reason.is_transient() => return Err(error),

@@ -5,17 +5,12 @@ use super::{charset, types};
 use crate::Result;
 use crate::data::{Column, Twin, Type};
 
-/// MySQL's JSON holds a DECIMAL that it was given as such, but reads one from text as a double.
-const HAS_LONG_DECIMAL: &str = "CAST({} AS CHAR) REGEXP '[0-9.]{17}' AND CAST(CAST({} AS CHAR) AS JSON) <> {}";
-
 /// `None` if this server lacks the type or the character set.
 pub async fn find(session: &mut Session, column: &Column) -> Result<Option<Twin>> {
     let (twin, name) = (Twin::plain(&column.declared), types::parts(&column.declared).0);
     match name.as_str() {
-        _ if column.ty == Type::Json && session.is_mariadb => Ok(Some(Twin::plain("json"))),
-        "json" => Ok(Some(Twin { refused: Some(HAS_LONG_DECIMAL), ..Twin::plain("json") })),
         // MySQL's JSON would rewrite the text that MariaDB's keeps.
-        _ if column.ty == Type::Json => Ok(None),
+        _ if column.ty == Type::Json => Ok((session.is_mariadb || name == "json").then(|| Twin::plain("json"))),
         "uuid" | "inet4" | "inet6" => Ok(accepts(session, &format!("CAST(NULL AS {name})")).await?.then_some(twin)),
         // A query's result may have more digits than a column can, and MariaDB allows a longer fraction.
         "decimal" => {
@@ -42,7 +37,7 @@ pub async fn find(session: &mut Session, column: &Column) -> Result<Option<Twin>
                 if accepts(session, &format!("CONVERT('' USING {charset}) COLLATE {collation}")).await? {
                     let attributes = format!(" COLLATE {collation}");
                     // Outside strict mode an ENUM stores an invalid value as its member number 0.
-                    let refused = (name == "enum").then_some("{} + 0 = 0");
+                    let refused = (name == "enum").then_some("+ 0 = 0");
                     return Ok(Some(Twin { attributes, collation: Some(collation.clone()), refused, ..twin }));
                 }
             }
