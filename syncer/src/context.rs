@@ -87,3 +87,11 @@ pub struct SnapshotRequest {
     /// A source table; `None` means all.
     pub table: Option<String>,
 }
+
+/// The value of `--at`. Without an offset it is in `zone`.
+pub fn parse_at(text: &str, zone: jiff::tz::TimeZone) -> crate::Result<jiff::Timestamp> {
+    let local = || text.parse::<jiff::civil::DateTime>()?.to_zoned(zone).map(|time| time.timestamp());
+    text.parse()
+        .or_else(|_| local())
+        .map_err(|_| crate::error!(InvalidSpec, "--at: {text} is no time such as 2026-03-01 or 2026-03-01T08:00:00Z"))
+}

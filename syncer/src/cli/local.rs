@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Answer;
-use crate::context::{Options, Selection};
+use crate::context::{Options, Selection, parse_at};
 use crate::db::{Pool, Role, Settings};
 use crate::manifest::Manifests;
 use crate::progress::Progress;
@@ -27,9 +27,9 @@ pub(super) struct Files {
     /// Where data that outgrows memory goes [default: the temporary folder]
     #[arg(long, value_name = "DIR")]
     spool: Option<PathBuf>,
-    /// The scheduled time from which a SyncJob's variables count, with its zone: 2026-03-01T02:00:00Z
+    /// The scheduled time from which a SyncJob's variables count; without an offset it is in spec.timeZone
     #[arg(long, value_name = "TIME")]
-    at: Option<jiff::Timestamp>,
+    at: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ impl Files {
         for resource in &manifests.resources {
             match self.context(&manifests, resource, access) {
                 Ok(context) => {
-                    let options = Options { at: self.at, ..options.clone() };
+                    let options = Options { at: self.at(resource)?, ..options.clone() };
                     let context = Context { options, stop: stop.child_token(), ..context };
                     opened.push(Local { resource: resource.clone(), context });
                 }
@@ -63,6 +63,11 @@ impl Files {
             }
         }
         Error::all(faults).map(|()| opened)
+    }
+
+    fn at(&self, resource: &Resource) -> Result<Option<jiff::Timestamp>> {
+        let (Some(text), Resource::SyncJob(job)) = (&self.at, resource) else { return Ok(None) };
+        parse_at(text, job.spec.time_zone().unwrap_or(jiff::tz::TimeZone::UTC)).map(Some)
     }
 
     fn context(&self, manifests: &Manifests, resource: &Resource, access: Access) -> Result<Context> {

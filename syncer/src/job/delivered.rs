@@ -31,6 +31,14 @@ pub async fn delivered_rows(
                 feed.name
             );
         }
+        if let Some(column) = position.and_then(|position| position.keyless.unlike.first()) {
+            bail!(
+                KeyMissing,
+                "{}: with no key, a repair would add the rows again that were written before {column} was changed; \
+                 `redoflow run --full` adds only those that are missing",
+                feed.name
+            );
+        }
         let predicate = watermark.zip(position).map(|(spec, position)| {
             watcher.watch(spec, load, feed, &feed.rows.scan).predicate(&Marks::new(), &position.watermarks, true)
         });

@@ -224,7 +224,8 @@ impl Attempt {
         let (load, source) = (&task.load, &self.copier.source);
         let is_sorted_whole = !load.keys_are_unique && !load.write.key.is_empty();
         // Rows that must meet each other, or their parents in the same table, go in one transfer.
-        let is_single = is_sorted_whole || load.refers_to_itself();
+        let is_repeated = self.repeats_for_rejects(task);
+        let is_single = is_sorted_whole || load.refers_to_itself() || is_repeated;
         let mut transfers: Vec<(Transfer, Vec<_>)> = Vec::new();
         for (index, (feed, part)) in task.feeds().enumerate() {
             let table = self.positions.get(&part.name);
@@ -259,6 +260,7 @@ impl Attempt {
         }
         if let Some((transfer, _)) = transfers.first_mut() {
             transfer.scans.extend(self.older_namesakes(task, snapshot).await?);
+            transfer.present = is_repeated.then(|| Present::in_target(load, &self.copier));
         }
         Ok(transfers)
     }

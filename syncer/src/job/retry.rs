@@ -3,11 +3,11 @@
 //! A row that is refused again replaces its own record. So once a table's rows have all been tried, each record that
 //! this run has not written is out of date.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::{Map, Value as Json};
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, can_repeat};
 use super::field::Field;
 use super::shares::Task;
 use crate::copy::{Transfer, read_batches, value_from_text};
@@ -22,8 +22,11 @@ use crate::{Reason, Result};
 const MOST_KEYS: usize = 10_000;
 
 /// The records that were in `redoflow_rejects` when the attempt began, by target table.
-#[derive(Default)]
-pub(super) struct Outstanding(BTreeMap<String, Vec<Record>>);
+pub(super) struct Outstanding {
+    by_table: BTreeMap<String, Vec<Record>>,
+    /// `where` and `query` may hold variables that change from run to run.
+    selections_vary: bool,
+}
 
 struct Record {
     id: RecordId,
@@ -34,9 +37,8 @@ struct Record {
 }
 
 impl Outstanding {
-    /// `selections_vary` says that `where` and `query` may hold variables that change from run to run.
     pub async fn read(plan: &Plan, target: &Target, selections_vary: bool) -> Result<Outstanding> {
-        let mut outstanding = Outstanding::default();
+        let mut outstanding = Outstanding { by_table: BTreeMap::new(), selections_vary };
         let Some(tables) = target.rejects().tables() else { return Ok(outstanding) };
         let mut loads: BTreeMap<String, Vec<&Load>> = BTreeMap::new();
         for load in &plan.loads {
@@ -52,7 +54,11 @@ impl Outstanding {
                     reads_all || kept.id.selection() == Some(&RecordId::selection_of(&load.entry))
                 };
                 let is_selected = !selections_vary || loads.iter().any(selects);
-                outstanding.0.entry(kept.table.to_owned()).or_default().push(Record { id: kept.id, key, is_selected });
+                outstanding.by_table.entry(kept.table.to_owned()).or_default().push(Record {
+                    id: kept.id,
+                    key,
+                    is_selected,
+                });
             }
             Ok(())
         })
@@ -61,7 +67,7 @@ impl Outstanding {
     }
 
     fn of(&self, load: &Load) -> &[Record] {
-        self.0.get(&load.table.name.to_string()).map_or(&[], Vec::as_slice)
+        self.by_table.get(&load.table.name.to_string()).map_or(&[], Vec::as_slice)
     }
 
     /// Whether a row of the table could not be deleted, which only a key comparison may try again.
@@ -75,6 +81,21 @@ impl Attempt {
     pub(super) fn must_retry_rejects(&self, task: &Task, has_pass: bool) -> bool {
         let has_rejects = !self.outstanding.of(&task.load).is_empty() || self.has_lost_records(task);
         task.leads && has_rejects && !(has_pass && self.reads_every_row(task))
+    }
+
+    /// Whether a table with neither key nor watermark is given the rows of an earlier run again, for the sake of
+    /// those that it rejected: the same day, or the whole source once more. It must then get only what it lacks.
+    pub(super) fn repeats_for_rejects(&self, task: &Task) -> bool {
+        let entry = &task.load.entry;
+        let reads_the_same_rows = match entry.where_sql.is_some() || entry.query.is_some() {
+            true => self.outstanding.selections_vary,
+            false => self.spec.schedule.is_none(),
+        };
+        !can_repeat(task)
+            && entry.watermark.is_empty()
+            && reads_the_same_rows
+            && self.reads_every_row(task)
+            && self.outstanding.of(&task.load).iter().any(|record| record.is_selected)
     }
 
     /// Somebody has removed records since the last run, so only the whole table shows which rows are missing.
@@ -114,10 +135,12 @@ impl Attempt {
     }
 
     /// Whether a rejected row is no longer under its key. It may have been corrected, and not deleted.
+    /// Where several have one key, finding that key does not show that all of them still have it.
     async fn may_have_new_key(&self, load: &Load) -> Result<bool> {
         let is_to_land = |record: &&Record| record.is_selected && record.id.kind() != Some(RejectKind::Removal);
         let records: Vec<&Record> = self.outstanding.of(load).iter().filter(is_to_land).collect();
-        Ok(self.still_in_source(load, &records).await?.len() < records.len())
+        let keys: HashSet<_> = records.iter().map(|record| &record.key).collect();
+        Ok(keys.len() < records.len() || self.still_in_source(load, &records).await?.len() < records.len())
     }
 
     /// Appends the record's key as the target has it, and says whether it has one.
@@ -193,6 +216,9 @@ impl Attempt {
                 if self.push_key(load, record, &mut keys) {
                     ids.push(&record.id);
                 }
+            }
+            if keys.is_empty() {
+                continue;
             }
             let missing = self.copier.still_missing(load, &by_key, &keys).await?;
             for (key, id) in keys.rows().zip(ids) {

@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> Result<Answer> {
         .unwrap_or_default()
         .time_zone()
         .unwrap_or(jiff::tz::TimeZone::UTC);
-    let at = args.at.map(|text| parse_time(&text, zone)).transpose()?;
+    let at = args.at.map(|text| crate::context::parse_at(&text, zone)).transpose()?;
     let text =
         Trigger { token: new_token(), full: args.full, at, verify: args.verify, snapshot: args.snapshot }.to_string();
     Trigger::parse(&text, kind).map_err(|cause| error!(InvalidSpec, "{cause}"))?;
@@ -71,13 +71,6 @@ pub async fn run(args: Args) -> Result<Answer> {
         Ok(if is_ours { outcome(&target, &status) } else { None }.or_else(|| obstacle(&target, &status)))
     };
     target.wait_for("the result", args.patience, outcome).await
-}
-
-fn parse_time(text: &str, zone: jiff::tz::TimeZone) -> Result<jiff::Timestamp> {
-    let local = || text.parse::<jiff::civil::DateTime>()?.to_zoned(zone).map(|time| time.timestamp());
-    text.parse()
-        .or_else(|_| local())
-        .map_err(|_| error!(InvalidSpec, "--at: {text} is no time such as 2026-03-01 or 2026-03-01T08:00:00Z"))
 }
 
 /// The result of the last trigger, once there is one.

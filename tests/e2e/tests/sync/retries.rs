@@ -151,3 +151,34 @@ fn a_row_whose_record_was_removed_by_hand_is_still_tried() {
     db.target.execute("DELETE FROM redoflow_rejects");
     corrects_one_and_deletes_the_other(&db, &job);
 }
+
+#[test]
+fn a_day_that_is_run_again_adds_only_its_rejected_rows() {
+    let db = Pair::new(Kind::Sqlite);
+    db.source.execute("CREATE TABLE t (day text, amount int)");
+    db.target.execute("CREATE TABLE t (day text, amount int CHECK (amount > 0))");
+    db.source.insert("t", ["'01', -1", "'01', 2", "'02', 3"]);
+    let job = db.job(
+        "errorLimit: {rows: 5}\nvariables: [{name: day, format: '%d'}]
+tables: [{source: t, writeMode: Insert, where: \"day = '${day}'\"}]",
+    );
+    let run = |day: &str| job.spawn(&["run", "--at", day]).finish().succeeds();
+    run("2026-03-01").says("RowsRejected");
+    run("2026-03-02").says("RowsRejected");
+    db.source.execute("UPDATE t SET amount = 1 WHERE amount = -1");
+    run("2026-03-01").never_says("RowsRejected");
+    db.assert_equal("t");
+}
+
+#[test]
+fn rows_that_shared_a_key_land_once_one_has_another() {
+    let db = Pair::new(Kind::Sqlite);
+    db.source.execute("CREATE TABLE t (id integer PRIMARY KEY, amount int)");
+    db.target.execute("CREATE TABLE t (id int, amount int PRIMARY KEY)");
+    db.source.insert("t", ["1, 5", "2, 5", "3, 6"]);
+    let job = db.job("errorLimit: {rows: 5}\ntables: [{source: t, watermark: {columns: [id], lookback: 0s}}]");
+    job.run().succeeds().says("RowsRejected");
+    db.source.execute("UPDATE t SET amount = 4 WHERE id = 1");
+    job.run().succeeds().never_says("RowsRejected");
+    db.assert_equal("t");
+}
