@@ -111,6 +111,11 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// Statements that change nothing, and fail if the table would refuse `write` whatever its rows.
+    fn write_rehearsals(&self, _write: &Write) -> Vec<String> {
+        Vec::new()
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
     }

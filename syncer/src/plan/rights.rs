@@ -1,4 +1,4 @@
-//! Lets `check` find the rights to write that the target's login lacks.
+//! Lets `check` find the writes that the target would refuse, for lack of a right or whatever their rows.
 
 use std::collections::BTreeSet;
 
@@ -14,9 +14,14 @@ impl Plan {
     pub async fn try_rights(&mut self, spec: &Common) -> Result<()> {
         let mut tried = BTreeSet::new();
         for load in self.loads.clone() {
+            let known_problems = self.problems.len();
             let column = load.write.updated_columns().chain(&load.write.columns).next().map_or("", |it| &it.name);
             for right in rights_for(&load).into_iter().filter(|right| tried.insert(right.clone())) {
                 let refusal = self.try_right(&right, &load.table.name, column).await?;
+                self.note(&load.entry, Some(&load.table.name), Vec::from_iter(refusal))?;
+            }
+            if self.problems.len() == known_problems && load.exists && load.ddl.is_empty() {
+                let refusal = self.try_writes(&load).await.err();
                 self.note(&load.entry, Some(&load.table.name), Vec::from_iter(refusal))?;
             }
         }
@@ -29,6 +34,17 @@ impl Plan {
             for right in rights.into_iter().filter(|right| tried.insert(right.clone())) {
                 let refusal = self.try_right(&right, &table.name, &table.columns[0].name).await?;
                 self.problems.extend(refusal.map(|error| Problem { entry: 0, target: None, error }));
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_writes(&self, load: &Load) -> Result<()> {
+        let deletes = load.entry.deletes || load.entry.mode == WriteMode::Overwrite && load.write.scope.is_some();
+        for write in [load.write.clone()].into_iter().chain(deletes.then(|| load.removal())) {
+            let statements = self.target.dialect().write_rehearsals(&write);
+            if !statements.is_empty() {
+                self.target.execute(&statements).await.map_err(|error| error.at(&load.table.name))?;
             }
         }
         Ok(())

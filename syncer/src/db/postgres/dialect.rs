@@ -174,6 +174,10 @@ impl Dialect for PostgresDialect {
         rights::rehearsal(self, right)
     }
 
+    fn write_rehearsals(&self, write: &Write) -> Vec<String> {
+        rights::write_rehearsals(self, write)
+    }
+
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {
         let collate = column.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"));
         let (table, name) = (self.table(table), self.quote(&column.name));

@@ -51,3 +51,15 @@ fn no_statement_is_offered_that_loses_attributes() {
     db.source.execute("ALTER TABLE t MODIFY name varchar(40)");
     job.run().fails("SchemaChanged").says("varchar(40)").says("SHOW CREATE TABLE").never_says("run: ALTER");
 }
+
+#[test]
+fn check_finds_a_write_that_no_row_could_make() {
+    let db = Pair::new(Kind::Postgres);
+    db.both(USERS);
+    db.target.execute("CREATE MATERIALIZED VIEW frozen AS SELECT * FROM t");
+    db.job("tables: [{source: t, updateWhen: source.name > target.name}]").check().succeeds();
+    db.job("tables: [{source: t, updateWhen: target.age > 1}]").check().fails("ColumnNotFound");
+    db.job("tables: [{source: t, target: frozen, writeMode: Insert}]").check().fails("SqlFailed").says("materialized");
+    db.target.execute(&format!("ALTER DATABASE {} SET default_transaction_read_only = on", db.target.name));
+    db.job("tables: [{source: t}]").check().fails("Unsupported").says("read-only");
+}

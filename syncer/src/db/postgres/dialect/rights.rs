@@ -1,7 +1,10 @@
-//! Asks whether this login has a right, without using it.
+//! Asks whether this login has a right, and whether a table takes a write, without changing anything.
 
 use super::string;
-use crate::db::{Dialect, Privilege};
+use crate::db::{Action, Dialect, Privilege, Write};
+
+const REFUSE_READ_ONLY: &str = "BEGIN IF current_setting('transaction_read_only')::bool THEN \
+    RAISE feature_not_supported USING MESSAGE = 'the database is read-only; give the URL of one that takes writes'; END IF; END";
 
 /// See [`Dialect::rehearsal`]. A right on some columns counts, since the mapping may need no more.
 pub fn rehearsal(dialect: &dyn Dialect, right: &Privilege) -> Option<String> {
@@ -20,4 +23,30 @@ pub fn rehearsal(dialect: &dyn Dialect, right: &Privilege) -> Option<String> {
         "BEGIN IF NOT {test} THEN RAISE insufficient_privilege USING MESSAGE = 'permission denied'; END IF; END"
     );
     Some(format!("DO {}", string(&block)))
+}
+
+/// See [`Dialect::write_rehearsals`]. Planning a statement checks all that does not depend on its rows.
+pub fn write_rehearsals(dialect: &dyn Dialect, write: &Write) -> Vec<String> {
+    let table = dialect.table(&write.table);
+    let columns = dialect.list(&mut write.names());
+    let mut statements = vec![format!("DO {}", string(REFUSE_READ_ONLY))];
+    if matches!(write.action, Action::Append | Action::Insert | Action::Upsert) {
+        let nulls = vec!["NULL"; write.columns.len()].join(", ");
+        statements.push(format!(
+            "EXPLAIN INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {nulls} WHERE false"
+        ));
+    }
+    if matches!(write.action, Action::Upsert | Action::Update) && !write.update_columns.is_empty() {
+        let assign = |name: String| format!("{name} = source.{name}");
+        let assignments: Vec<_> = write.updated_columns().map(|column| assign(dialect.quote(&column.name))).collect();
+        statements.push(format!(
+            "EXPLAIN UPDATE {table} target SET {} FROM (SELECT {columns} FROM {table}) source WHERE ({}\n)",
+            assignments.join(", "),
+            write.update_when.as_deref().unwrap_or("true")
+        ));
+    }
+    if write.action == Action::Delete {
+        statements.push(format!("EXPLAIN DELETE FROM {table}"));
+    }
+    statements
 }
