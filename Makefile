@@ -3,6 +3,8 @@ VENV := target/venv
 export REDOFLOW_PYTHON ?= $(CURDIR)/$(VENV)/bin/python
 # Where tests/cluster.sh installs Kubernetes and Helm.
 export CLUSTER_TOOLS ?= /opt/k8s
+# Where the tests' MySQL is installed.
+export MYSQL_TOOLS ?= $(CURDIR)/target/mysql
 export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
@@ -20,7 +22,7 @@ dev:
 
 ## Installs what the tests and linters need, unless it is there.
 tools:
-	scripts/install-tools.sh $(VENV)
+	scripts/install-tools.sh $(VENV) $(MYSQL_TOOLS)
 	tests/cluster.sh install
 
 ## Both kinds of resource at work: in a cluster of its own where it can start one, and else without.

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs the databases and linters that the tests need, unless they are there.
-# Usage: install-tools.sh VENV, the folder for the Python packages.
+# Usage: install-tools.sh VENV MYSQL, the folders for the Python packages and for MySQL.
 set -euo pipefail
 
-venv=$1
+venv=$1 mysql=$2
 missing=()
 need() { compgen -G "$1" >/dev/null || command -v "$1" >/dev/null || missing+=("$2"); }
 
@@ -25,6 +25,9 @@ if [ ${#missing[@]} -gt 0 ]; then
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 fi
+
+# Debian has only MariaDB.
+[ -x "$mysql/bin/mysqld" ] || micromamba create -y -q -p "$mysql" -c conda-forge mysql-server=8.4
 
 if [ ! -x "$venv/bin/ruff" ]; then
   python3 -m venv "$venv"

@@ -1,4 +1,4 @@
-//! Database servers: real PostgreSQL and MariaDB, and `oracle-sim`.
+//! Database servers: real PostgreSQL, MariaDB and MySQL, and `oracle-sim`.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,9 @@ const POSTGRES_SHORTCUTS: &str = "-c fsync=off -c full_page_writes=off -c jit=of
 const MARIADB_SHORTCUTS: &str =
     "--debug-no-sync --innodb-flush-method=nosync --innodb-flush-log-at-trx-commit=2 --innodb-log-file-size=32M";
 
+const MYSQL_SETTINGS: &str =
+    "--loose-mysqlx=OFF --skip-name-resolve --local-infile --sync-binlog=0 --innodb-flush-log-at-trx-commit=2";
+
 /// How a private server differs from the shared one.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -32,6 +35,8 @@ pub struct Options {
     pub host: Option<String>,
     /// Leaves out the shortcuts that make tests quick, such as not syncing to disk.
     pub durable: bool,
+    /// Runs MySQL in place of MariaDB.
+    pub mysql: bool,
 }
 
 impl Options {
@@ -124,6 +129,7 @@ impl Server {
     pub fn start(&self) {
         let (mut command, stop_signal, ready) = match self.kind {
             Kind::Postgres => (self.postgres(), "QUIT", "database system is ready to accept"),
+            Kind::MariaDb if self.options.mysql => (self.mysql(), "KILL", "ready for connections"),
             Kind::MariaDb => (self.mariadb(), "KILL", "ready for connections"),
             Kind::Oracle => (self.simulator(), "KILL", "listening on"),
             Kind::Sqlite => panic!("SQLite has no server"),
@@ -159,6 +165,7 @@ impl Server {
                 let access = "local all all trust\nlocal replication all trust\nhost all all all scram-sha-256\n";
                 std::fs::write(self.data().join("pg_hba.conf"), access).unwrap();
             }
+            Kind::MariaDb if self.options.mysql => run(self.mysql().arg("--initialize-insecure")),
             Kind::MariaDb => run(self
                 .mariadb_command("mariadb-install-db")
                 .args(["--skip-test-db", "--auth-root-authentication-method=normal"])),
@@ -206,6 +213,16 @@ impl Server {
         command.args([format!("--bind-address={}", self.host), format!("--port={}", self.port)]);
         command.arg(format!("--socket={}/socket", self.folder().display()));
         command.args(["--skip-name-resolve", "--character-set-server=utf8mb4", "--max-allowed-packet=64M"]);
+        command
+    }
+
+    fn mysql(&self) -> Command {
+        let tools = std::env::var("MYSQL_TOOLS").expect("MYSQL_TOOLS is the folder where `make tools` put MySQL");
+        let mut command = self.command(&[], Path::new(&tools).join("bin/mysqld"));
+        command.arg("--no-defaults").arg(format!("--datadir={}", self.data().display()));
+        command.args([format!("--bind-address={}", self.host), format!("--port={}", self.port)]);
+        command.arg(format!("--socket={}/socket", self.folder().display()));
+        command.args(MYSQL_SETTINGS.split(' ')).args(is_root().then_some("--user=root"));
         command
     }
 

@@ -45,6 +45,8 @@ impl MysqlConnection {
         let Some(attributes) = catalog::attributes(&mut self.session.client, table, column).await? else {
             bail!(ColumnNotFound, "{table} has no column {column}");
         };
+        let is_long = declared.contains("text") || declared.contains("blob");
+        let attributes = if is_long { super::defaults::as_expression(&attributes) } else { attributes };
         let definition = match declared.strip_suffix(statements::NULLABLE) {
             // NOT NULL comes before a default or a comment, which could hold the same words.
             Some(declared) => format!("{declared} {}", attributes.replacen("NOT NULL", "NULL", 1)),

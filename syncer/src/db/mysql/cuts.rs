@@ -5,9 +5,9 @@ use jiff::civil::DateTime;
 
 use super::encode::{Encoder, Syntax};
 use super::{Client, qualified, quote};
-use crate::Result;
 use crate::data::{Batch, Column, Type, Value};
 use crate::db::Table;
+use crate::{Reason, Result};
 
 const MOST_HALVINGS: usize = 400;
 
@@ -37,9 +37,14 @@ pub async fn cut_points(
     // An index on a hash or a prefix of a text gives no order.
     let is_ordered = is_ordered && (column.ty.is_exact_number() || !table.has_other_unique_index);
     let Some(index) = index.filter(|_| is_ordered && ranges > 1) else { return Ok(Batch::new()) };
-    let from = format!("{} FORCE INDEX ({})", qualified(&table.name), quote(&index.name));
+    // Under FORCE INDEX, MySQL would not dive into the index.
+    let from = format!("{} USE INDEX ({})", qualified(&table.name), quote(&index.name));
     let mut cutter = Cutter { client, encoder: Encoder::new(column, syntax), name: quote(&column.name), from };
-    let mut parts = Vec::from_iter(cutter.range(&[]).await?);
+    let mut parts = match cutter.range(&[]).await {
+        // The index is invisible, so each range would scan the whole table.
+        Err(error) if error.reason == Reason::SqlFailed => return Ok(Batch::new()),
+        whole => Vec::from_iter(whole?),
+    };
     for _ in 0..MOST_HALVINGS.min(ranges * 8) {
         let small_enough = parts.iter().map(|part| part.rows).sum::<u64>() / (ranges as u64 * 3);
         let large = parts.iter().enumerate().filter(|(_, part)| part.can_halve && part.rows > small_enough);

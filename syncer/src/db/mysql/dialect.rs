@@ -25,6 +25,8 @@ pub struct MysqlDialect {
     capabilities: Capabilities,
     /// Tells `a` from `A` and from `a `.
     exact_collation: &'static str,
+    /// A grant then takes its database's name as it is, and not as a pattern.
+    pub has_partial_revokes: bool,
     is_mariadb: bool,
 }
 
@@ -51,6 +53,7 @@ impl MysqlDialect {
         };
         MysqlDialect {
             capabilities,
+            has_partial_revokes: false,
             is_mariadb,
             exact_collation: if is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" },
         }
@@ -163,7 +166,8 @@ impl Dialect for MysqlDialect {
                 Privilege::Delete(table) => (qualified(table), "SELECT DELETE"),
                 Privilege::Alter(table) => (qualified(table), "ALTER"),
                 Privilege::CreateTables(schema) => {
-                    let pattern = schema.replace('\\', "\\\\").replace('_', "\\_").replace('%', "\\%");
+                    let escaped = schema.replace('\\', "\\\\").replace('_', "\\_").replace('%', "\\%");
+                    let pattern = if self.has_partial_revokes { schema.clone() } else { escaped };
                     (format!("{}.*", quote(&pattern)), "SELECT INSERT UPDATE DELETE CREATE ALTER DROP")
                 }
                 Privilege::SeeTransactions => ("*.*".into(), "PROCESS"),
@@ -247,6 +251,9 @@ impl Dialect for MysqlDialect {
 
     fn create_stage(&self, write: &Write, stage: &TableName) -> Vec<String> {
         let (stage, table, columns) = (qualified(stage), qualified(&write.table), self.list(&mut write.names()));
-        vec![format!("CREATE TABLE {stage} ENGINE = InnoDB AS SELECT {columns} FROM {table} WHERE 1 = 0")]
+        // MySQL can be set to demand a key of each table. In MariaDB one would make parallel loads take turns.
+        let key = quote(&crate::names::unused("redoflow_row", write.names()));
+        let key = if self.is_mariadb { String::new() } else { format!("({key} BIGINT AUTO_INCREMENT PRIMARY KEY) ") };
+        vec![format!("CREATE TABLE {stage} {key}ENGINE = InnoDB AS SELECT {columns} FROM {table} WHERE 1 = 0")]
     }
 }

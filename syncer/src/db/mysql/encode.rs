@@ -9,9 +9,12 @@ use jiff::SignedDuration;
 use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 
-use super::{charset, types};
+use super::{charset, json, types};
 use crate::data::{Column, Type, Value};
 use crate::{Result, error};
+
+/// The file for `LOAD DATA` is UTF-8. A byte that is not makes the server warn, and then INSERT takes over.
+const NOT_LOADABLE: u8 = 0xff;
 
 /// What the session's settings mean for literals.
 #[derive(Clone, Copy)]
@@ -80,7 +83,7 @@ impl<'a> Encoder<'a> {
                 (stored == number, "it would be rounded; use round() to do that on purpose")
             }
             (Rule::BinaryJson, Value::Text(text)) => {
-                (super::json::keeps_numbers(text), "a number in it would be rounded; make the column LONGTEXT")
+                (json::keeps_numbers(text), "a number in it would be rounded; make the column LONGTEXT")
             }
             (Rule::ExactBytes(size), Value::Bytes(bytes)) => {
                 (bytes.len() == *size, "it would be padded with zeros; make the column VARBINARY")
@@ -110,6 +113,33 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn literal(&self, value: Value<'_>, out: &mut Vec<u8>) {
+        match value {
+            Value::Text(document) if self.needs_corrections(document) => self.corrected_json(document, out),
+            _ => self.simple_literal(value, out),
+        }
+    }
+
+    fn needs_corrections(&self, text: &str) -> bool {
+        matches!(self.rule, Rule::BinaryJson) && !json::parses_exactly(text)
+    }
+
+    fn corrected_json(&self, document: &str, out: &mut Vec<u8>) {
+        let corrections = json::corrections(document);
+        if corrections.is_empty() {
+            return self.simple_literal(Value::Text(document), out);
+        }
+        out.extend_from_slice(b"JSON_REPLACE(");
+        self.simple_literal(Value::Text(document), out);
+        for json::Correction { path, literal } in corrections {
+            out.push(b',');
+            self.simple_literal(Value::Text(&path), out);
+            out.push(b',');
+            out.extend_from_slice(literal.as_bytes());
+        }
+        out.push(b')');
+    }
+
+    fn simple_literal(&self, value: Value<'_>, out: &mut Vec<u8>) {
         let escaped = if self.syntax.backslash_escapes { b'\\' } else { b'\'' };
         let quoted = |prefix: &[u8], bytes: &[u8], out: &mut Vec<u8>| {
             out.extend_from_slice(prefix);
@@ -159,6 +189,8 @@ impl<'a> Encoder<'a> {
     pub fn field(&self, value: Value<'_>, out: &mut Vec<u8>) {
         match value {
             Value::Null | Value::Absent => out.extend_from_slice(b"\\N"),
+            Value::Text(document) if self.needs_corrections(document) => out.push(NOT_LOADABLE),
+            Value::Bytes(_) if self.holds_text() => out.push(NOT_LOADABLE),
             Value::Text(text) | Value::Native(text) => {
                 let (bytes, mut start) = (text.as_bytes(), 0);
                 for at in memchr::memchr3_iter(b'\\', b'\t', b'\n', bytes) {
@@ -168,8 +200,7 @@ impl<'a> Encoder<'a> {
                 }
                 out.extend_from_slice(&bytes[start..]);
             }
-            // The file is UTF-8. A byte that is not makes the server warn, and then INSERT takes over.
-            Value::Bytes(_) if self.holds_text() => out.push(0xff),
+
             Value::Bytes(bytes) => {
                 let start = out.len();
                 out.resize(start + bytes.len() * 2, 0);

@@ -40,8 +40,12 @@ fn from_driver(cause: &DriverError) -> Error {
     }
 }
 
+/// MySQL hides that a user is unknown by asking for a method at random.
 pub fn unsupported_login() -> Error {
-    error!(AuthenticationFailed, "the account must use mysql_native_password or caching_sha2_password")
+    error!(
+        AuthenticationFailed,
+        "the user may be mistyped; if it exists, its account must use mysql_native_password or caching_sha2_password"
+    )
 }
 
 pub const PACKET_TOO_LARGE: &str = "it is larger than the server's max_allowed_packet; raise that";
@@ -52,6 +56,7 @@ fn from_server(refusal: &ServerError) -> Error {
     let (reason, fix) = match code {
         1045 | 1698 => (AuthenticationFailed, "; check the Secret's user name and password, and the account's REQUIRE"),
         1129 | 1130 | 1251 | 1820 | 1862 | 3118 | 3955 | 4150 | 4151 => (AuthenticationFailed, ""),
+        1524 => return unsupported_login(),
         3159 => (TlsFailed, "; add tls to the endpoint"),
         1049 => (DatabaseNotFound, "; create it, or correct the name"),
         1046 => (InvalidSpec, "; name a database in the URL"),
@@ -66,7 +71,8 @@ fn from_server(refusal: &ServerError) -> Error {
         // These name only constraints and columns.
         1048 | 1364 | 1451 | 1452 | 3819 | 4025 => (RowRejected, ""),
         1644 => return error!(RowRejected, "a trigger or procedure refused it with SQLSTATE {state}"),
-        1267 | 1270 | 1271 if message.contains("COERCIBLE") => {
+        // 1271 is the same for more than three operands, which it does not list.
+        1267 | 1270 | 1271 if *code == 1271 || message.contains("COERCIBLE") => {
             (RowRejected, "; the column's character set lacks a character, so convert the column to utf8mb4")
         }
         1118 if message.contains("Row size") => (RowRejected, ""),

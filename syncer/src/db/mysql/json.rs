@@ -1,16 +1,66 @@
-//! MySQL's own JSON type, which stores any number but a 64-bit integer as a double. MariaDB's is text.
+//! MySQL's own JSON type. MariaDB's is text.
+//!
+//! Its parser makes a double of any number but a 64-bit integer, and may miss a long one by a few bits. The type
+//! itself holds any double or `DECIMAL`, so such numbers are put in afterwards, as SQL literals.
 
-use jsonc_parser::Scanner;
 use jsonc_parser::tokens::Token;
+use jsonc_parser::{JsonValue, Scanner};
 
 use crate::data::decimal;
 
-/// Whether each number in the document reads back with the same value.
+/// Within these, the parser needs only one multiplication or division of two exact doubles.
+const PARSED_DIGITS: usize = 15;
+const PARSED_POWER: i64 = 22;
+/// Of `DECIMAL`.
+const MOST_DIGITS: usize = 65;
+const MOST_PLACES: usize = 30;
+
+/// A number that is to replace what the parser made of it.
+#[derive(Debug, PartialEq)]
+pub struct Correction {
+    pub path: String,
+    pub literal: String,
+}
+
+/// Whether the server would read each number of the document exactly.
+pub fn parses_exactly(document: &str) -> bool {
+    all_numbers(document, is_parsed_exactly)
+}
+
+/// Whether the type can hold each number of the document.
 pub fn keeps_numbers(document: &str) -> bool {
+    all_numbers(document, |number| is_parsed_exactly(number) || literal(number).is_some())
+}
+
+pub fn corrections(document: &str) -> Vec<Correction> {
+    let mut corrections = Vec::new();
+    // The server says what is wrong with a document that is no JSON.
+    let root = jsonc_parser::parse_to_value(document, &Default::default()).ok().flatten();
+    let mut pending = Vec::from_iter(root.map(|root| ("$".to_owned(), root)));
+    while let Some((path, value)) = pending.pop() {
+        match value {
+            JsonValue::Number(number) if !is_parsed_exactly(number) => {
+                corrections.extend(literal(number).map(|literal| Correction { path, literal }));
+            }
+            JsonValue::Array(items) => {
+                pending.extend(items.into_iter().enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)));
+            }
+            JsonValue::Object(members) => {
+                for (name, member) in members {
+                    pending.push((format!("{path}.{}", serde_json::Value::from(name)), member));
+                }
+            }
+            _ => {}
+        }
+    }
+    corrections
+}
+
+fn all_numbers(document: &str, holds: impl Fn(&str) -> bool) -> bool {
     let mut scanner = Scanner::new(document, &Default::default());
     while let Ok(Some(token)) = scanner.scan() {
         if let Token::Number(number) = token
-            && !is_kept(number)
+            && !holds(number)
         {
             return false;
         }
@@ -18,11 +68,28 @@ pub fn keeps_numbers(document: &str) -> bool {
     true
 }
 
-fn is_kept(number: &str) -> bool {
-    let digits = |text: &str| decimal::plain(text).map(|plain| decimal::trimmed(&plain).to_owned());
-    number.parse::<i64>().is_ok()
-        || number.parse::<u64>().is_ok()
-        || number.parse::<f64>().is_ok_and(|double| digits(&double.to_string()) == digits(number))
+fn is_parsed_exactly(number: &str) -> bool {
+    if number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok() {
+        return true;
+    }
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let places = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len()) as i64;
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0').count();
+    digits <= PARSED_DIGITS
+        && exponent.parse::<i32>().is_ok_and(|exponent| (i64::from(exponent) - places).abs() <= PARSED_POWER)
+}
+
+/// The double that is spelt with these digits, or else the `DECIMAL`.
+fn literal(number: &str) -> Option<String> {
+    let plain = decimal::plain(number)?;
+    let digits = decimal::trimmed(&plain);
+    let double: f64 = number.parse().ok()?;
+    if decimal::plain(&double.to_string()).is_some_and(|spelt| decimal::trimmed(&spelt) == digits) {
+        return Some(format!("{double:e}"));
+    }
+    let places = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let fits = digits.bytes().filter(u8::is_ascii_digit).count() <= MOST_DIGITS && places <= MOST_PLACES;
+    fits.then(|| digits.to_owned())
 }
 
 #[cfg(test)]
@@ -30,9 +97,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_numbers_that_a_double_would_round_are_refused() {
-        assert!(keeps_numbers(r#"{"a": [0.1, 1.50, 1e300, 18446744073709551615, "0.12345678901234567890123"]}"#));
-        assert!(!keeps_numbers("[0.12345678901234567890123]"));
-        assert!(!keeps_numbers(r#"{"id": 18446744073709551617}"#));
+    fn long_numbers_are_corrected_in_their_places() {
+        assert!(parses_exactly(r#"{"a": [0.1, 1.50, 1e22, 18446744073709551615, "0.12345678901234567890123"]}"#));
+        let found = corrections(r#"[1, {"a\"b": 0.30000000000000004}, 18446744073709551617]"#);
+        let found: Vec<_> = found.iter().map(|it| (it.path.as_str(), it.literal.as_str())).collect();
+        assert_eq!(found, [("$[2]", "18446744073709551617"), (r#"$[1]."a\"b""#, "3.0000000000000004e-1")]);
+    }
+
+    #[test]
+    fn only_a_number_that_no_decimal_holds_is_refused() {
+        assert!(keeps_numbers("[1e300, 0.12345678901234567890123]"));
+        assert!(!keeps_numbers("[0.1234567890123456789012345678901]"));
     }
 }

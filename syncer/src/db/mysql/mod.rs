@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod cuts;
 mod decode;
+mod defaults;
 mod dialect;
 mod encode;
 mod errors;
@@ -36,14 +37,18 @@ const DEFAULT_PORT: u16 = 3306;
 pub async fn open(settings: Settings) -> Result<Arc<dyn Database>> {
     let address = address_of(&settings)?;
     let mut is_mariadb = false;
+    let mut has_partial_revokes = false;
     if settings.role == Role::Target {
         let mut client = Client::connect(&settings, &address).await?;
         is_mariadb = client.is_mariadb().await?;
         if let Some(flavor) = super::doris::flavor(&mut client).await? {
             return super::doris::open(settings, flavor, false).await;
         }
+        let setting: Vec<[String; 2]> = client.texts("SHOW VARIABLES LIKE 'partial_revokes'").await?;
+        has_partial_revokes = setting.iter().any(|[_, value]| value == "ON");
     }
-    let dialect = dialect::MysqlDialect::new(is_mariadb, address.zone.clone());
+    let mut dialect = dialect::MysqlDialect::new(is_mariadb, address.zone.clone());
+    dialect.has_partial_revokes = has_partial_revokes;
     Ok(Arc::new(Mysql { settings, dialect, monitor: Arc::default() }))
 }
 

@@ -8,9 +8,11 @@ use crate::db::{Clock, Role, Settings};
 use crate::{Error, Result, error};
 
 /// These come before `sessionSql`, which may change them. A scan waits for its target, so the server must too.
-const DEFAULTS: &str = "SET NAMES utf8mb4, net_write_timeout = 86400, net_read_timeout = 600, wait_timeout = 604800, \
-    lock_wait_timeout = 60, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_auto_is_null = 0, \
-    completion_type = 0";
+const DEFAULTS: &str = "SET net_write_timeout = 86400, net_read_timeout = 600, wait_timeout = 604800, \
+    lock_wait_timeout = 60, sql_safe_updates = 0, completion_type = 0";
+
+/// These decide which rows a query gives, so they are put back after each statement of the user's.
+const FIXED: &str = "SET NAMES utf8mb4, sql_select_limit = 18446744073709551615, sql_auto_is_null = 0";
 
 /// The modes that only say how users' SQL is read. All others are replaced by [`OWN_MODES`].
 const KEPT_MODES: [&str; 7] = [
@@ -69,7 +71,7 @@ impl Session {
         let [version, packet_bytes, local_infile, logs_statements] = client.record(sql).await?;
         // Without gap locks, parallel writers do not deadlock. A log of statements is only right with them.
         let isolation = if logs_statements == "1" { "REPEATABLE READ" } else { "READ COMMITTED" };
-        client.run(format!("{DEFAULTS}; SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")).await?;
+        client.run(format!("{DEFAULTS}; {FIXED}; SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")).await?;
         for assignments in &address.variables {
             client.run(format!("SET {assignments}")).await.map_err(|error| error.at("sessionVariables"))?;
         }
@@ -111,9 +113,7 @@ impl Session {
             let minutes = self.syntax.offset.seconds() / 60;
             let zone =
                 format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60);
-            self.client
-                .run(format!("SET NAMES utf8mb4, sql_mode = '{}', time_zone = '{zone}'", modes.join(",")))
-                .await?;
+            self.client.run(format!("{FIXED}, sql_mode = '{}', time_zone = '{zone}'", modes.join(","))).await?;
             self.is_unsettled = false;
         }
         Ok(self.syntax)

@@ -46,9 +46,16 @@ impl Monitor {
 }
 
 pub(super) async fn is_replica(client: &mut Client) -> Result<bool> {
-    let sql = "SELECT @@read_only + 0 > 0 OR EXISTS (SELECT 1 FROM information_schema.processlist \
-               WHERE user = 'system user' AND command <> 'Daemon')";
-    Ok(client.value(sql).await?.as_deref() == Some("1"))
+    // A thread that receives another server's log is listed with that host.
+    let sql = "SELECT @@read_only + 0 > 0, COUNT(*) > 0, MAX(host = 'connecting host') \
+               FROM information_schema.processlist WHERE user = 'system user' AND command <> 'Daemon'";
+    let [is_read_only, has_appliers, has_receiver] = client.record(sql).await?.map(|flag| flag == "1");
+    if is_read_only || has_receiver || !has_appliers {
+        return Ok(is_read_only || has_receiver);
+    }
+    // The only writable member of a group has appliers too, which have nothing to do.
+    let mode: Vec<[String; 2]> = client.texts("SHOW VARIABLES LIKE 'group_replication_single_primary_mode'").await?;
+    Ok(!mode.iter().any(|[_, value]| value == "ON"))
 }
 
 async fn refuse_replica(client: &mut Client) -> Result<()> {

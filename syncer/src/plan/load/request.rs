@@ -296,6 +296,13 @@ fn map_marker<'a>(mark: &'a MarkDeleted, mapper: &Mapper<'_>, inputs: &mut [Inpu
         [("1", "0"), ("Y", "N"), ("y", "n"), ("true", "false"), ("T", "F"), ("yes", "no")];
     let (name, text) =
         (mapper.mapped_name(&mark.column, "markDeleted.column", &inputs[0].mapped)?, mark.value.0.as_str());
+    // MySQL's and Oracle's booleans are numbers.
+    let is_number = mapper.target.and_then(|table| table.column(&name)).is_some_and(|column| column.ty.is_number());
+    let text = match text {
+        "true" if is_number => "1",
+        "false" if is_number => "0",
+        _ => text,
+    };
     let live = OPPOSITES.iter().flat_map(|&(one, other)| [(one, other), (other, one)]).find(|(one, _)| *one == text);
     let ty = match text {
         "true" | "false" => Type::Bool,
