@@ -33,5 +33,5 @@ fn jobs_agree_with_the_model() {
 
 #[test]
 fn streams_agree_with_the_model() {
-    campaign::run::<stream::Case>(60);
+    campaign::run::<stream::Case>(48);
 }

@@ -78,7 +78,8 @@ impl Player<'_> {
         let mut args = vec!["run", "--until-caught-up"];
         args.extend(snapshot.then_some("--snapshot"));
         let (outcome, before, after) = self.command(&args);
-        super::verdict::run(expected, &outcome, &before, &after)
+        let verdict = super::verdict::run(expected, &outcome, &before, &after);
+        verdict.map_err(|fault| Fault { detail: format!("{}\n{:.1000}", fault.detail, outcome.stderr), ..fault })
     }
 
     /// With the target before and after it.

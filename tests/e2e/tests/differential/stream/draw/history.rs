@@ -141,10 +141,10 @@ impl<'a> History<'a> {
             if self.dice.chance(&format!("{label}.event"), 12) {
                 self.any_event(&label);
             }
-            if self.dice.chance(&format!("{label}.refusal"), if step < 3 { 16 } else { 4 }) {
+            if self.dice.chance(&format!("{label}.refusal"), if step < 3 { 25 } else { 6 }) {
                 self.spoil(&label);
             }
-            if !self.spoiled.is_empty() && self.dice.chance(&format!("{label}.mend"), 8) {
+            if !self.spoiled.is_empty() && self.dice.chance(&format!("{label}.mend"), 6) {
                 self.mend_all(&label);
             }
             self.transact(&label, 70);

@@ -52,8 +52,8 @@ pub fn draw(dice: &Dice, target: System, flavor: Flavor) -> Schema {
         tables,
         mirrors,
         has_pattern: theme != Theme::Merged && dice.chance("pattern", 30),
-        error_limit: dice.pick("error-limit", &[(0, 70), (1, 15), (9, 15)]),
-        sets_aside: dice.chance("set-aside", 20),
+        error_limit: dice.pick("error-limit", &[(0, 55), (1, 20), (9, 25)]),
+        sets_aside: dice.chance("set-aside", 30),
         batch_size: dice.chance("small-batches", 25).then(|| 1 + dice.number("batch-size", 3)),
     }
 }

@@ -164,7 +164,7 @@ impl Ledger {
                 rows.extend(earlier.iter().map(|row| row.as_ref().map(|row| self.as_stored(row, "Y"))));
             }
             if leavers.iter().any(|(_, changes_key)| *changes_key) {
-                rows.push(None);
+                rows.extend(self.passing[id].iter().map(|row| row.as_ref().map(|row| self.as_stored(row, "Y"))));
             }
             self.leftovers.insert(id.into(), rows);
         }
