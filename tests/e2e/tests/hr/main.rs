@@ -1,6 +1,8 @@
 //! Oracle's sample schema HR (github.com/oracle-samples/db-sample-schemas), from the scripts in the folder `HR_DIR`.
 //! Departments and employees refer to each other, and employees to themselves. The Oracle side rests on the simulator.
 
+mod day;
+
 use redoflow_e2e::{Db, Kind, sample};
 
 const TABLES: [(&str, usize); 7] = [
@@ -92,20 +94,25 @@ fn loads_twice_into_its_own_empty_schema() {
 
 #[test]
 fn loads_twice_into_the_same_schema_in_postgres() {
-    loads_twice_into(Kind::Postgres, "current_schema");
+    loads_twice_into(Kind::Postgres);
 }
 
 #[test]
 fn loads_twice_into_the_same_schema_in_mariadb() {
-    loads_twice_into(Kind::MariaDb, "database()");
+    loads_twice_into(Kind::MariaDb);
 }
 
-fn loads_twice_into(kind: Kind, schema: &str) {
+fn loads_twice_into(kind: Kind) {
     let target = Db::new(kind);
     target.execute(&portable_schema());
 
     sample::loads_twice(&loaded(), &target, &TABLES);
 
+    assert_has_all_foreign_keys(&target);
+}
+
+fn assert_has_all_foreign_keys(target: &Db) {
+    let schema = if target.kind == Kind::Postgres { "current_schema" } else { "database()" };
     let keys = "information_schema.table_constraints WHERE constraint_type = 'FOREIGN KEY'";
     assert_eq!(target.count(&format!("{keys} AND table_schema = {schema}")), FOREIGN_KEYS);
 }
