@@ -10,7 +10,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-cluster test-chinook test-pagila test-hr test-oracle differential chaos chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-cluster test-chinook test-pagila test-hr test-oracle differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -57,12 +57,19 @@ differential: tools dev
 	@echo "DIFFERENTIAL_SEED=$(DIFFERENTIAL_SEED)"
 	$(CARGO_TEST) --test differential -- --nocapture --test-threads=1 $(DIFFERENTIAL_KIND)
 
-## The long form of the fault campaign. CHAOS_SEED replays one.
+## The long form of the fault campaign: CHAOS_FAULTS for each of its twelve tests. CHAOS_SEED replays one.
 chaos: export CHAOS_FAULTS ?= 90
 chaos: export CHAOS_SEED ?= $(shell date +%s)
 chaos: tools dev
 	@echo "CHAOS_SEED=$(CHAOS_SEED)"
-	$(CARGO_TEST) --test chaos
+	$(CARGO_TEST) --test chaos -- --test-threads=6
+
+## The campaign on pods, whose state the cluster keeps. Needs root. Its tests take the API server away, so each runs alone.
+chaos-cluster: export CHAOS_SEED ?= $(shell date +%s)
+chaos-cluster: tools dev
+	@echo "CHAOS_SEED=$(CHAOS_SEED)"
+	$(CARGO_TEST) --test chaos_cluster --no-run
+	$(IN_CLUSTER) $(CARGO_TEST) --offline --test chaos_cluster -- --test-threads=1
 
 ## Breaks the product in each way under tests/mutants, and expects the campaign to fail.
 chaos-mutants: tools
@@ -78,7 +85,7 @@ bench: tools build
 
 lint: tools
 	cargo fmt --all --check
-	cargo clippy --workspace --locked --all-targets --test chinook --test pagila --test hr --test cluster -- --deny warnings
+	cargo clippy --workspace --locked --all-targets --test chinook --test pagila --test hr --test cluster --test chaos_cluster -- --deny warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git apply --check tests/mutants/*.patch
 	helm lint --strict --quiet charts/redoflow

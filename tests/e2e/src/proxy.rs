@@ -1,4 +1,4 @@
-//! A TCP proxy on loopback that makes the faults of a network.
+//! A TCP proxy that makes the faults of a network.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -6,9 +6,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::cluster::NODE;
 use crate::eventually;
 
 pub struct Proxy {
+    host: &'static str,
     pub port: u16,
     shared: Arc<Shared>,
 }
@@ -57,9 +59,11 @@ enum Fault {
 }
 
 impl Proxy {
+    /// It listens on loopback, or beside a server that is there for the test cluster's pods.
     pub fn to(server: &str) -> Proxy {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Proxy { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
+        let host = if server.starts_with(&format!("{NODE}:")) { NODE } else { "127.0.0.1" };
+        let listener = TcpListener::bind((host, 0)).unwrap();
+        let proxy = Proxy { host, port: listener.local_addr().unwrap().port(), shared: Arc::default() };
         let (shared, server) = (proxy.shared.clone(), server.to_owned());
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.state().closed) {
@@ -70,7 +74,7 @@ impl Proxy {
     }
 
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        format!("{}:{}", self.host, self.port)
     }
 
     /// How many clients have connected so far.

@@ -6,15 +6,18 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use redoflow_e2e::{Doris, Flavor, Job, Kind, Proxy, Running, eventually, within};
+use redoflow_e2e::{Doris, Job, Kind, Proxy, Running, eventually, within};
 use serde_json::Value;
 
-use crate::stage::{Resource, Stage, Target};
+use crate::stage::{self, Point, Resource, Side, Stage, Target};
+use crate::workload::FIRST_BULK_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Kill,
     Terminate,
+    /// After any number of bytes.
+    KillMidway(Side),
     KillBeforeWrite,
     KillBeforeCommit,
     /// The target has committed, and nothing is saved yet.
@@ -37,20 +40,14 @@ pub enum Fault {
     LostLog,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    Source,
-    Target,
-}
-
 impl Fault {
     pub fn all_for(stage: &Stage) -> Vec<Fault> {
         use Fault::*;
         let mut all = vec![Kill, Terminate, KillBeforeWrite, StateOutage];
-        if stage.source_link.is_some() {
+        if stage.link(Side::Source).is_some() {
             all.extend([Cut, Stall, HalfOpen, Restart].map(|fault| fault(Side::Source)));
         }
-        if stage.target_link.is_some() {
+        if stage.link(Side::Target).is_some() {
             all.extend([Cut, Stall, HalfOpen, Restart].map(|fault| fault(Side::Target)));
             all.extend([KillBeforeCommit, KillAfterCommit, LateCommit, LoseCommitReply]);
         }
@@ -65,9 +62,23 @@ impl Fault {
         }
         all
     }
+
+    /// Those that wait for their point in the traffic, and so are not too late for a copy that takes a moment.
+    pub fn all_for_the_first_copy(stage: &Stage) -> Vec<Fault> {
+        use Fault::*;
+        let mut all = vec![Kill];
+        if stage.link(Side::Source).is_some() {
+            all.extend([KillMidway, Cut, HalfOpen].map(|fault| fault(Side::Source)));
+        }
+        if stage.link(Side::Target).is_some() {
+            all.extend([KillMidway, Cut, HalfOpen].map(|fault| fault(Side::Target)));
+            all.extend([KillBeforeCommit, KillAfterCommit, LoseCommitReply]);
+        }
+        all
+    }
 }
 
-/// How long a successor works beside a paused writer, and then beside that writer awake.
+/// How long a successor may work beside a paused run.
 const OVERLAP: Duration = Duration::from_secs(2);
 
 /// A stream may trail the writers by so many faults.
@@ -81,47 +92,58 @@ pub struct Victim<'a> {
     random: StdRng,
     /// The source's SCN at each of the last faults.
     struck_at: VecDeque<u64>,
+    is_in_first_copy: bool,
 }
 
 impl<'a> Victim<'a> {
-    pub fn start(stage: &'a Stage, job: Job, random: StdRng) -> Self {
-        Victim { stage, running: job.spawn(&["run"]), job, random, struck_at: VecDeque::new() }
+    pub fn start(stage: &'a Stage, random: StdRng) -> Self {
+        let job = stage.job();
+        Victim { stage, running: job.spawn(&["run"]), job, random, struck_at: VecDeque::new(), is_in_first_copy: true }
+    }
+
+    pub fn finish_the_first_copy(&mut self) {
+        eventually("the first copy has ended", || {
+            let has_succeeded = self.running.status().is_some_and(|status| status.success());
+            self.keep_running();
+            has_succeeded || stage::is_following(&self.checkpoint())
+        });
+        self.is_in_first_copy = false;
     }
 
     pub fn stop(self) -> Job {
         self.job
     }
 
-    /// As saved: the SCN, or the watermark of the table whose rows must go in once.
-    pub fn position(&self) -> u64 {
-        position(&self.job)
+    pub fn checkpoint(&self) -> Value {
+        self.job.state()["checkpoint"].take()
     }
 
     pub fn suffer(&mut self, fault: Fault) {
-        self.pause();
-        self.keep_running();
-        if self.stage.resource == Resource::Stream {
+        if !self.is_in_first_copy {
+            self.pause();
+            self.keep_running();
             self.bound_the_backlog();
         }
-        // A run has several commits. Doris has no other commit than a load's.
-        let (write, commit, nth) = match &self.stage.target {
-            Target::Sql(_) => ("SAVEPOINT", "COMMIT", self.random.random_range(1..6)),
-            Target::Doris(it) if it.flavor == Flavor::StarRocks => {
-                ("transaction/load", "transaction/commit", self.random.random_range(1..3))
-            }
-            Target::Doris(_) => ("accounts/_stream_load", "events/_stream_load", 1),
-        };
+        let Point { write, commit, nth } = self.stage.any_point(&mut self.random);
         match fault {
+            Fault::Kill if self.is_in_first_copy => {
+                eventually("the process has taken over", || epoch(&self.job) > 0);
+                self.restart();
+            }
             Fault::Kill => self.restart(),
             Fault::Terminate => {
                 self.running.signal("TERM");
                 self.running.wait();
                 self.restart();
             }
-            Fault::KillBeforeWrite if self.stage.target_link.is_none() => self.kill_while_sqlite_is_locked(),
-            Fault::KillBeforeWrite => self.kill_at(|link| link.stall_at(write, nth)),
-            Fault::KillBeforeCommit => self.kill_at(|link| link.stall_at(commit, nth)),
-            Fault::KillAfterCommit => self.kill_at(|link| link.stall_reply_to(commit, nth)),
+            Fault::KillMidway(side) => {
+                let bytes = self.any_bytes();
+                self.kill_at(side, |link| link.stall_after(bytes));
+            }
+            Fault::KillBeforeWrite if self.stage.link(Side::Target).is_none() => self.kill_while_sqlite_is_locked(),
+            Fault::KillBeforeWrite => self.kill_at(Side::Target, |link| link.stall_at(write, nth)),
+            Fault::KillBeforeCommit => self.kill_at(Side::Target, |link| link.stall_at(commit, nth)),
+            Fault::KillAfterCommit => self.kill_at(Side::Target, |link| link.stall_reply_to(commit, nth)),
             Fault::LateCommit => {
                 let link = self.spring(Side::Target, |link| link.stall_at(commit, nth));
                 self.running.signal("KILL");
@@ -133,11 +155,11 @@ impl<'a> Victim<'a> {
             }
             Fault::LoseCommitReply => _ = self.spring(Side::Target, |link| link.drop_reply_to(commit, nth)),
             Fault::Cut(side) => {
-                let bytes = self.random.random_range(1..10_000);
+                let bytes = self.any_bytes();
                 self.spring(side, |link| link.cut_after(bytes));
             }
             Fault::Stall(side) | Fault::HalfOpen(side) => {
-                let bytes = self.random.random_range(1..10_000);
+                let bytes = self.any_bytes();
                 let link = self.spring(side, |link| link.stall_after(bytes));
                 if fault == Fault::HalfOpen(side) {
                     link.leave_half_open();
@@ -168,13 +190,16 @@ impl<'a> Victim<'a> {
 
     /// On a busy machine the writers outrun a stream that is struck so often, and it would not reach a fault in the redo.
     fn bound_the_backlog(&mut self) {
+        if self.stage.resource == Resource::Sync {
+            return;
+        }
         let _holds_the_writers = self.stage.workload();
-        self.struck_at.push_back(self.stage.source.value("SELECT CURRENT_SCN FROM V$DATABASE").parse().unwrap());
+        self.struck_at.push_back(self.stage.current_scn());
         if self.struck_at.len() > SLACK {
             let scn = self.struck_at.pop_front();
             eventually("the stream has caught up", || {
                 self.keep_running();
-                Some(self.position()) >= scn
+                Some(stage::position(&self.checkpoint())) >= scn
             });
         }
     }
@@ -200,7 +225,11 @@ impl<'a> Victim<'a> {
     }
 
     fn pause(&mut self) {
-        std::thread::sleep(Duration::from_millis(self.random.random_range(20..600)));
+        std::thread::sleep(Duration::from_millis(self.random.random_range(20..400)));
+    }
+
+    fn any_bytes(&mut self) -> usize {
+        self.random.random_range(1..if self.is_in_first_copy { FIRST_BULK_BYTES / 2 } else { 10_000 })
     }
 
     fn pause_then_resume(&mut self, link: &Proxy) {
@@ -209,13 +238,21 @@ impl<'a> Victim<'a> {
     }
 
     fn link(&self, side: Side) -> &'a Proxy {
-        if side == Side::Source { &self.stage.source_link } else { &self.stage.target_link }.as_ref().unwrap()
+        self.stage.link(side).unwrap()
     }
 
     /// Sets a trap in a link, and waits until it has sprung.
     fn spring(&mut self, side: Side, set: impl Fn(&Proxy)) -> &'a Proxy {
         let link = self.link(side);
-        set(link);
+        if self.is_in_first_copy {
+            // The count starts with the process, so that the copy cannot end before the trap is set.
+            self.running.signal("KILL");
+            self.running.wait();
+            set(link);
+            self.restart();
+        } else {
+            set(link);
+        }
         eventually("the trap springs", || {
             self.keep_running();
             link.sprung()
@@ -223,8 +260,8 @@ impl<'a> Victim<'a> {
         link
     }
 
-    fn kill_at(&mut self, set: impl Fn(&Proxy)) {
-        let link = self.spring(Side::Target, set);
+    fn kill_at(&mut self, side: Side, set: impl Fn(&Proxy)) {
+        let link = self.spring(side, set);
         // Whatever the process does without waiting for the target, it has time to do.
         std::thread::sleep(Duration::from_millis(200));
         self.running.signal("KILL");
@@ -277,11 +314,9 @@ impl<'a> Victim<'a> {
         eventually("the successor has begun", || {
             epoch(&twin) > old_epoch || successor.stderr().contains("ALTER TABLE")
         });
-        let has_finished = within(OVERLAP, || successor.status().is_some());
-        // In SQLite a paused writer's lock keeps the successor from fencing it.
-        if has_finished || self.stage.target_link.is_some() || self.stage.resource == Resource::Stream {
-            self.running.signal("CONT");
-            within(OVERLAP, || self.running.status().is_some());
+        match self.stage.resource {
+            Resource::Stream => self.wake_a_stream(&mut successor),
+            Resource::Sync => self.wake_a_run(&mut successor),
         }
         successor.kill();
         self.running.signal("KILL");
@@ -293,16 +328,43 @@ impl<'a> Victim<'a> {
         self.restart();
     }
 
+    /// A stream that begins anew on waking, as after DDL, overtakes its successor in turn. Either way one must stop.
+    fn wake_a_stream(&mut self, successor: &mut Running) {
+        self.pause();
+        self.running.signal("CONT");
+        eventually("the overtaken stream has stopped", || {
+            self.running.status().is_some() || successor.status().is_some()
+        });
+        let overtaken = if self.running.status().is_some() { &self.running } else { &*successor };
+        assert!(overtaken.stdout().contains("Superseded"), "it ended by itself: {}", overtaken.stdout());
+    }
+
+    /// A run that was paused after its last write may still succeed.
+    fn wake_a_run(&mut self, successor: &mut Running) {
+        let has_finished = within(OVERLAP, || successor.status().is_some());
+        // In SQLite a paused writer's lock keeps the successor from fencing it.
+        if !has_finished && self.stage.link(Side::Target).is_none() {
+            return;
+        }
+        self.running.signal("CONT");
+        let has_succeeded = self.running.wait().success();
+        let answer = self.running.stdout();
+        assert!(has_succeeded || answer.contains("Superseded"), "the overtaken run ended with: {answer}");
+    }
+
     /// No file of the process may grow past 256 KiB, which fails a write half-way as a full disk does.
     fn fill_the_spool(&mut self) {
         self.job.prefix = ["sh", "-c", "trap '' XFSZ; ulimit -f 512; exec \"$@\"", "sh"].map(String::from).into();
         self.restart();
         self.job.prefix.clear();
-        self.stage.workload().commit_a_large_transaction();
+        let first_id = self.stage.current_scn() % 100_000 * 2000;
+        let rows = format!("SELECT {first_id} + n, RPAD('x', 900, 'x') FROM {}", self.stage.source.series(1200));
+        // A stream cannot keep this transaction in memory.
+        self.stage.source.execute(&format!("DELETE FROM bulk; INSERT INTO bulk {rows}"));
         assert_eq!(self.running.wait().code(), Some(1));
         // SQLite's own file may be the first to fail.
         assert!(
-            self.stage.target_link.is_none() || self.running.stdout().contains("SpoolFull"),
+            self.stage.link(Side::Target).is_none() || self.running.stdout().contains("SpoolFull"),
             "{}",
             self.running.stdout()
         );
@@ -324,22 +386,11 @@ impl<'a> Victim<'a> {
 }
 
 fn epoch(job: &Job) -> u64 {
-    job.state()["checkpoint"]["epoch"].as_u64().unwrap()
-}
-
-/// A SyncJob's checkpoint for the table whose rows must go in once.
-fn events(state: &Value) -> Option<&Value> {
-    let mut tables = state["checkpoint"]["job"]["tables"].as_object()?.iter();
-    tables.find(|(name, _)| name.to_lowercase().contains("events")).map(|(_, table)| table)
+    job.state()["checkpoint"]["epoch"].as_u64().unwrap_or(0)
 }
 
 fn newest_pass(job: &Job) -> Option<u64> {
-    events(&job.state()).and_then(|table| table["pass"]["id"].as_u64().max(table["lastPass"]["id"].as_u64()))
-}
-
-fn position(job: &Job) -> u64 {
     let state = job.state();
-    let mark = events(&state).and_then(|table| table["watermarks"].as_object()?.values().next());
-    let value = mark.map_or(&state["checkpoint"]["stream"]["position"]["scn"], |mark| &mark["settled"]["value"]);
-    value.as_str().map_or(0, |text| text.parse().unwrap())
+    let table = stage::events(&state["checkpoint"])?;
+    table["pass"]["id"].as_u64().max(table["lastPass"]["id"].as_u64())
 }

@@ -2,23 +2,25 @@
 //! and the databases' own clients give the verdict. Oracle, Doris and StarRocks are simulators.
 //!
 //! `CHAOS_FAULTS` sets the number of faults for each test, and by default each fault strikes once. `CHAOS_SEED`
-//! repeats the writers' statements, the faults and their points.
+//! repeats the writers' statements, the faults and their points. `cluster.rs` is the same campaign on pods.
 
+mod campaign;
 mod fault;
 mod stage;
+mod verdict;
 mod workload;
-
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
-use redoflow_e2e::setting;
+use redoflow_e2e::{Options, setting};
 
+use crate::campaign::{beside_a_reader, beside_writers, deal};
 use crate::fault::{Fault, Victim};
 use crate::stage::{Resource, Stage};
-use crate::workload::TOTAL;
+
+/// A round starts on empty databases, so that it has a first copy to strike and the tables stay small.
+const FAULTS_IN_A_ROUND: usize = 60;
+const FAULTS_IN_THE_FIRST_COPY: usize = 4;
 
 macro_rules! campaigns {
     ($($module:ident = $resource:ident),+) => {
@@ -36,70 +38,44 @@ macro_rules! campaigns {
 
 campaigns!(stream = Stream, sync = Sync);
 
+/// Each round has the next seed, and so can be repeated alone.
 fn campaign(resource: Resource, target: &str) {
-    let seed = setting("CHAOS_SEED", 1);
-    println!("CHAOS_SEED={seed}");
-    let (stage, job) = Stage::new(resource, target, seed);
-    job.run().succeeds();
-
-    let mut random = StdRng::seed_from_u64(seed);
-    let faults = deal(Fault::all_for(&stage), &mut random);
-    let done = AtomicBool::new(false);
-    let job = std::thread::scope(|scope| {
-        let _ends_them = Finish(&done);
-        scope.spawn(|| repeat(&done, Duration::from_millis(4), || stage.workload().step()));
-        scope.spawn(|| repeat(&done, Duration::from_millis(50), || check_total(&stage)));
-        let (mut victim, mut reached) = (Victim::start(&stage, job, random), 0);
-        for fault in faults {
-            println!("{fault:?}");
-            victim.suffer(fault);
-            assert!(std::mem::replace(&mut reached, victim.position()) <= reached, "the position went back");
+    let mut seed = setting("CHAOS_SEED", 1);
+    let mut stage = Stage::new(resource, target, Options::default(), seed);
+    let each_once = FAULTS_IN_THE_FIRST_COPY + Fault::all_for(&stage).len();
+    let mut left = setting("CHAOS_FAULTS", each_once as u64) as usize;
+    loop {
+        let count = left.min(FAULTS_IN_A_ROUND);
+        println!("CHAOS_SEED={seed} CHAOS_FAULTS={count}");
+        round(&stage, count, StdRng::seed_from_u64(seed));
+        (left, seed) = (left - count, seed + 1);
+        if left == 0 {
+            return;
         }
+        stage = stage.emptied(seed);
+    }
+}
+
+fn round(stage: &Stage, count: usize, mut random: StdRng) {
+    let early_faults = deal(Fault::all_for_the_first_copy(stage), count.min(FAULTS_IN_THE_FIRST_COPY), &mut random);
+    let later_faults = deal(Fault::all_for(stage), count - early_faults.len(), &mut random);
+    let job = beside_writers(stage, || {
+        let mut victim = Victim::start(stage, random);
+        suffer_all(&mut victim, &early_faults);
+        victim.finish_the_first_copy();
+        beside_a_reader(stage, || suffer_all(&mut victim, &later_faults));
         victim.stop()
     });
-
-    let updates = stage.workload().rest();
-    // The first finishes an interrupted run, and the second takes what has changed since that began.
-    (0..2).for_each(|_| _ = job.run().succeeds());
-    for query in ["id, balance FROM accounts", "id, name FROM items", "id FROM events", "id FROM bulk"] {
-        stage.assert_equal(&format!("SELECT {query}"));
-    }
-    if let (Resource::Stream, Some(target)) = (resource, stage.sql_target()) {
-        assert_eq!(target.count("ledger WHERE change_op = 'update'"), updates, "History must hold each change once");
-    }
+    verdict::judge(stage, || job.run().succeeds().stdout.contains("RowsRejected"));
 }
 
-/// Deck after shuffled deck, so that no fault is left out by chance.
-fn deal(mut deck: Vec<Fault>, random: &mut StdRng) -> Vec<Fault> {
-    let count = setting("CHAOS_FAULTS", deck.len() as u64) as usize;
-    let decks = std::iter::repeat_with(|| {
-        deck.shuffle(random);
-        deck.clone()
-    });
-    decks.flatten().take(count).collect()
-}
-
-/// A stream commits whole source transactions, and an `Overwrite` whole tables. A restarting target gives no row.
-fn check_total(stage: &Stage) {
-    let table = if stage.resource == Resource::Stream { "accounts" } else { "mirror" };
-    for total in stage.sql_target().iter().flat_map(|db| db.rows_or_none(&format!("SELECT SUM(balance) FROM {table}")))
-    {
-        assert_eq!(total, TOTAL.to_string(), "a reader saw a part of a transaction");
-    }
-}
-
-fn repeat(done: &AtomicBool, pause: Duration, step: impl Fn()) {
-    while !done.load(Relaxed) {
-        step();
-        std::thread::sleep(pause);
-    }
-}
-
-/// Ends the writers and the reader even when an assertion fails.
-struct Finish<'a>(&'a AtomicBool);
-
-impl Drop for Finish<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
+fn suffer_all(victim: &mut Victim<'_>, faults: &[Fault]) {
+    let mut reached = stage::position(&victim.checkpoint());
+    for &fault in faults {
+        println!("{fault:?}");
+        victim.suffer(fault);
+        let position = stage::position(&victim.checkpoint());
+        assert!(position >= reached, "the position went back from {reached}: {}", victim.checkpoint());
+        reached = position;
     }
 }

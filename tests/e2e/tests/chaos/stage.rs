@@ -1,9 +1,11 @@
 //! The databases of one campaign, on servers of their own, and the links to them.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rand::RngExt;
+use rand::rngs::StdRng;
 use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Options, Proxy, Server};
+use serde_json::Value;
 
 use crate::workload::Workload;
 
@@ -11,6 +13,12 @@ use crate::workload::Workload;
 pub enum Resource {
     Stream,
     Sync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Source,
+    Target,
 }
 
 pub enum Target {
@@ -23,36 +31,85 @@ pub struct Stage {
     pub source: Arc<Db>,
     pub target: Target,
     /// SQLite has none. Doris's leads to its back end.
-    pub source_link: Option<Proxy>,
-    pub target_link: Option<Proxy>,
+    source_link: Option<Proxy>,
+    target_link: Option<Proxy>,
+    endpoints: [Endpoint; 2],
+    options: Options,
     workload: Mutex<Workload>,
 }
 
-const STREAMED: &str = "{source: accounts}, {source: items}, {source: events}, {source: bulk}";
-const HISTORY: &str = "{source: accounts, target: ledger, writeMode: History}";
+/// A point in the traffic to the target: the `nth` request that holds `write`, or `commit`.
+pub struct Point {
+    pub write: &'static str,
+    pub commit: &'static str,
+    pub nth: usize,
+}
+
+const STREAMED: &str = "
+    errorLimit: {rows: 100}
+    maxDeletePercent: 100
+    tables:
+      - {source: '{accounts,items,events,bulk,scratch,folders,files,notes}'}";
+const HISTORY: &str = "
+      - {source: accounts, target: ledger, writeMode: History}";
 const SYNCED: &str = "
     batchSize: 40
+    errorLimit: {rows: 100}
     maxDeletePercent: 100
     tables:
       - {source: accounts, watermark: {columns: [version]}}
       - {source: items, watermark: {columns: [version]}, deletes: {compareKeysEvery: 0s}}
       - {source: events, writeMode: Insert, watermark: {columns: [id]}}
-      - {source: bulk}
+      - {source: bulk, watermark: {columns: [id]}}
+      - {source: '{scratch,folders,files,notes}', deletes: {compareKeysEvery: 0s}}
       - {source: accounts, target: mirror, writeMode: Overwrite}";
+const CONSTRAINED: &str = "
+    CREATE TABLE folders (id {int} PRIMARY KEY, code {int} NOT NULL UNIQUE, body {text});
+    CREATE TABLE files (id {int} PRIMARY KEY, folder {int} NOT NULL, FOREIGN KEY (folder) REFERENCES folders (id));
+    CREATE TABLE notes (id {int} PRIMARY KEY, text {varchar}(20) CHECK (LENGTH(text) <= 5))";
 
 impl Stage {
-    pub fn new(resource: Resource, target: &str, seed: u64) -> (Stage, Job) {
+    /// `options` are those of each server.
+    pub fn new(resource: Resource, target: &str, options: Options, seed: u64) -> Stage {
         let kind = Kind::ALL.into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(target));
-        let source = Arc::new(match resource {
-            Resource::Stream => private(Kind::Oracle),
-            Resource::Sync => private(kind.unwrap_or(Kind::Postgres)),
-        });
+        let source = match resource {
+            Resource::Stream => private(Kind::Oracle, &options),
+            Resource::Sync => private(kind.unwrap_or(Kind::Postgres), &options),
+        };
         let target = match kind {
             Some(Kind::Oracle) => Target::Sql(source.sibling()),
-            Some(kind) => Target::Sql(private(kind)),
-            None => Target::Doris(Doris::new(if target == "doris" { Flavor::Doris } else { Flavor::StarRocks })),
+            Some(kind) => Target::Sql(private(kind, &options)),
+            None if target == "doris" => Target::Doris(Doris::with(Flavor::Doris, &options)),
+            None => Target::Doris(Doris::with(Flavor::StarRocks, &options)),
         };
-        let workload = Workload::new(source.clone(), resource == Resource::Stream, seed).into();
+        Stage::set_up(resource, source, target, options, seed)
+    }
+
+    /// New databases on the same servers. The simulators are replaced, since they keep all their past in memory.
+    pub fn emptied(&self, seed: u64) -> Stage {
+        let source = match self.source.kind {
+            Kind::Oracle => private(Kind::Oracle, &self.options),
+            _ => self.source.sibling(),
+        };
+        let target = match &self.target {
+            Target::Sql(db) if db.kind == Kind::Oracle => Target::Sql(source.sibling()),
+            Target::Sql(db) => Target::Sql(db.sibling()),
+            Target::Doris(doris) => Target::Doris(Doris::with(doris.flavor, &self.options)),
+        };
+        Stage::set_up(self.resource, source, target, self.options.clone(), seed)
+    }
+
+    fn set_up(resource: Resource, source: Db, target: Target, options: Options, seed: u64) -> Stage {
+        match &target {
+            Target::Sql(db) => db.execute(CONSTRAINED),
+            Target::Doris(doris) => doris.create("notes", "id INT NOT NULL, text VARCHAR(5)", "id"),
+        }
+        // Without a key, a row that is written twice shows.
+        match &target {
+            _ if resource == Resource::Stream => {}
+            Target::Sql(db) => db.execute("CREATE TABLE events (id {int})"),
+            Target::Doris(doris) => doris.create("events", "id INT", ""),
+        }
         let (source_link, from) = linked(&source);
         let (target_link, to) = match &target {
             Target::Sql(db) => linked(db),
@@ -62,19 +119,19 @@ impl Stage {
                 (Some(link), doris.endpoint_with(settings))
             }
         };
-        let job = match (resource, &target) {
-            (Resource::Stream, Target::Sql(_)) => Job::stream(from, to, &format!("tables: [{STREAMED}, {HISTORY}]")),
-            (Resource::Stream, Target::Doris(_)) => Job::stream(from, to, &format!("tables: [{STREAMED}]")),
-            // Without a key, a row that is written twice shows.
-            (Resource::Sync, target) => {
-                match target {
-                    Target::Sql(db) => db.execute("CREATE TABLE events (id {int})"),
-                    Target::Doris(doris) => doris.create("events", "id INT", ""),
-                }
-                Job::sync(from, to, SYNCED)
-            }
-        };
-        (Stage { resource, source, target, source_link, target_link, workload }, job)
+        let source = Arc::new(source);
+        let workload = Workload::new(source.clone(), resource == Resource::Stream, seed).into();
+        Stage { resource, source, target, source_link, target_link, endpoints: [from, to], options, workload }
+    }
+
+    /// The resource, with no state yet.
+    pub fn job(&self) -> Job {
+        let [from, to] = self.endpoints.clone();
+        match (self.resource, &self.target) {
+            (Resource::Stream, Target::Sql(_)) => Job::stream(from, to, &format!("{STREAMED}{HISTORY}")),
+            (Resource::Stream, Target::Doris(_)) => Job::stream(from, to, STREAMED),
+            (Resource::Sync, _) => Job::sync(from, to, SYNCED),
+        }
     }
 
     pub fn workload(&self) -> MutexGuard<'_, Workload> {
@@ -85,23 +142,51 @@ impl Stage {
         if let Target::Sql(db) = &self.target { Some(db) } else { None }
     }
 
-    #[track_caller]
-    pub fn assert_equal(&self, query: &str) {
-        let mut missing = BTreeSet::from_iter(self.source.rows(query));
-        let mut extra = match &self.target {
-            Target::Sql(db) => db.rows(query),
-            Target::Doris(doris) => doris.rows(query),
+    pub fn link(&self, side: Side) -> Option<&Proxy> {
+        if side == Side::Source { self.source_link.as_ref() } else { self.target_link.as_ref() }
+    }
+
+    /// A run has several commits. Doris has no other commit than a load's.
+    pub fn any_point(&self, random: &mut StdRng) -> Point {
+        let (write, commit, nth) = match &self.target {
+            Target::Sql(_) => ("SAVEPOINT", "COMMIT", random.random_range(1..6)),
+            Target::Doris(doris) if doris.flavor == Flavor::StarRocks => {
+                ("transaction/load", "transaction/prepare", random.random_range(1..3))
+            }
+            Target::Doris(_) => ("accounts/_stream_load", "events/_stream_load", 1),
         };
-        extra.retain(|row| !missing.remove(row));
-        assert!(missing.is_empty() && extra.is_empty(), "{query}: the target lacks {missing:?} and has {extra:?} too");
+        Point { write, commit, nth }
+    }
+
+    pub fn current_scn(&self) -> u64 {
+        self.source.value("SELECT CURRENT_SCN FROM V$DATABASE").parse().unwrap()
     }
 }
 
-fn private(kind: Kind) -> Db {
+/// As a checkpoint has it: the SCN, or the watermark of the table whose rows must go in once.
+pub fn position(checkpoint: &Value) -> u64 {
+    let mark = events(checkpoint).and_then(|table| table["watermarks"].as_object()?.values().next());
+    let value = mark.map_or(&checkpoint["stream"]["position"]["scn"], |mark| &mark["settled"]["value"]);
+    value.as_str().map_or(0, |text| text.parse().unwrap())
+}
+
+/// A SyncJob's checkpoint for the table whose rows must go in once.
+pub fn events(checkpoint: &Value) -> Option<&Value> {
+    let mut tables = checkpoint["job"]["tables"].as_object()?.iter();
+    tables.find(|(name, _)| name.to_lowercase().contains("events")).map(|(_, table)| table)
+}
+
+/// Whether a stream's checkpoint has all its tables copied.
+pub fn is_following(checkpoint: &Value) -> bool {
+    let tables = checkpoint["stream"]["tables"].as_object();
+    tables.is_some_and(|tables| !tables.is_empty() && tables.values().all(|table| table["snapshot"].is_null()))
+}
+
+fn private(kind: Kind, options: &Options) -> Db {
     match kind {
         Kind::Sqlite => Db::new(kind),
-        Kind::Oracle => Db::simulator(Options::default()),
-        _ => Server::private(kind, Options::default()).db(),
+        Kind::Oracle => Db::simulator(options.clone()),
+        _ => Server::private(kind, options.clone()).db(),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Writers whose transactions overlap. Each has rows of its own, so that none waits for another.
 //!
 //! Transfers keep the total of `accounts` constant. Nothing touches a row of `events` again, so no later change can
-//! hide the loss of one.
+//! hide the loss of one. Only the target has the constraints of `folders`, `files` and `notes`: the writers break the
+//! keys within a transaction, and leave notes that are too long until they write them again.
 
 use std::sync::Arc;
 
@@ -12,6 +13,10 @@ use redoflow_e2e::{Db, Kind, Session};
 const WRITERS: u64 = 3;
 const ACCOUNTS: u64 = 20;
 const ITEMS: u64 = 30;
+/// Of each writer: the folders that stay, those that come and go, and the notes.
+const SLOTS: u64 = 5;
+/// What `bulk` has at the start, so that the first copy is long enough to be struck.
+pub const FIRST_BULK_BYTES: usize = 300 * 900;
 pub const TOTAL: u64 = WRITERS * ACCOUNTS * 100;
 
 pub struct Workload {
@@ -19,19 +24,16 @@ pub struct Workload {
     /// Adds what only a stream can follow: changes of key, failed statements, DDL and log switches.
     is_mined: bool,
     random: StdRng,
-    /// The open transaction of each writer.
-    open: Vec<Option<Transaction>>,
+    writers: Vec<Option<Writer>>,
     /// Counts the steps, and is the watermark.
     clock: u64,
-    committed_updates: u64,
     added_columns: u64,
 }
 
-struct Transaction {
+struct Writer {
     session: Session,
-    /// Its updates of accounts, and those before its savepoint.
-    updates: u64,
-    savepoint: Option<u64>,
+    is_in_transaction: bool,
+    has_savepoint: bool,
 }
 
 impl Workload {
@@ -39,27 +41,37 @@ impl Workload {
         source.execute(
             "CREATE TABLE accounts (id {int} PRIMARY KEY, balance {int}, version {int} NOT NULL);
              CREATE TABLE items (id {int} PRIMARY KEY, name {varchar}(20), version {int} NOT NULL);
-             CREATE TABLE events (id {int} PRIMARY KEY); CREATE TABLE bulk (id {int} PRIMARY KEY, filler {varchar}(900))",
+             CREATE TABLE events (id {int} PRIMARY KEY);
+             CREATE TABLE bulk (id {int} PRIMARY KEY, filler {varchar}(900));
+             CREATE TABLE scratch (id {int} PRIMARY KEY);
+             CREATE TABLE folders (id {int} PRIMARY KEY, code {int}, body {text});
+             CREATE TABLE files (id {int} PRIMARY KEY, folder {int});
+             CREATE TABLE notes (id {int} PRIMARY KEY, text {varchar}(20))",
         );
         if is_mined {
             source.execute("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS");
         }
-        let account = |number| format!("{}, 100, 0", number / ACCOUNTS * 1000 + number % ACCOUNTS);
-        source.insert("accounts", (0..WRITERS * ACCOUNTS).map(account));
-        let writers = if source.kind == Kind::Sqlite { 1 } else { WRITERS };
-        let (random, open) = (StdRng::seed_from_u64(seed), (0..writers).map(|_| None).collect());
-        Workload { source, is_mined, random, open, clock: 0, committed_updates: 0, added_columns: 0 }
+        let ids = |count: u64| (0..WRITERS * count).map(move |number| number / count * 1000 + number % count);
+        source.insert("accounts", ids(ACCOUNTS).map(|id| format!("{id}, 100, 0")));
+        source.insert("folders", ids(SLOTS + 1).map(|id| format!("{id}, {id}, 'first'")));
+        source.insert("notes", ids(SLOTS).map(|id| format!("{id}, 'first'")));
+        let (filler, rows) = ("x".repeat(900), source.series(FIRST_BULK_BYTES as u64 / 900));
+        source.execute(&format!("INSERT INTO bulk SELECT n, '{filler}' FROM {rows}"));
+
+        let count = if source.kind == Kind::Sqlite { 1 } else { WRITERS };
+        let (random, writers) = (StdRng::seed_from_u64(seed), (0..count).map(|_| None).collect());
+        Workload { source, is_mined, random, writers, clock: 0, added_columns: 0 }
     }
 
     pub fn step(&mut self) {
         self.clock += 1;
-        let (clock, writer) = (self.clock, self.random.random_range(0..self.open.len()));
-        let (first, mut pick) = (writer as u64 * 1000, |count: u64| self.random.random_range(0..count));
-        let (item, other) = (first + pick(ITEMS), first + pick(ITEMS));
-        let transaction = self.open[writer].get_or_insert_with(|| Transaction::begin(&self.source));
-        let sql = match pick(if self.is_mined { 24 } else { 19 }) {
+        let (clock, index) = (self.clock, self.random.random_range(0..self.writers.len()));
+        let (first, mut pick) = (index as u64 * 1000, |count: u64| self.random.random_range(0..count));
+        let (item, other, slot) = (first + pick(ITEMS), first + pick(ITEMS), first + pick(SLOTS));
+        let writer = self.writers[index].get_or_insert_with(|| Writer::connect(&self.source));
+        writer.begin(self.source.kind);
+        let sql = match pick(if self.is_mined { 30 } else { 25 }) {
             0..4 => {
-                transaction.updates += 2;
                 let amount = 1 + pick(50);
                 let change = |sign| {
                     let account = first + pick(ACCOUNTS);
@@ -74,43 +86,41 @@ impl Workload {
             10 => format!("UPDATE items SET name = 'u{clock}', version = {clock} WHERE id = {item}"),
             11 => format!("DELETE FROM items WHERE id = {item}"),
             12..14 => {
-                transaction.savepoint = Some(transaction.updates);
+                writer.has_savepoint = true;
                 "SAVEPOINT s".into()
             }
-            14 | 15 if let Some(updates) = transaction.savepoint => {
-                transaction.updates = updates;
-                "ROLLBACK TO s".into()
+            14 | 15 if writer.has_savepoint => "ROLLBACK TO s".into(),
+            14 => return writer.end("ROLLBACK"),
+            15..19 => return writer.end("COMMIT"),
+            19 => format!("INSERT INTO scratch VALUES ({clock})"),
+            20 => swap_codes(first, [slot, first + pick(SLOTS)]),
+            21 => remove_folder(slot + 10),
+            22 => format!("{}; {}", remove_folder(slot + 10), add_folder(slot + 10, clock)),
+            // The longer value does not stand in its row in Oracle.
+            23 => {
+                format!("UPDATE folders SET body = '{clock}{}' WHERE id = {slot}", "x".repeat(pick(2) as usize * 3000))
             }
-            14 => return self.end(writer, "ROLLBACK"),
-            15..19 => return self.end(writer, "COMMIT"),
-            19 => insert_item(item, clock),
-            20 => format!("UPDATE items SET id = {other} WHERE id = {item}"),
-            21 => format!("UPDATE items SET id = id + 1 WHERE id BETWEEN {first} AND {first} + 900"),
-            22 => format!("DELETE FROM items WHERE id BETWEEN {first} + {ITEMS} AND {first} + 900"),
+            24 if pick(3) == 0 => format!("UPDATE notes SET text = 'too long' WHERE id = {slot}"),
+            24 => format!("UPDATE notes SET text = 'n{}' WHERE id = {slot}", clock % 1000),
+            25 => insert_item(item, clock),
+            26 => format!("UPDATE items SET id = {other} WHERE id = {item}"),
+            27 => format!("UPDATE items SET id = id + 1 WHERE id BETWEEN {first} AND {first} + 900"),
+            28 => format!("DELETE FROM items WHERE id BETWEEN {first} + {ITEMS} AND {first} + 900"),
             _ => return self.administer(),
         };
         // A key that is taken fails the statement, whose undo is part of the test.
-        if let Err(error) = transaction.session.try_cells(&sql) {
+        if let Err(error) = writer.session.try_cells(&sql) {
             assert!(error.contains("ORA-00001"), "{error}");
         }
     }
 
-    /// Commits and closes every session. Returns how many updates of accounts have been committed so far.
-    pub fn rest(&mut self) -> u64 {
-        (0..self.open.len()).for_each(|writer| self.end(writer, "COMMIT"));
-        self.committed_updates
-    }
-
-    /// One that a stream cannot keep in memory.
-    pub fn commit_a_large_transaction(&self) {
-        let rows = format!("SELECT {} * 2000 + n, RPAD('x', 900, 'x') FROM {}", self.clock, self.source.series(1200));
-        self.source.execute(&format!("DELETE FROM bulk; INSERT INTO bulk {rows}"));
-    }
-
-    fn end(&mut self, writer: usize, how: &str) {
-        let Some(mut transaction) = self.open[writer].take() else { return };
-        transaction.session.execute(how);
-        self.committed_updates += if how == "COMMIT" { transaction.updates } else { 0 };
+    /// Commits and closes every session.
+    pub fn rest(&mut self) {
+        for writer in &mut self.writers {
+            if let Some(mut writer) = writer.take() {
+                writer.end("COMMIT");
+            }
+        }
     }
 
     fn administer(&mut self) {
@@ -124,20 +134,54 @@ impl Workload {
                     self.source.execute(&format!("ALTER TABLE items DROP COLUMN c{}", self.added_columns - 1));
                 }
             }
+            7 => {
+                self.rest();
+                self.source.execute("TRUNCATE TABLE scratch");
+            }
             _ => {}
         }
     }
 }
 
-impl Transaction {
-    fn begin(source: &Db) -> Transaction {
-        let mut session = source.begin();
+impl Writer {
+    fn connect(source: &Db) -> Writer {
+        let mut session = source.session();
         // Locks on the gaps between rows would make one writer wait for another.
         if source.kind == Kind::MariaDb {
-            session.execute("ROLLBACK; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN");
+            session.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED");
         }
-        Transaction { session, updates: 0, savepoint: None }
+        Writer { session, is_in_transaction: false, has_savepoint: false }
     }
+
+    fn begin(&mut self, kind: Kind) {
+        if !self.is_in_transaction && kind != Kind::Oracle {
+            self.session.execute("BEGIN");
+        }
+        self.is_in_transaction = true;
+    }
+
+    fn end(&mut self, how: &str) {
+        if self.is_in_transaction {
+            self.session.execute(how);
+        }
+        (self.is_in_transaction, self.has_savepoint) = (false, false);
+    }
+}
+
+/// The folders that stay keep the codes that they began with among them.
+fn swap_codes(first: u64, [one, other]: [u64; 2]) -> String {
+    let folders = format!("id BETWEEN {first} AND {}", first + SLOTS - 1);
+    format!("UPDATE folders SET code = {one} + {other} - code WHERE {folders} AND code IN ({one}, {other})")
+}
+
+/// The parent goes before its child.
+fn remove_folder(id: u64) -> String {
+    format!("DELETE FROM folders WHERE id = {id}; DELETE FROM files WHERE id = {id}")
+}
+
+/// The child comes before its parent.
+fn add_folder(id: u64, clock: u64) -> String {
+    format!("INSERT INTO files VALUES ({id}, {id}); INSERT INTO folders VALUES ({id}, -{clock}, 'b{clock}')")
 }
 
 fn insert_item(id: u64, clock: u64) -> String {
