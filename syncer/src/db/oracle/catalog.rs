@@ -131,7 +131,7 @@ impl Session {
                 nullable: nullable != "N",
                 has_default: !identity.is_empty() || default.parse().is_ok_and(|length: u32| length > 0),
                 generated,
-                loose_collation: collation.ends_with("_CI") || collation.ends_with("_AI"),
+                loose_collation: is_loose(&collation),
                 ..listed.column(&name, utf8)
             }
         };
@@ -167,4 +167,9 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Any linguistic collation may take two texts for one. Our sessions make those that depend on them binary.
+fn is_loose(collation: &str) -> bool {
+    !matches!(collation, "" | "BINARY" | "USING_NLS_COMP" | "USING_NLS_SORT" | "USING_NLS_SORT_CS")
 }

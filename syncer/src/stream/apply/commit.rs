@@ -1,6 +1,6 @@
 //! Writes the net effect of the journal, and commits it with its position.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Applier;
 use super::event::Event;
@@ -21,25 +21,24 @@ impl Applier {
             return Ok(());
         }
         let looked_ahead = std::mem::take(&mut self.looks_ahead);
-        let committed = self.commit_journal().await;
+        let committed = self.commit_journal(looked_ahead).await;
         self.may_be_corrected =
             !looked_ahead && committed.as_ref().is_err_and(|error| error.reason == Reason::RowRejected);
         committed
     }
 
-    async fn commit_journal(&mut self) -> Result<()> {
+    async fn commit_journal(&mut self, was_refused: bool) -> Result<()> {
         let retried = self.complete_journal().await?;
         let next = Journal::new(&self.journal.rules, &self.spool);
         let journal = std::mem::replace(&mut self.journal, next);
         let truncated: Vec<usize> = journal.truncated.keys().copied().collect();
-        let work = net(journal, &mut self.outstanding, &self.spool)?;
+        let work = net(journal, was_refused, &mut self.outstanding, &self.spool)?;
 
         let mut session = self.copier.target.session().await?;
         let loads = work.routes.iter().map(|&route| &self.routes[route]).map(|route| (route.load_index, &route.load));
-        for load in std::collections::BTreeMap::from_iter(loads).values() {
+        for load in BTreeMap::from_iter(loads).values() {
             session.check_at_once(&load.table);
         }
-        self.outstanding.remove_released(&mut session).await?;
         for route in truncated {
             self.empty_table(&mut session, route).await?;
         }
@@ -52,6 +51,7 @@ impl Applier {
                 }
             }
         }
+        self.outstanding.remove_released(&mut session).await?;
         for (route, view) in self.routes.iter().zip(std::mem::take(&mut self.views)).filter(|(_, view)| view.read > 0) {
             session.count(route.name(), Counts { read: view.read, ..Counts::default() });
         }
@@ -64,6 +64,11 @@ impl Applier {
         self.outstanding.refresh().await?;
         self.outstanding.report(&self.routes, &self.context.progress);
         Ok(())
+    }
+
+    /// Whether more changes would go to the spool.
+    pub fn is_full(&self) -> bool {
+        self.journal.is_full()
     }
 
     /// Whether the route waits for a snapshot to begin.

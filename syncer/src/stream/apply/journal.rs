@@ -34,6 +34,7 @@ pub(super) struct Journal {
     /// How many moves have been numbered.
     pub moves: u32,
     transaction: u64,
+    bytes: usize,
     /// Buffers, kept to spare the allocations.
     canonical: Vec<u8>,
     sort_key: Vec<u8>,
@@ -51,10 +52,16 @@ impl Journal {
             truncated: BTreeMap::new(),
             moves: 0,
             transaction: 0,
+            bytes: 0,
             canonical: Vec::new(),
             sort_key: Vec::new(),
             payload: Vec::new(),
         }
+    }
+
+    /// The sorters need as much again for their keys and entries.
+    pub fn is_full(&self) -> bool {
+        self.bytes >= SORT_BYTES / 2
     }
 
     pub fn begin_transaction(&mut self) {
@@ -63,6 +70,7 @@ impl Journal {
 
     /// For a `History`.
     pub fn append(&mut self, route: usize, row: Row<'_>) -> Result<()> {
+        self.bytes += row.as_bytes().len();
         self.work.push(Step::Write, route, row)
     }
 
@@ -114,6 +122,7 @@ impl Journal {
         self.sort_key.extend_from_slice(&self.canonical);
         self.sort_key.extend((rules.load_index as u32).to_be_bytes());
         event.encode(&mut self.payload);
+        self.bytes += self.payload.len();
         self.events.push(&self.sort_key, &self.payload)
     }
 }

@@ -19,6 +19,7 @@ use crate::write::Heir;
 struct Netting<'a> {
     rules: Arc<[Rules]>,
     truncated: BTreeMap<usize, u64>,
+    was_refused: bool,
     outstanding: &'a mut Outstanding,
     work: Work,
     chains: Chains,
@@ -33,11 +34,13 @@ struct Netting<'a> {
 }
 
 /// The rejects of every row that has changed again are taken out of `outstanding`.
-pub(super) fn net(journal: Journal, outstanding: &mut Outstanding, spool: &Spool) -> Result<Work> {
+/// `was_refused` says that the target has refused these changes once.
+pub(super) fn net(journal: Journal, was_refused: bool, outstanding: &mut Outstanding, spool: &Spool) -> Result<Work> {
     let Journal { rules, events, work, truncated, moves, .. } = journal;
     let mut netting = Netting {
         rules,
         truncated,
+        was_refused,
         outstanding,
         work,
         chains: Chains::new(moves, spool),
@@ -75,6 +78,7 @@ impl Netting<'_> {
         if self.slots.last().is_none_or(|slot| self.rules[slot.route].load_index != rules.load_index) {
             self.slots.push(Slot::new(Settings {
                 keeps_earlier: rules.is_conditional,
+                keeps_detours: self.was_refused && !rules.is_conditional && rules.load.has_second_unique_index(),
                 may_lack_values: rules.may_lack_values,
                 version: rules.load.write.version,
                 truncated_in: self.truncated.get(&event.route).copied(),
@@ -175,7 +179,7 @@ impl Netting<'_> {
             }
             // The key is expected to be free.
             None if heir == Heir::MovedRow && !slot.has_lost_stored_row => Ok(()),
-            None => write_deleted(slot.route, key, heir, &mut self.work),
+            None => write_deleted(slot.route, key, heir, &self.rules[slot.route], &mut self.work),
         }
     }
 
@@ -194,10 +198,12 @@ impl Netting<'_> {
 }
 
 /// A new row is written over the deleted one, which so keeps its children and the target's own columns.
-fn write_deleted(route: usize, key: Row<'_>, heir: Heir, work: &mut Work) -> Result<()> {
+fn write_deleted(route: usize, key: Row<'_>, heir: Heir, rules: &Rules, work: &mut Work) -> Result<()> {
     match heir {
         Heir::None => work.push(Step::Remove, route, key),
         Heir::MovedRow => work.push(Step::Evict, route, key),
+        // A condition may depend on the mark.
+        Heir::NewRow if rules.is_conditional && rules.load.marker.is_some() => work.push(Step::Evict, route, key),
         Heir::NewRow => Ok(()),
     }
 }
@@ -212,7 +218,9 @@ fn write_chain(chain: Chain<'_>, rules: &[Rules], work: &mut Work) -> Result<()>
             let first = rules.partition_point(|other| other.load_index < rules[route].load_index);
             work.push(Step::Move, first, moved.encode().row(0))
         }
-        Chain::Deleted(end) => write_deleted(end.route, end.key, end.heir.expect("a departure has one"), work),
+        Chain::Deleted(end) => {
+            write_deleted(end.route, end.key, end.heir.expect("a departure has one"), &rules[end.route], work)
+        }
         Chain::Inserted(end) => end.row.map_or(Ok(()), |row| work.push(Step::Replace, end.route, row)),
     }
 }

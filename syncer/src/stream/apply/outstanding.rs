@@ -139,18 +139,22 @@ impl Outstanding {
     fn release(&mut self, ids: impl IntoIterator<Item = RecordId>) {
         for id in ids {
             if self.records.remove(&id).is_some() {
+                self.target.rejects().release([&id]);
                 self.released.push(id);
                 self.is_reported = false;
             }
         }
     }
 
-    /// Comes before the commit's writes, since a row that is refused again gets a new record.
+    /// Comes after the commit's writes, so that even without transactions a row is never both missing and unlisted.
     pub async fn remove_released(&mut self, session: &mut Session) -> Result<()> {
-        let released = std::mem::take(&mut self.released);
-        let Some(tables) = self.target.rejects().tables().filter(|_| !released.is_empty()) else { return Ok(()) };
-        self.target.rejects().release(&released);
-        tables.remove(session.transaction().await?, &released).await
+        let rejects = self.target.rejects();
+        let mut released = std::mem::take(&mut self.released);
+        released.retain(|id| !rejects.has_recorded(id));
+        match rejects.tables() {
+            Some(tables) if !released.is_empty() => tables.remove(session.transaction().await?, &released).await,
+            _ => Ok(()),
+        }
     }
 
     /// Keeps the resource `Degraded` for as long as a table lacks rows.

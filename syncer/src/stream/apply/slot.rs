@@ -60,7 +60,10 @@ pub(super) struct Slot {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Settings {
+    /// Keep the states that were committed, and the one with which a row was inserted.
     pub keeps_earlier: bool,
+    /// Keep all states. A swap that the source made by way of a third value may be possible by no other.
+    pub keeps_detours: bool,
     pub may_lack_values: bool,
     /// The place of `versionColumn`.
     pub version: Option<usize>,
@@ -159,7 +162,9 @@ impl Slot {
                     None => row.as_bytes().to_vec(),
                 };
                 let previous = holder.row.replace(row);
-                if self.settings.keeps_earlier && holder.is_new && holder.inserted.is_none() {
+                if self.settings.keeps_detours && holder.origin == Origin::Here {
+                    self.earlier.extend(previous);
+                } else if self.settings.keeps_earlier && holder.is_new && holder.inserted.is_none() {
                     holder.inserted = previous;
                 }
                 holder.reject = None;

@@ -14,8 +14,7 @@ use crate::spool::Spool;
 use crate::stream::route::Route;
 use crate::write::{Backlog, Destination, Moves, Session, fill_absent};
 
-/// Looking for the rows to blame in an offer that may fail is worth only so much.
-const MOST_REFUSALS: usize = 1000;
+const FOLLOWED: &str = "its rows followed a change of their parent's key in the target";
 
 /// The routes whose tables are out of date until a snapshot has copied them.
 pub(super) struct Copies {
@@ -34,6 +33,8 @@ pub(super) struct Writing<'a> {
     backlog: Backlog,
     /// Those of one route, until all have come.
     moves: Option<(usize, Moves)>,
+    /// Those that wait until the children's rows have been offered.
+    waiting_moves: Vec<(Destination, Moves)>,
     /// By route, why it must be copied again.
     spoilt: BTreeMap<usize, &'static str>,
 }
@@ -51,7 +52,17 @@ impl<'a> Writing<'a> {
         for &route in &copies.unfinished {
             backlog.expect(&routes[route].load);
         }
-        Writing { session, routes, rules, spool, copies, backlog, moves: None, spoilt: BTreeMap::new() }
+        Writing {
+            session,
+            routes,
+            rules,
+            spool,
+            copies,
+            backlog,
+            moves: None,
+            waiting_moves: Vec::new(),
+            spoilt: BTreeMap::new(),
+        }
     }
 
     /// Gives the routes that must be copied again, each with the cause.
@@ -127,12 +138,8 @@ impl<'a> Writing<'a> {
 
     /// For values that the source no longer has, whose refusal is no reason to stop.
     async fn offer(&mut self, route: usize, write: &Write, rows: Batch) -> Result<()> {
-        let mut rows = self.completed(route, rows).await?;
-        while !rows.is_empty() {
-            let offer = self.session.offer(self.routes[route].name(), write, &rows, MOST_REFUSALS).await?;
-            rows = offer.untried.into_iter().map(|index| rows.row(index)).collect();
-        }
-        Ok(())
+        let rows = self.completed(route, rows).await?;
+        self.session.offer(self.routes[route].name(), write, &rows, usize::MAX).await.map(drop)
     }
 
     async fn completed(&mut self, route: usize, rows: Batch) -> Result<Batch> {
@@ -144,14 +151,21 @@ impl<'a> Writing<'a> {
         let Some((route, moves)) = self.moves.take() else { return Ok(()) };
         let Route { load, feed_index, .. } = &self.routes[route];
         let to = Destination::new(load, *feed_index, load.write.clone());
-        let followers = self.backlog.move_rows(self.session, &to, moves).await;
-        for follower in followers.map_err(|error| error.of_feed(&to.feed))? {
-            self.spoil(&follower, "its rows followed a change of their parent's key in the target");
+        let moved = self.backlog.move_rows(self.session, &to, moves).await.map_err(|error| error.of_feed(&to.feed))?;
+        for follower in &moved.in_doubt {
+            self.spoil(follower, FOLLOWED);
         }
+        self.waiting_moves.extend(moved.waiting.map(|moves| (to, moves)));
         Ok(())
     }
 
     async fn settle(&mut self) -> Result<()> {
+        for (to, moves) in std::mem::take(&mut self.waiting_moves) {
+            let in_doubt = self.backlog.finish_moves(self.session, &to, moves).await;
+            for follower in &in_doubt.map_err(|error| error.of_feed(&to.feed))? {
+                self.spoil(follower, FOLLOWED);
+            }
+        }
         while let Some(load) = self.blocked_by_stale_table()? {
             self.backlog.forget(&load);
             self.spoil(&load, "its changes depend on a table that waits for a snapshot");

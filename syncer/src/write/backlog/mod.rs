@@ -135,10 +135,10 @@ impl Backlog {
         Ok(false)
     }
 
-    /// Deletes those of the rows with these keys that nothing holds on to. The others are about to be overwritten.
+    /// Marks the rows with these keys, or deletes those that nothing holds on to. They are about to be overwritten.
     pub async fn evict(&self, session: &mut Session, load: &Arc<Load>, feed: usize, keys: &Batch) -> Result<()> {
         if load.marker.is_some() {
-            return Ok(());
+            return session.remove(&load.feeds[feed].name, load, keys).await;
         }
         let to = Destination::new(load, feed, load.deletion());
         references::offer(session, &to, keys, MOST_SOUGHT, Guard::Cascades).await.map(drop)

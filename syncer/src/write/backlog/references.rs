@@ -1,6 +1,6 @@
 //! Asks the target, within the open transaction, which rows refer to which.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Destination;
 use crate::Result;
@@ -173,10 +173,10 @@ async fn rows_where(
     while let Some(part) = pending.pop() {
         let wanted = part.iter().map(|&index| rows.row(index));
         let found = read_stored(session, write, table, wanted, &[], predicate).await?;
-        let found: Vec<Vec<u8>> = found.rows().map(|row| key_bytes(&by_key, row)).collect();
+        let found: HashSet<Vec<u8>> = found.rows().map(|row| key_bytes(&by_key, row)).collect();
         let keys: Vec<Vec<u8>> = part.iter().map(|&index| key_bytes(write, rows.row(index))).collect();
-        if found.iter().all(|key| keys.contains(key)) {
-            matching.extend(part.iter().zip(&keys).filter(|(_, key)| found.contains(key)).map(|(index, _)| *index));
+        if found.is_subset(&keys.iter().cloned().collect()) {
+            matching.extend(part.iter().zip(&keys).filter(|(_, key)| found.contains(*key)).map(|(index, _)| *index));
         } else if let [only] = part {
             matching.push(*only);
         } else {

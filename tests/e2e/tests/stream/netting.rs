@@ -7,6 +7,8 @@ on_each_target!(own_columns_follow_shifts_swaps_and_detours);
 on!(a_parent_changes_its_key_and_nothing_cascades: postgres, mariadb, oracle, sqlite);
 on!(rows_that_others_follow_keep_their_place: postgres, mariadb, sqlite);
 
+on!(a_parent_that_must_not_be_deleted_moves_with_its_children: postgres, mariadb, sqlite);
+
 const LOOSE: &str = "id NUMBER(10), name VARCHAR2(20)";
 
 fn a_key_that_is_filled_before_it_is_freed_stays(db: Pair) {
@@ -139,6 +141,27 @@ fn rows_that_others_follow_keep_their_place(db: Pair) {
     db.source.execute("UPDATE u SET id = 2");
     job.run().fails("RowRejected").says("cannot give up the row id=1");
     assert_eq!(db.rows("SELECT * FROM theirs"), ["a|2|1", "b|3|1"]);
+}
+
+fn a_parent_that_must_not_be_deleted_moves_with_its_children(db: Pair) {
+    db.create("t", USERS);
+    db.create("child", "id NUMBER(10) PRIMARY KEY, t NUMBER(10)");
+    db.execute(
+        "CREATE TABLE t (id {int} PRIMARY KEY, name {varchar}(20), badge {int} UNIQUE);
+         CREATE TABLE child (id {int} PRIMARY KEY, t {int} NOT NULL, FOREIGN KEY (t) REFERENCES t (id));
+         CREATE TABLE theirs (badge {int}, FOREIGN KEY (badge) REFERENCES t (badge) ON DELETE CASCADE)",
+    );
+    db.source.execute("INSERT INTO t VALUES (1, 'a'); INSERT INTO child VALUES (10, 1)");
+    let job = db.started("tables: [{source: t}, {source: child}]");
+    db.execute("UPDATE t SET badge = 77; INSERT INTO theirs VALUES (77)");
+    db.source.execute("UPDATE t SET id = 2, name = 'b'");
+    job.run().fails("RowRejected");
+    assert_eq!(db.rows("SELECT * FROM t"), ["1|a|77"], "its child has not followed yet");
+    db.source.execute("UPDATE child SET t = 2");
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM t"), ["2|b|77"]);
+    assert_eq!(db.rows("SELECT * FROM child"), ["10|2"]);
+    assert_eq!(db.rows("SELECT * FROM theirs"), ["77"]);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use super::super::spare_value::{Extremes, Spare};
 use super::super::{Destination, MOST_SOUGHT};
-use super::{Heir, Move, Moves};
+use super::{Heir, Move, Moves, try_write};
+use crate::Result;
 use crate::data::Batch;
 use crate::db::{Action, Write};
 use crate::spool::Spool;
 use crate::write::Session;
-use crate::{Reason, Result};
 
 /// Adds the moves that the target takes to `moved`, and gives the others.
 pub(super) async fn move_rows(
@@ -119,26 +119,16 @@ impl Detour<'_> {
                 row.push_values(one.new.values().chain(parked.row(0).values()));
                 last_legs.push(row.row(0))?;
             }
-            if !self.try_write(session, &first_legs).await? {
+            if !try_write(session, &self.rekey.feed, &self.rekey.write, &first_legs).await? {
                 return Ok(false);
             }
         }
         session.set_counts(counts);
         while let Some(batch) = last_legs.next_batch(&target)? {
-            if !self.try_write(session, &batch).await? {
+            if !try_write(session, &self.rekey.feed, &self.rekey.write, &batch).await? {
                 return Ok(false);
             }
         }
         Ok(true)
-    }
-
-    async fn try_write(&self, session: &mut Session, keys: &Batch) -> Result<bool> {
-        if keys.is_empty() {
-            return Ok(true);
-        }
-        match session.write_whole(&self.rekey.feed, &self.rekey.write, keys).await {
-            Err(error) if error.reason == Reason::RowRejected => Ok(false),
-            outcome => outcome.map(|()| true).map_err(|error| error.at(&self.rekey.write.table)),
-        }
     }
 }

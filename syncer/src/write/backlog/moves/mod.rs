@@ -1,20 +1,22 @@
 //! Changes the keys of stored rows, which keep the target's own columns.
 //!
 //! A row is updated [`in_place`] where the target allows that. Otherwise, as when its children have yet to follow it,
-//! it is [`carry`]-ed: written whole under the new key, while the delete of the old one waits like any other.
+//! [`carry`] writes it whole under the new key, and the delete of the old one waits like any other. Where a trigger or
+//! another table would notice that, the row is first tried in place once more, with the checks [`postponed`].
 
 mod carry;
 mod in_place;
+mod postponed;
 
 use std::sync::Arc;
 
 use super::{Backlog, Destination};
-use crate::Result;
 use crate::data::{Batch, Row, Value};
-use crate::db::{ForeignKey, Timing};
+use crate::db::{ForeignKey, Timing, Write};
 use crate::plan::Load;
 use crate::spool::{Spool, Tape};
 use crate::write::{Session, Target, fill_absent};
+use crate::{Reason, Result};
 
 const MEMORY_BYTES: usize = 256 << 10;
 
@@ -93,6 +95,12 @@ impl Moves {
         self.0.spill_above(MEMORY_BYTES)
     }
 
+    fn is_empty(&mut self) -> Result<bool> {
+        let has_any = self.0.advance()?;
+        self.0.rewind();
+        Ok(!has_any)
+    }
+
     /// After the last it gives `None`, and starts again.
     fn next_batch(&mut self, target: &Target) -> Result<Option<Batch>> {
         let mut batch = Batch::new();
@@ -107,26 +115,83 @@ impl Moves {
     }
 }
 
+/// What is left to do after some moves.
+#[derive(Default)]
+pub struct Moved {
+    /// The loads whose rows an `ON UPDATE` rule may have left other than the source has them. They must be copied again.
+    pub in_doubt: Vec<Arc<Load>>,
+    /// For [`Backlog::finish_moves`], once the children's rows have been offered.
+    pub waiting: Option<Moves>,
+}
+
 impl Backlog {
-    /// Makes all moves as if at once. It gives the loads whose rows an `ON UPDATE` rule may have left other than the
-    /// source has them, and which must be copied again.
-    pub async fn move_rows(&self, session: &mut Session, to: &Destination, mut moves: Moves) -> Result<Vec<Arc<Load>>> {
-        let target = session.target().clone();
-        let mut moved = Moves::new(&self.0.spool);
-        if self.may_move_in_place(&target, &to.load) {
-            moves = in_place::move_rows(session, to, moves, &mut moved, &self.0.spool).await?;
+    /// Makes all moves as if at once.
+    pub async fn move_rows(&self, session: &mut Session, to: &Destination, mut moves: Moves) -> Result<Moved> {
+        let (load, spool) = (&to.load, &self.0.spool);
+        let mut moved = Moves::new(spool);
+        let may_stay = self.may_move_in_place(session.target(), load);
+        // Such a key would refuse only the commit, and name no row.
+        let is_checked_late = by_key(load).any(|key| key.timing == Timing::Deferred && !key.follows_updates);
+        if may_stay && !is_checked_late {
+            moves = in_place::move_rows(session, to, moves, &mut moved, spool).await?;
+        }
+        let mut waiting = Moves::new(spool);
+        let can_postpone = by_key(load).all(|key| key.follows_updates || key.timing != Timing::Immediate);
+        if may_stay && can_postpone && (load.table.watches_deletes || self.others_need_same_row(load)) {
+            moves = self.set_apart_single_moves(session.target(), moves, &mut waiting)?;
         }
         carry::move_rows(self, session, to, moves).await?;
+        let in_doubt = self.write_moved_rows(session, to, moved).await?;
+        if waiting.is_empty()? {
+            return Ok(Moved { in_doubt, waiting: None });
+        }
+        self.expect(load);
+        Ok(Moved { in_doubt, waiting: Some(waiting) })
+    }
 
+    /// Gives [`Moved::in_doubt`].
+    pub async fn finish_moves(
+        &self,
+        session: &mut Session,
+        to: &Destination,
+        mut moves: Moves,
+    ) -> Result<Vec<Arc<Load>>> {
+        if postponed::move_rows(self, session, to, &mut moves).await? {
+            return self.write_moved_rows(session, to, moves).await;
+        }
+        carry::move_rows(self, session, to, moves).await?;
+        Ok(Vec::new())
+    }
+
+    /// Those can wait, since no other row needs either of their keys. It gives the rest.
+    fn set_apart_single_moves(&self, target: &Target, mut moves: Moves, single: &mut Moves) -> Result<Moves> {
+        let mut rest = Moves::new(&self.0.spool);
+        while let Some(batch) = moves.next_batch(target)? {
+            for encoded in batch.rows() {
+                let one = Move::decode(encoded);
+                let part = if one.heir == Heir::None && !one.follows { &mut *single } else { &mut rest };
+                part.push(encoded)?;
+            }
+        }
+        Ok(rest)
+    }
+
+    /// For rows that have got their keys in place. Gives [`Moved::in_doubt`].
+    async fn write_moved_rows(
+        &self,
+        session: &mut Session,
+        to: &Destination,
+        mut moved: Moves,
+    ) -> Result<Vec<Arc<Load>>> {
         let (mut has_moved, mut has_heirs) = (false, false);
-        while let Some(batch) = moved.next_batch(&target)? {
+        while let Some(batch) = moved.next_batch(session.target())? {
             let all = || batch.rows().map(Move::decode);
             has_moved = true;
             has_heirs |= all().any(|moved| moved.heir != Heir::None);
             let rows = fill_absent(session, &to.write, all().filter_map(|moved| moved.row).collect()).await?;
             self.write(session, to, &rows).await?;
         }
-        // Otherwise each row that followed refers to a key that is gone, so the source has changed it too.
+        // Otherwise each row that followed referred to a key that is gone, so the source has changed it too.
         let is_in_doubt = |(child, key): &(&Arc<Load>, &ForeignKey)| {
             has_heirs || child.write.key_columns().any(|column| key.columns.contains(&column.name))
         };
@@ -135,16 +200,17 @@ impl Backlog {
     }
 
     fn may_move_in_place(&self, target: &Target, load: &Load) -> bool {
-        // The first would blank the children's references, and the second refuse only the commit, naming no row.
-        let forbids =
-            |key: &ForeignKey| key.detaches_on_update || key.timing == Timing::Deferred && !key.follows_updates;
-        if !target.pool().dialect().capabilities().transactions || by_key(load).any(forbids) {
+        if !target.pool().dialect().capabilities().transactions || by_key(load).any(|key| key.detaches_on_update) {
             return false;
         }
-        // Our own rows are better written as the source has them, but others can follow only a row that stays.
+        // Our own rows are better written as the source has them than changed by a rule.
+        self.own_followers(load).next().is_none() || self.others_need_same_row(load)
+    }
+
+    /// Whether rows would keep an old row from being deleted, though they would let it have a new key.
+    fn others_need_same_row(&self, load: &Load) -> bool {
         let own: Vec<&ForeignKey> = self.own_followers(load).map(|(_, key)| key).collect();
-        let needs_same_row = |key: &ForeignKey| !refers_by_key(load, key) || key.follows_updates && !own.contains(&key);
-        own.is_empty() || load.table.referrers.iter().any(needs_same_row)
+        load.table.referrers.iter().any(|key| !refers_by_key(load, key) || key.follows_updates && !own.contains(&key))
     }
 
     /// The loads whose whole table follows a change of `parent`'s key by an `ON UPDATE` rule.
@@ -163,4 +229,15 @@ fn by_key(load: &Load) -> impl Iterator<Item = &ForeignKey> {
 
 fn refers_by_key(load: &Load, key: &ForeignKey) -> bool {
     load.write.key_columns().any(|column| key.parent_columns.contains(&column.name))
+}
+
+/// Writes all of the rows or, with false, none.
+async fn try_write(session: &mut Session, feed: &str, write: &Write, rows: &Batch) -> Result<bool> {
+    if rows.is_empty() {
+        return Ok(true);
+    }
+    match session.write_whole(feed, write, rows).await {
+        Err(error) if error.reason == Reason::RowRejected => Ok(false),
+        outcome => outcome.map(|()| true).map_err(|error| error.at(&write.table)),
+    }
 }
