@@ -1,5 +1,5 @@
 //! The columns of a `History` table: the mapped ones as they are after the change, the same again as they were
-//! before it, and then [`CHANGE_COLUMNS`].
+//! before it, and then [`CHANGE_COLUMNS`] and [`UNKNOWN_COLUMN`].
 
 use crate::data::Type;
 
@@ -13,3 +13,6 @@ pub const CHANGE_COLUMNS: [(&str, Type); 5] = [
     ("change_time", Type::TimestampTz { digits: 0 }),
     ("change_xid", Type::varchar(32)),
 ];
+
+/// Names the columns that are NULL only because nobody can know their values. A table that exists may lack it.
+pub const UNKNOWN_COLUMN: (&str, Type) = ("change_unknown", Type::varchar(1000));

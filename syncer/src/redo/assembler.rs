@@ -9,7 +9,7 @@ use super::ddl::{self, Effect};
 use super::logs::{LookBack, Thread, Window};
 use super::record::{code, is_real_row_id};
 use super::transactions::{Pending, Transactions};
-use super::{Charset, Committed, Entry, Kind, Record};
+use super::{Charset, Committed, Entry, Kind, Record, Statement};
 use crate::db::TableName;
 use crate::spool::Spool;
 use crate::{Result, bail};
@@ -26,6 +26,22 @@ pub struct Captured {
     pub name: TableName,
     /// Its own and its partitions'. They outlast a rename or a drop.
     pub object_ids: Vec<u64>,
+    /// A partition that was gone by this SCN is not among them.
+    pub listed_at: u64,
+    /// Its rows have no ROWID in the redo.
+    pub is_index_organized: bool,
+    /// None of its LOBs is wanted, so their pieces need not be kept.
+    pub ignores_lobs: bool,
+}
+
+/// The rows that a read must bring.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resume {
+    /// All rows from this SCN on.
+    pub from: u64,
+    /// From this SCN on, those that lie beyond their thread's `RS_ID`.
+    pub late_from: u64,
+    pub late_after: Vec<(u32, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +52,7 @@ pub enum Verdict {
 }
 
 pub struct Assembler {
+    tables: Vec<Captured>,
     by_object: HashMap<u64, usize>,
     by_name: HashMap<String, HashMap<String, usize>>,
     applied: BTreeMap<u32, Applied>,
@@ -61,11 +78,12 @@ struct Pieces {
 impl Assembler {
     pub fn new(tables: &[Captured], position: &Position, spool: &Spool) -> Self {
         let (mut by_object, mut by_name) = (HashMap::new(), HashMap::<_, HashMap<_, _>>::new());
-        for (index, Captured { name, object_ids }) in tables.iter().enumerate() {
+        for (index, Captured { name, object_ids, .. }) in tables.iter().enumerate() {
             by_object.extend(object_ids.iter().map(|&id| (id, index)));
             by_name.entry(name.schema.clone()).or_default().insert(name.name.clone(), index);
         }
         Assembler {
+            tables: tables.to_vec(),
             by_object,
             by_name,
             applied: position.applied.clone(),
@@ -101,18 +119,28 @@ impl Assembler {
 
     /// A session that starts inside a transaction can take its changes for unsupported ones.
     pub fn look_back(&self) -> LookBack {
-        let oldest = self.oldest_open().map_or(u64::MAX, |oldest| oldest.start_scn.unwrap_or(oldest.first_scn));
-        self.insisted.unwrap_or(LookBack { scn: oldest, most_bytes: CHEAP_LOOK_BACK })
+        self.insisted.unwrap_or(LookBack { scn: self.oldest_start(), most_bytes: CHEAP_LOOK_BACK })
     }
 
-    /// `charset` is that of the window's texts.
-    pub fn begin_window(&mut self, threads: &[Thread], window: &Window, charset: Charset) {
+    fn oldest_start(&self) -> u64 {
+        self.oldest_open().map_or(u64::MAX, |oldest| oldest.start_scn.unwrap_or(oldest.first_scn))
+    }
+
+    /// `charset` is that of the window's texts. `oldest_open` is the SCN at which the oldest transaction began that
+    /// was open once the window had been chosen. Only such a transaction's rows can come late.
+    pub fn begin_window(&mut self, threads: &[Thread], window: &Window, charset: Charset, oldest_open: u64) -> Resume {
         self.cursors.retain(|id, _| threads.iter().any(|thread| thread.id == *id));
-        for thread in threads {
-            self.cursors.entry(thread.id).or_insert_with(|| Cursor::at(self.floor)).begin_read();
+        for &(thread, sealed) in &window.sealed {
+            let cursor = self.cursors.entry(thread).or_insert_with(|| Cursor::at(self.floor));
+            cursor.begin_read(oldest_open.max(sealed + 1));
         }
         self.session_start = self.insisted.map_or(u64::MAX, |wish| wish.scn).min(*window.session.start());
         (self.pieces, self.charset) = (None, charset);
+        Resume {
+            from: self.cursors.values().map(|cursor| cursor.from).min().unwrap_or(self.floor),
+            late_from: self.lowest_cursor(),
+            late_after: self.cursors.iter().map(|(thread, cursor)| (*thread, cursor.late_after.clone())).collect(),
+        }
     }
 
     /// Call it only once all the window's rows have come.
@@ -120,8 +148,9 @@ impl Assembler {
         if self.pieces.is_some() {
             bail!(DatabaseBusy, "LogMiner's rows ended in the middle of a statement");
         }
+        let oldest_open = self.oldest_start();
         for (thread, sealed) in &window.sealed {
-            self.cursors.entry(*thread).and_modify(|cursor| cursor.move_to(sealed + 1));
+            self.cursors.entry(*thread).and_modify(|cursor| cursor.end_read(*sealed, oldest_open));
         }
         (self.floor, self.insisted) = (self.lowest_cursor(), None);
         Ok(())
@@ -152,7 +181,7 @@ impl Assembler {
 
     fn accept_whole(&mut self, record: &Record<'_>) -> Result<Verdict> {
         // Only the commit of an empty transaction belongs to no thread.
-        if !self.cursors.get(&record.thread).is_some_and(|cursor| cursor.is_new(record)) {
+        if !self.cursors.get_mut(&record.thread).is_some_and(|cursor| cursor.is_new(record)) {
             return Ok(Verdict::GoOn);
         }
         if self.distrusts(record) {
@@ -207,24 +236,79 @@ impl Assembler {
     }
 
     fn keep(&mut self, record: &Record<'_>) -> Result<()> {
-        let table = self.table_of(record);
-        let Some(kind) = kind_of(record.code).filter(|&kind| table.is_some() || kind == Kind::Ddl) else {
-            return Ok(());
+        let Some(kind) = kind_of(record.code) else { return Ok(()) };
+        let row_id = if is_real_row_id(record.row_id) { record.row_id } else { "" };
+        let table = match kind {
+            Kind::RowId if row_id.is_empty() => None,
+            Kind::RowId => self.table_ended_by(record),
+            _ => self.table_of(record),
         };
-        let has_text = !record.undo && !matches!(kind, Kind::LobWrite | Kind::RowId | Kind::Unsupported);
-        let sql = self.charset.decode(if has_text { record.sql } else { &[] });
-        if kind == Kind::Ddl && !matters(record, sql.as_deref().unwrap_or_default(), table.is_some()) {
+        if table.is_none() && kind != Kind::Ddl {
             return Ok(());
         }
+        let captured = table.map(|table| &self.tables[table]);
+        let has_row_ids = !captured.is_some_and(|table| table.is_index_organized);
+        let is_ignored = kind == Kind::LobWrite && captured.is_some_and(|table| table.ignores_lobs);
+        let has_text = !record.undo && !is_ignored && !matches!(kind, Kind::RowId | Kind::Unsupported);
+        let sql = self.charset.decode(if has_text { record.sql } else { &[] });
         let entry = Entry {
-            kind: if sql.is_some() { kind } else { Kind::Garbled },
+            kind: if sql.is_some() || kind == Kind::LobWrite { kind } else { Kind::Garbled },
             table,
             undo: record.undo,
             numbered: record.info.starts_with("Dictionary"),
-            row_id: if is_real_row_id(record.row_id) { record.row_id } else { "" },
+            row_id: if has_row_ids { row_id } else { "" },
             sql: sql.as_deref().unwrap_or_default(),
+            lobs: None,
         };
-        self.transactions.add(record, entry)
+        match entry.kind {
+            Kind::Ddl => self.keep_ddl(record, entry),
+            Kind::LobLocator | Kind::LobWrite if !entry.undo => self.keep_lob_row(record, entry, has_row_ids),
+            _ => self.transactions.add(record, entry, has_row_ids),
+        }
+    }
+
+    /// The internal row that ends a statement has no table name, and perhaps no object id either.
+    fn table_ended_by(&self, record: &Record<'_>) -> Option<usize> {
+        let open = self.transactions.open_table(record.xid)?;
+        (record.object == 0 || self.table_of(record) == Some(open)).then_some(open)
+    }
+
+    /// A write or a trim can carry its own locator, and a locator's row can be empty.
+    fn keep_lob_row(&mut self, record: &Record<'_>, entry: Entry<'_>, has_row_ids: bool) -> Result<()> {
+        let (locator, call) = match entry.kind {
+            Kind::LobLocator => (Statement::inside_string_block(entry.sql).unwrap_or(entry.sql.into()), None),
+            _ => {
+                let (locator, call) = Statement::split_locator(entry.sql);
+                (locator.into(), Some(call))
+            }
+        };
+        if !locator.is_empty() {
+            self.transactions.add(record, Entry { kind: Kind::LobLocator, sql: &locator, ..entry }, has_row_ids)?;
+        }
+        call.map_or(Ok(()), |sql| self.transactions.add(record, Entry { sql, ..entry }, has_row_ids))
+    }
+
+    /// DDL on another table matters if it may bring a table under a pattern, or swap rows with a captured one.
+    fn keep_ddl(&mut self, record: &Record<'_>, entry: Entry<'_>) -> Result<()> {
+        let effects = ddl::effects(entry.sql);
+        let matters = |effect: &Effect| match effect {
+            // The server adds the partitions of an interval by itself.
+            Effect::PartitionAdded => entry.table.is_some(),
+            _ if record.info.starts_with("INTERNAL DDL") => false,
+            Effect::TableReplaced | Effect::Exchange(_) => true,
+            _ => entry.table.is_some(),
+        };
+        if !effects.iter().any(matters) {
+            return Ok(());
+        }
+        self.transactions.add(record, entry, true)?;
+        // The rows of a partition that is gone have no table name, so they were seen only if its id was listed.
+        match entry.table.filter(|table| record.scn <= self.tables[*table].listed_at) {
+            Some(table) if effects.contains(&Effect::PartitionsReplaced) => {
+                self.transactions.add(record, Entry::bare(Kind::Unseen, table), true)
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -241,10 +325,4 @@ fn kind_of(code: u16) -> Option<Kind> {
         erase if code::LOB_ERASE.contains(&erase) => Kind::LobWrite,
         _ => return None,
     })
-}
-
-/// DDL on another table matters if it may bring a table under a pattern, or swap rows with a captured one.
-fn matters(record: &Record<'_>, sql: &str, is_captured: bool) -> bool {
-    let reaches_us = |effect: &Effect| is_captured || matches!(effect, Effect::TableReplaced | Effect::Exchange(_));
-    !record.info.starts_with("INTERNAL DDL") && ddl::effects(sql).iter().any(reaches_us)
 }

@@ -38,6 +38,11 @@ impl Charset {
         matches!(self, Charset::Other(encoding) if !encoding.is_single_byte())
     }
 
+    /// The character set in which a database of this one stores a CLOB.
+    pub fn of_clobs(self) -> Charset {
+        if self == Charset::Utf8 || self.hides_cut_characters() { Charset::Other(encoding_rs::UTF_16BE) } else { self }
+    }
+
     /// `None` unless every byte is understood.
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
         match self {

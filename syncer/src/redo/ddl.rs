@@ -25,6 +25,9 @@ pub enum Effect {
     Exchange(String),
     /// The rows are the same, with other ROWIDs.
     RowsMoved,
+    PartitionAdded,
+    /// Its rows are in new partitions, and the old ones are gone.
+    PartitionsReplaced,
     /// The table was made, dropped or renamed.
     TableReplaced,
 }
@@ -98,8 +101,12 @@ fn clause_effects(clause: &[&str]) -> Vec<Effect> {
             [Effect::RowsChanged].into_iter().chain(other.map(|other| Effect::Exchange(name(other)))).collect()
         }
         ["MOVE", rest @ ..] if rest.contains(&"INCLUDING") && rest.contains(&"WHERE") => vec![Effect::RowsChanged],
-        ["MOVE" | "SHRINK" | "SPLIT" | "MERGE" | "COALESCE", ..] => vec![Effect::RowsMoved],
-        ["ADD" | "MODIFY", kind, ..] if is_partition(kind) => Vec::new(),
+        ["MOVE" | "SHRINK", ..] => vec![Effect::RowsMoved],
+        ["SPLIT" | "MERGE" | "COALESCE", ..] | ["MODIFY", "PARTITION", "BY", ..] => {
+            vec![Effect::RowsMoved, Effect::PartitionsReplaced]
+        }
+        ["ADD", kind, ..] if is_partition(kind) => vec![Effect::PartitionAdded],
+        ["MODIFY", kind, ..] if is_partition(kind) => Vec::new(),
         ["ADD", list @ ..] => each(list, added),
         ["MODIFY", list @ ..] => each(list, modified),
         ["DROP", "UNUSED", ..] | ["DROP", "COLUMNS", "CONTINUE", ..] => vec![Effect::DropUnused],
@@ -175,6 +182,8 @@ mod tests {
             ("alter table t truncate partition p1 drop storage", vec![RowsRemoved]),
             ("alter table t drop subpartitions a, b", vec![RowsRemoved]),
             ("alter table t exchange partition p with table s.stage", vec![RowsChanged, Exchange("STAGE".into())]),
+            ("alter table t add partition p2 values less than (9)", vec![PartitionAdded]),
+            ("alter table t merge partitions a, b into partition c", vec![RowsMoved, PartitionsReplaced]),
             ("alter table t move online", vec![RowsMoved]),
             ("drop table t AS \"BIN$abc==$0\"", vec![TableReplaced]),
             ("rename t to u", vec![TableReplaced]),
@@ -190,7 +199,6 @@ mod tests {
             "alter table t add constraint f foreign key (a) references p (a) on delete set null",
             "alter table t add primary key (id)",
             "alter table t add supplemental log data (all) columns",
-            "alter table t add partition p2 values less than (9)",
             "alter table t modify (a not null, b default 3)",
             "alter table t drop constraint c drop index",
             "comment on table t is q'[don't truncate table t]'",

@@ -1,5 +1,6 @@
 //! What a transaction keeps of each row of redo until it ends.
 
+use super::LobRows;
 use crate::spool::Tape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,28 +8,46 @@ pub enum Kind {
     Insert,
     Update,
     Delete,
-    /// Names a row whose LOB is about to be written.
+    /// Names a row whose LOB or extended string is about to be written.
     LobLocator,
-    /// Some piece of a LOB was written. The content is not kept: it is read from the table.
+    /// Writes, trims or erases a piece of the LOB that was named last.
     LobWrite,
-    /// Brings nothing but the real ROWID of a row that was just inserted.
+    /// Ends a statement that wrote LOBs, and brings the row's real ROWID.
     RowId,
     /// LogMiner cannot say what changed.
     Unsupported,
     /// The text is not valid in the database's character set.
     Garbled,
     Ddl,
-    /// The transaction ended unseen, so whether its changes to the table hold is unknown.
-    EndUnseen,
+    /// The table may have changes that were not seen: a transaction ended unseen, or a partition is gone.
+    Unseen,
 }
 
 impl Kind {
     pub(super) fn from_byte(byte: u8) -> Kind {
         use Kind::*;
-        [Insert, Update, Delete, LobLocator, LobWrite, RowId, Unsupported, Garbled, Ddl, EndUnseen][usize::from(byte)]
+        [Insert, Update, Delete, LobLocator, LobWrite, RowId, Unsupported, Garbled, Ddl, Unseen][usize::from(byte)]
+    }
+
+    pub fn is_lob(self) -> bool {
+        matches!(self, Kind::LobLocator | Kind::LobWrite)
+    }
+
+    /// Whether it is a change of one row that the redo describes.
+    pub fn is_row_change(self) -> bool {
+        self.is_lob() || matches!(self, Kind::Insert | Kind::Update | Kind::Delete)
     }
 }
 
+/// An entry's place in one statement's change to one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    Whole,
+    First,
+    Later,
+}
+
+/// On a transaction's tape it is one row of redo. [`super::Entries`] gives one for each statement and table row.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry<'a> {
     pub kind: Kind,
@@ -37,26 +56,40 @@ pub struct Entry<'a> {
     pub undo: bool,
     /// LogMiner's dictionary does not fit the change, so its columns are numbered.
     pub numbered: bool,
-    /// Empty where it is not known yet.
+    /// Empty where it is not known.
     pub row_id: &'a str,
     pub sql: &'a str,
+    /// What the statement's further rows of redo wrote.
+    pub lobs: Option<&'a LobRows>,
 }
 
 const OTHER_TABLE: u32 = u32::MAX;
 
 impl<'a> Entry<'a> {
-    pub(super) fn append_to(&self, tape: &mut Tape) {
-        let head = [self.kind as u8, self.undo.into(), self.numbered.into(), self.row_id.len() as u8];
+    pub(super) fn bare(kind: Kind, table: usize) -> Self {
+        Entry { kind, table: Some(table), undo: false, numbered: false, row_id: "", sql: "", lobs: None }
+    }
+
+    pub(super) fn append_to(&self, part: Part, tape: &mut Tape) {
+        let head = [part as u8, self.kind as u8, self.undo.into(), self.numbered.into(), self.row_id.len() as u8];
         let table = self.table.map_or(OTHER_TABLE, |table| table as u32);
         tape.push(&[&head, &table.to_le_bytes(), self.row_id.as_bytes(), self.sql.as_bytes()]);
     }
 
+    pub(super) fn part_of(record: &[u8]) -> Part {
+        [Part::Whole, Part::First, Part::Later][usize::from(record[0])]
+    }
+
+    pub(super) fn is_undo(record: &[u8]) -> bool {
+        record[2] == 1
+    }
+
     pub(super) fn read(record: &'a [u8]) -> Self {
         const WELL_FORMED: &str = "a transaction's tape holds what `append_to` wrote";
-        let (&[kind, undo, numbered, row_id_length, table @ ..], text) =
-            record.split_first_chunk::<8>().expect(WELL_FORMED);
+        let (&[_, kind, undo, numbered, row_id_length, table @ ..], text) =
+            record.split_first_chunk::<9>().expect(WELL_FORMED);
         let (row_id, sql) = str::from_utf8(text).expect(WELL_FORMED).split_at(row_id_length.into());
         let table = Some(u32::from_le_bytes(table)).filter(|&table| table != OTHER_TABLE).map(|table| table as usize);
-        Entry { kind: Kind::from_byte(kind), table, undo: undo == 1, numbered: numbered == 1, row_id, sql }
+        Entry { kind: Kind::from_byte(kind), table, undo: undo == 1, numbered: numbered == 1, row_id, sql, lobs: None }
     }
 }

@@ -72,6 +72,11 @@ impl Layout {
         Some((entry.get(1..).unwrap_or_default(), entry.bytes().next().unwrap_or(Storage::Other as u8)))
     }
 
+    /// How many columns are stored in this way.
+    pub fn count(&self, storage: Storage) -> usize {
+        self.0.iter().filter(|entry| entry.starts_with(char::from(storage as u8))).count()
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.names().position(|own| own == name)
     }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::Kind;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     Insert,
@@ -48,34 +50,37 @@ type Parsed<T> = Result<T, SyntaxError>;
 
 impl<'a> Statement<'a> {
     pub fn parse(sql: &'a str) -> Parsed<Self> {
-        let mut parser = Parser::new(sql);
-        let statement = if parser.eat("insert into") {
-            parser.insert()?
-        } else if parser.eat("update") {
-            parser.update()?
-        } else {
-            parser.expect("delete from")?;
-            parser.delete()?
-        };
-        parser.eat(";");
-        parser.skip_blanks();
-        if parser.at < sql.len() { parser.fail("the end") } else { Ok(statement) }
+        Parser::new(sql).statement()
     }
 
-    /// Reads the PL/SQL block that opens a LOB for writing, as an update that sets it to an unavailable value.
+    /// Reads the text that opens a LOB for writing, as an update that sets it to an unavailable value.
     pub fn parse_lob_locator(block: &'a str) -> Parsed<Self> {
+        if block.starts_with("update") { Statement::parse(block) } else { Parser::new(block).locator() }
+    }
+
+    /// LogMiner sometimes leaves a quote single in an extended string. Where the text cannot be read otherwise,
+    /// the values of the columns that are `extended` are passed over.
+    pub fn parse_as(kind: Kind, sql: &'a str, extended: &'a dyn Fn(&str) -> bool) -> Parsed<Self> {
+        if kind == Kind::LobLocator {
+            return Statement::parse_lob_locator(sql);
+        }
+        Statement::parse(sql).or_else(|_| Parser { extended: Some(extended), ..Parser::new(sql) }.statement())
+    }
+
+    /// The locator that a write or a trim may begin with, and the rest.
+    pub(super) fn split_locator(block: &'a str) -> (&'a str, &'a str) {
         let mut parser = Parser::new(block);
-        parser.at = block.find("select ").unwrap_or(block.len());
-        parser.expect("select")?;
-        let column = parser.name()?;
-        parser.items.push((column, Literal::Unavailable));
-        parser.expect("into")?;
-        parser.word();
-        parser.expect("from")?;
-        let table = parser.table()?;
-        parser.conditions()?;
-        parser.expect("for update")?;
-        Ok(parser.finish(Verb::Update, table, 1))
+        let has_locator = ["DECLARE", "BEGIN", "select"].iter().any(|word| block.trim_start().starts_with(word));
+        block.split_at(if has_locator && parser.locator().is_ok() { parser.at } else { 0 })
+    }
+
+    /// The update in the block that opens an extended string.
+    pub(super) fn inside_string_block(block: &'a str) -> Option<Cow<'a, str>> {
+        let (head, text) = block.split_once("Stmt :=")?;
+        if head.contains('\'') {
+            return None;
+        }
+        Parser::new(text).quoted().ok()
     }
 
     /// The values of an insert, or the SET of an update.
@@ -89,6 +94,37 @@ impl<'a> Statement<'a> {
     }
 }
 
+/// The text of a row of redo that changes a piece of a LOB. Offsets start at 1.
+pub(super) enum LobCall<'a> {
+    Write { offset: usize, amount: usize, data: Literal<'a> },
+    Trim(usize),
+}
+
+impl<'a> LobCall<'a> {
+    pub fn parse(sql: &'a str) -> Parsed<Self> {
+        let mut parser = Parser::new(sql);
+        let call = if parser.eat("buf_") {
+            parser.word();
+            parser.expect(":=")?;
+            let data = parser.literal()?;
+            parser.expect(";")?;
+            parser.lob_procedure("dbms_lob.write")?;
+            let amount = parser.count()?;
+            parser.expect(",")?;
+            let offset = parser.count()?;
+            parser.until(b';', ";")?;
+            LobCall::Write { offset, amount, data }
+        } else {
+            parser.lob_procedure("dbms_lob.trim")?;
+            let length = parser.count()?;
+            parser.until(b';', ";")?;
+            LobCall::Trim(length)
+        };
+        parser.eat("END;");
+        parser.end().map(|()| call)
+    }
+}
+
 /// The `n` of `COL n`, which is what LogMiner calls a column that its dictionary does not know.
 pub fn column_number(name: &str) -> Option<usize> {
     name.strip_prefix("COL ")?.parse().ok()
@@ -99,11 +135,58 @@ struct Parser<'a> {
     /// Always between characters, since it only ever moves to just after an ASCII byte.
     at: usize,
     items: Vec<Item<'a>>,
+    /// Says in which columns' values a quote may be single.
+    extended: Option<&'a dyn Fn(&str) -> bool>,
 }
 
 impl<'a> Parser<'a> {
     fn new(sql: &'a str) -> Self {
-        Parser { sql, at: 0, items: Vec::with_capacity((sql.len() / 12).min(24)) }
+        Parser { sql, at: 0, items: Vec::with_capacity((sql.len() / 12).min(24)), extended: None }
+    }
+
+    fn statement(&mut self) -> Parsed<Statement<'a>> {
+        let statement = if self.eat("insert into") {
+            self.insert()?
+        } else if self.eat("update") {
+            self.update()?
+        } else {
+            self.expect("delete from")?;
+            self.delete()?
+        };
+        self.eat(";");
+        self.end().map(|()| statement)
+    }
+
+    fn locator(&mut self) -> Parsed<Statement<'a>> {
+        self.at = self.sql.find("select ").unwrap_or(self.sql.len());
+        self.expect("select")?;
+        let column = self.column()?;
+        self.items.push((column, Literal::Unavailable));
+        self.expect("into")?;
+        self.word();
+        self.expect("from")?;
+        let table = self.table()?;
+        self.conditions()?;
+        self.expect("for update")?;
+        self.eat(";");
+        Ok(self.finish(Verb::Update, table, 1))
+    }
+
+    /// Moves past the name and the locator.
+    fn lob_procedure(&mut self, name: &'static str) -> Parsed<()> {
+        if !self.word().eq_ignore_ascii_case(name) {
+            return self.fail(name);
+        }
+        self.until(b',', "a locator").map(drop)
+    }
+
+    fn count(&mut self) -> Parsed<usize> {
+        self.word().parse().or_else(|_| self.fail("a count"))
+    }
+
+    fn end(&mut self) -> Parsed<()> {
+        self.skip_blanks();
+        if self.at < self.sql.len() { self.fail("the end") } else { Ok(()) }
     }
 
     fn insert(&mut self) -> Parsed<Statement<'a>> {
@@ -120,7 +203,7 @@ impl<'a> Parser<'a> {
         self.expect("values")?;
         for index in 0..self.items.len() {
             self.expect(if index == 0 { "(" } else { "," })?;
-            self.items[index].1 = self.literal()?;
+            self.items[index].1 = self.value_of(self.items[index].0)?;
         }
         self.expect(")")?;
         Ok(self.finish(Verb::Insert, table, self.items.len()))
@@ -132,7 +215,7 @@ impl<'a> Parser<'a> {
         loop {
             let column = self.column()?;
             self.expect("=")?;
-            let value = self.literal()?;
+            let value = self.value_of(column)?;
             self.items.push((column, value));
             if !self.eat(",") {
                 break;
@@ -162,8 +245,11 @@ impl<'a> Parser<'a> {
                 self.quoted()?;
             } else {
                 let column = self.name()?;
-                let value =
-                    if self.eat("=") { self.literal()? } else { self.expect("IS NULL").map(|()| Literal::Null)? };
+                let value = if self.eat("=") {
+                    self.value_of(column)?
+                } else {
+                    self.expect("IS NULL").map(|()| Literal::Null)?
+                };
                 self.items.push((column, value));
             }
             more = self.eat("and");
@@ -192,11 +278,51 @@ impl<'a> Parser<'a> {
     }
 
     #[inline]
+    fn value_of(&mut self, column: &str) -> Parsed<Literal<'a>> {
+        let is_extended = self.extended.is_some_and(|is_extended| is_extended(column));
+        if is_extended && self.eat("'") { self.loosely_quoted() } else { self.literal() }
+    }
+
+    /// Takes the first quote that something other than text can follow for the closing one.
+    #[cold]
+    fn loosely_quoted(&mut self) -> Parsed<Literal<'a>> {
+        const AFTER_A_VALUE: [&str; 13] = [
+            ",'",
+            ",NULL",
+            ",TO_",
+            ",HEXTORAW(",
+            ",UNISTR(",
+            ",EMPTY_",
+            ",LM_",
+            ", \"",
+            ", a.\"",
+            " where \"",
+            " where a.\"",
+            " and \"",
+            " and a.\"",
+        ];
+        let start = self.at;
+        loop {
+            self.until(b'\'', "a closing quote")?;
+            let rest = &self.sql[self.at..];
+            if matches!(rest, "" | ";" | ")" | ");") || AFTER_A_VALUE.iter().any(|next| rest.starts_with(next)) {
+                let text = &self.sql[start..self.at - 1];
+                return Ok(if text.contains('\'') { Literal::Unavailable } else { Literal::Text(text.into()) });
+            }
+        }
+    }
+
+    #[inline]
     fn literal(&mut self) -> Parsed<Literal<'a>> {
         self.skip_blanks();
         match self.rest().first() {
             Some(b'\'') => self.quoted().map(Literal::Text),
             Some(b'0'..=b'9' | b'-' | b'+' | b'.') => Ok(Literal::Text(self.word().into())),
+            // A bind variable stands for an extended string that follows in pieces.
+            Some(b':') => {
+                self.at += self.sql[self.at..].find([' ', ';']).unwrap_or(self.rest().len());
+                Ok(Literal::Unavailable)
+            }
             _ => {
                 self.eat("/* JSON */");
                 self.keyword_or_call()

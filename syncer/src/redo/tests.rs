@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use redoflow_crds::state::stream::Position;
 
+use super::cursor::Cursor;
 use super::logs::{Inventory, Log, LookBack, Thread, ThreadState, fence};
 use super::*;
 use crate::db::TableName;
@@ -54,10 +55,11 @@ fn a_missing_sequence_is_a_gap_and_an_instance_s_downtime_is_not() {
 /// Each row is `THREAD XID WHAT [ROW]`, and has the next SCN. Returns what each committed transaction holds.
 fn assemble(rows: &[&str]) -> Vec<String> {
     let spool = Spool::new(&std::env::temp_dir());
-    let table = Captured { name: TableName::new("APP", "T"), object_ids: vec![7] };
+    let table = Captured { name: TableName::new("APP", "T"), object_ids: vec![7], ..Captured::default() };
     let mut assembler = Assembler::new(&[table], &Position::default(), &spool);
     let inventory = two_threads(&[log(1, 1, 0, Log::CURRENT), log(2, 1, 0, Log::CURRENT)]);
-    assembler.begin_window(&inventory.threads, &inventory.window(|_| 1, NO_LOOK_BACK, 499).unwrap(), Charset::Utf8);
+    let window = inventory.window(|_| 1, NO_LOOK_BACK, 499).unwrap();
+    assembler.begin_window(&inventory.threads, &window, Charset::Utf8, u64::MAX);
     for (scn, row) in (1..).zip(rows) {
         let words: Vec<&str> = row.split(' ').collect();
         let code = match words[2] {
@@ -109,8 +111,42 @@ fn a_sequence_of_all_ones_belongs_to_the_transaction_in_its_slot() {
 }
 
 #[test]
+fn a_rollback_without_a_sequence_ends_only_a_transaction_of_which_nothing_stands() {
+    let undone = ["1 100000009 insert b", "1 1FFFFFFFF undo b", "1 1FFFFFFFF rollback"];
+    let kept = [&["1 100000009 insert a"], &undone[..], &["1 100000009 insert c", "1 100000009 commit"]].concat();
+    assert_eq!(assemble(&kept), ["Insert a, Insert c; restart at 1"]);
+    let ended = [&undone[..], &["1 200000001 insert d", "1 200000001 commit"]].concat();
+    assert_eq!(assemble(&ended), ["Insert d; restart at 1"]);
+}
+
+#[test]
+fn a_read_that_was_cut_goes_on_within_a_record_and_takes_late_rows_once() {
+    let row = |scn, rs_id| Record { scn, rs_id, code: code::DELETE, ..Record::default() };
+    let mut cursor = Cursor::at(10);
+    let mut read = |rows: &[Record<'_>], is_whole: bool| {
+        cursor.begin_read(11);
+        let mut new = Vec::new();
+        for record in rows {
+            if cursor.is_new(record) {
+                cursor.take(record);
+                new.push(record.scn);
+            }
+        }
+        if is_whole {
+            cursor.end_read(0, u64::MAX);
+        }
+        (new, cursor.scn())
+    };
+    let (early, array, late) = (row(12, " a"), row(20, " b"), [row(11, " c"), row(13, " d")]);
+    assert_eq!(read(&[early, array, array], false), (vec![12, 20, 20], 11));
+    assert_eq!(read(&[late[0]], false), (vec![11], 11));
+    assert_eq!(read(&[late[0], early, late[1], array, array, array], true), (vec![13, 20], 11));
+    assert_eq!(read(&[late[0], early, late[1], array, array, array], true), (vec![], 11));
+}
+
+#[test]
 fn a_transaction_whose_end_was_not_seen_is_not_guessed_at() {
-    assert!(assemble(&["1 100000001 insert a", "1 100000002 start"])[0].starts_with("EndUnseen;"));
+    assert!(assemble(&["1 100000001 insert a", "1 100000002 start"])[0].starts_with("Unseen;"));
 }
 
 proptest! {

@@ -1,11 +1,13 @@
 //! The transactions that are open. None is ever dropped for its age or size: what outgrows memory is spooled.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::civil::DateTime;
 
+use super::entry::Part;
+use super::grouping::Grouping;
 use super::undo::Undone;
-use super::{Entry, Kind, Record, Xid};
+use super::{Entries, Entry, Kind, Record, Xid};
 use crate::Result;
 use crate::spool::{Spool, Tape};
 
@@ -23,13 +25,8 @@ pub struct Committed {
     pub restart_scn: u64,
     entries: Tape,
     has_undo: bool,
-}
-
-/// The entries of a transaction that no partial rollback took back, in their order.
-pub struct Entries {
-    tape: Tape,
-    undone: Undone,
-    index: u64,
+    tables: Vec<usize>,
+    doubtful_tables: BTreeSet<usize>,
 }
 
 impl Committed {
@@ -41,25 +38,7 @@ impl Committed {
     pub fn entries(&mut self, spool: &Spool) -> Result<Entries> {
         let mut tape = std::mem::replace(&mut self.entries, Tape::new(spool));
         let undone = if self.has_undo { Undone::find(&mut tape, spool)? } else { Undone::default() };
-        Ok(Entries { tape, undone, index: 0 })
-    }
-}
-
-impl Entries {
-    /// The tables for which it is not certain what was taken back.
-    pub fn doubtful_tables(&self) -> &BTreeSet<usize> {
-        &self.undone.doubtful_tables
-    }
-
-    #[expect(clippy::should_implement_trait, reason = "an Iterator cannot lend its items")]
-    pub fn next(&mut self) -> Result<Option<Entry<'_>>> {
-        while self.tape.advance()? {
-            self.index += 1;
-            if !self.undone.contains(self.index - 1) {
-                return Ok(Some(Entry::read(self.tape.record())));
-            }
-        }
-        Ok(None)
+        Ok(Entries::new(tape, undone, std::mem::take(&mut self.tables), std::mem::take(&mut self.doubtful_tables)))
     }
 }
 
@@ -86,11 +65,10 @@ struct Body {
     first_scn: u64,
     began: Option<DateTime>,
     entries: Tape,
-    last: Option<(Kind, Option<usize>)>,
     has_undo: bool,
-    awaits_row_id: bool,
-    /// Changes less undo rows, for each table.
-    balance: BTreeMap<usize, i64>,
+    /// Its last row so far is a ROLLBACK that may or may not have ended it.
+    may_be_rolled_back: bool,
+    grouping: Grouping,
 }
 
 /// An open transaction that has changed a captured table.
@@ -119,16 +97,18 @@ impl Transactions {
         self.open.get(&xid.slot())?.start
     }
 
+    /// The table of the statement that this transaction is in the middle of.
+    pub fn open_table(&self, xid: Xid) -> Option<usize> {
+        self.open.get(&xid.slot())?.body.as_ref()?.grouping.open_table()
+    }
+
     pub fn begin(&mut self, record: &Record<'_>) {
         self.open.entry(record.xid.slot()).or_insert_with(|| Open::new(record.xid)).start = Some(record.scn);
     }
 
-    pub fn add(&mut self, record: &Record<'_>, entry: Entry<'_>) -> Result<()> {
+    pub fn add(&mut self, record: &Record<'_>, entry: Entry<'_>, has_row_ids: bool) -> Result<()> {
         let slot = record.xid.slot();
         let open = self.open.entry(slot).or_insert_with(|| Open::new(record.xid));
-        if !open.body.as_ref().map_or(entry.kind != Kind::RowId, |body| body.needs(&entry)) {
-            return Ok(());
-        }
         if record.parent != Xid::default() && record.parent.slot() != slot && open.parent.is_none() {
             open.parent = Some(record.parent);
             self.helpers.insert((record.parent.slot(), slot));
@@ -138,7 +118,7 @@ impl Transactions {
             Box::new(Body::new(record, &self.spool))
         });
         self.memory_bytes -= body.entries.memory_bytes();
-        body.add(&entry);
+        body.add(&entry, has_row_ids);
         body.entries.spill_above(MEMORY_FOR_ONE)?;
         self.memory_bytes += body.entries.memory_bytes();
         if self.memory_bytes > MEMORY_FOR_ALL {
@@ -152,8 +132,10 @@ impl Transactions {
     pub fn commit(&mut self, record: &Record<'_>) -> Result<Option<Committed>> {
         let mut bodies = self.end(record.xid).into_iter();
         let Some(mut whole) = bodies.next() else { return Ok(None) };
+        whole.grouping.end();
         for mut helper in bodies {
             whole.has_undo |= helper.has_undo;
+            whole.grouping.absorb(helper.grouping);
             while helper.entries.advance()? {
                 whole.entries.push(&[helper.entries.record()]);
                 whole.entries.spill_above(MEMORY_FOR_ONE)?;
@@ -162,8 +144,25 @@ impl Transactions {
         Ok(Some(whole.committed(record.xid, record)))
     }
 
+    /// In an online log a rollback to a savepoint also ends in a ROLLBACK row, without the id's sequence. So such
+    /// a row drops the transaction only if nothing is lost by that.
     pub fn roll_back(&mut self, xid: Xid) {
-        self.end(xid);
+        if xid.is_whole() {
+            self.end(xid);
+            return;
+        }
+        for slot in self.slots_of(xid) {
+            let Some(open) = self.open.get_mut(&slot) else { continue };
+            match &mut open.body {
+                Some(body) if body.grouping.nothing_stands() => {
+                    self.by_age.remove(&(body.first_scn, slot));
+                    self.memory_bytes -= body.entries.memory_bytes();
+                    open.body = None;
+                }
+                Some(body) => body.may_be_rolled_back = true,
+                None => {}
+            }
+        }
     }
 
     /// Clears the slot if another transaction than `record`'s holds it. That one has ended, and no row said how.
@@ -175,21 +174,26 @@ impl Transactions {
             return None;
         }
         let xid = open.xid;
-        let mut body = self.remove(xid.slot())?;
+        let mut body = self.remove(xid.slot()).filter(|body| !body.may_be_rolled_back)?;
+        let grouping = std::mem::take(&mut body.grouping);
         (body.entries, body.has_undo) = (Tape::new(&self.spool), false);
-        for (&table, _) in body.balance.iter().filter(|&(_, &balance)| balance > 0) {
-            let entry =
-                Entry { kind: Kind::EndUnseen, table: Some(table), undo: false, numbered: false, row_id: "", sql: "" };
-            entry.append_to(&mut body.entries);
+        for (table, standing) in grouping.standing {
+            if standing > 0 || grouping.doubtful.contains(&table) {
+                Entry::bare(Kind::Unseen, table).append_to(Part::Whole, &mut body.entries);
+            }
         }
         Some(body.committed(xid, record))
     }
 
     fn end(&mut self, xid: Xid) -> Vec<Body> {
+        self.slots_of(xid).into_iter().filter_map(|slot| self.remove(slot)).collect()
+    }
+
+    /// Its own slot, and then its helpers'.
+    fn slots_of(&self, xid: Xid) -> Vec<u32> {
         let helpers = self.helpers.range((xid.slot(), 0)..=(xid.slot(), u32::MAX)).map(|&(_, helper)| helper);
         let is_own = |helper: &u32| !xid.is_whole() || self.open[helper].parent == Some(xid);
-        let helpers: Vec<u32> = helpers.filter(is_own).collect();
-        [xid.slot()].into_iter().chain(helpers).filter_map(|slot| self.remove(slot)).collect()
+        [xid.slot()].into_iter().chain(helpers.filter(is_own)).collect()
     }
 
     fn remove(&mut self, slot: u32) -> Option<Body> {
@@ -216,34 +220,31 @@ impl Body {
             first_scn: record.scn,
             began: record.time,
             entries: Tape::new(spool),
-            last: None,
             has_undo: false,
-            awaits_row_id: false,
-            balance: BTreeMap::new(),
+            may_be_rolled_back: false,
+            grouping: Grouping::default(),
         }
     }
 
-    fn needs(&self, entry: &Entry<'_>) -> bool {
-        let brings_row_id = self.awaits_row_id && !entry.row_id.is_empty();
-        match entry.kind {
-            Kind::RowId => brings_row_id,
-            Kind::LobWrite => brings_row_id || self.last != Some((entry.kind, entry.table)),
-            _ => true,
-        }
-    }
-
-    fn add(&mut self, entry: &Entry<'_>) {
-        entry.append_to(&mut self.entries);
-        self.last = Some((entry.kind, entry.table));
-        self.has_undo |= entry.undo;
-        self.awaits_row_id = entry.row_id.is_empty();
-        if let Some(table) = entry.table.filter(|_| entry.kind != Kind::RowId) {
-            *self.balance.entry(table).or_default() += if entry.undo { -1 } else { 1 };
+    fn add(&mut self, entry: &Entry<'_>, has_row_ids: bool) {
+        if let Some(part) = self.grouping.place(entry, has_row_ids) {
+            entry.append_to(part, &mut self.entries);
+            self.has_undo |= entry.undo;
+            self.may_be_rolled_back = false;
         }
     }
 
     fn committed(self, xid: Xid, end: &Record<'_>) -> Committed {
-        let Body { entries, has_undo, first_scn: restart_scn, .. } = self;
-        Committed { xid, scn: end.scn, thread: end.thread, time: end.time, restart_scn, entries, has_undo }
+        Committed {
+            xid,
+            scn: end.scn,
+            thread: end.thread,
+            time: end.time,
+            restart_scn: self.first_scn,
+            entries: self.entries,
+            has_undo: self.has_undo,
+            tables: self.grouping.standing.into_keys().collect(),
+            doubtful_tables: self.grouping.doubtful,
+        }
     }
 }

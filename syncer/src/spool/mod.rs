@@ -3,6 +3,7 @@
 //! A [`Spool`] is one file of equal blocks, which any number of [`Tape`]s borrow and give back. The file has
 //! no name, so a killed process leaves nothing behind, and it is made only when something first spills.
 
+mod shelf;
 mod sorter;
 mod tape;
 
@@ -11,6 +12,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use shelf::Shelf;
 pub use sorter::{Sorted, Sorter};
 pub use tape::Tape;
 

@@ -17,7 +17,8 @@ use super::snapshot::Wave;
 use super::start::Start;
 use super::way_out;
 use crate::copy::Copier;
-use crate::db::oracle::mining::{Miner, Wanted};
+use crate::db::TableName;
+use crate::db::oracle::mining::{Miner, Stored, Wanted};
 use crate::plan::{Plan, Planner};
 use crate::redo::{Assembler, Captured};
 use crate::spool::Spool;
@@ -64,12 +65,12 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<En
     plan.require_sound()?;
 
     let tables: Vec<_> = source_tables(&plan).into_keys().collect();
-    let routes = Route::all(spec, &plan, &tables);
     let names = tables.clone();
     let read = miner.call(move |mining| {
         Ok((names.iter().map(|name| mining.stored(name)).collect::<Result<Vec<_>>>()?, mining.encodings()?))
     });
     let (stored, encodings) = read.await?;
+    let routes = Route::all(spec, &plan, &tables, &stored);
     let server_offset = server_offset(&plan).await?;
     let start = Start {
         spec,
@@ -84,8 +85,7 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<En
     };
     let (target, positions) = start.resolve().await?;
 
-    let captured: Vec<_> =
-        tables.into_iter().zip(stored).map(|(name, stored)| Captured { name, object_ids: stored.object_ids }).collect();
+    let captured = captured(tables, stored, &routes);
     let (spool, (events, received)) = (Spool::new(&context.spool), mpsc::channel(4));
     let any_schema = sources(spec).filter_map(|source| names::split_schema(source).0).any(names::is_pattern);
     let wanted = Wanted::new(&captured, any_schema);
@@ -113,12 +113,23 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<En
     }
 }
 
+fn captured(tables: Vec<TableName>, stored: Vec<Stored>, routes: &[Route]) -> Vec<Captured> {
+    let mut captured = Vec::new();
+    for (name, Stored { object_ids, listed_at, is_index_organized, .. }) in tables.into_iter().zip(stored) {
+        captured.push(Captured { name, object_ids, listed_at, is_index_organized, ignores_lobs: true });
+    }
+    for route in routes.iter().filter(|route| route.logging.reads_lobs()) {
+        captured[route.table].ignores_lobs = false;
+    }
+    captured
+}
+
 fn sources(spec: &CdcStreamSpec) -> impl Iterator<Item = &str> {
     spec.tables.iter().filter_map(|table| table.common.source.as_deref())
 }
 
 /// A table that is about to be created has none of the rows that its checkpoint stands for.
-async fn forget_missing_targets(plan: &Plan, context: &Context) -> Result<BTreeSet<crate::db::TableName>> {
+async fn forget_missing_targets(plan: &Plan, context: &Context) -> Result<BTreeSet<TableName>> {
     let missing: Vec<_> = plan.loads.iter().filter(|load| !load.exists && !load.ddl.is_empty()).collect();
     let forget = |state: &mut crate::state::State| {
         let feeds = missing.iter().flat_map(|load| &load.feeds);

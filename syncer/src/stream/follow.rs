@@ -21,6 +21,8 @@ const POLL: std::ops::Range<Duration> = Duration::from_millis(40)..Duration::fro
 const ARCHIVER_PATIENCE: Duration = Duration::from_secs(120);
 /// An online log was reused during the read.
 const LOG_REUSED: &[u32] = &[310, 334, 1368];
+/// LogMiner found no log for some of the range.
+const RANGE_NOT_COVERED: &[u32] = &[1291, 1292];
 const FAILURES_IN_A_ROW: u32 = 8;
 const ROWS_PER_EVENT: u32 = 1024;
 
@@ -132,7 +134,7 @@ impl Follower {
         let from = survey.inventory.threads.iter().map(|thread| self.assembler.cursor(thread.id)).min().unwrap_or(0);
         let mut commits = 0;
         if window.end > progress.mined_to && window.end >= from {
-            match self.read(mining, &survey, &window, from, progress.as_bytes) {
+            match self.read(mining, &survey, &window, progress.as_bytes) {
                 Err(error)
                     if (error.reason == Reason::RedoMissing || has_code(&error, LOG_REUSED))
                         && progress.failures < FAILURES_IN_A_ROW =>
@@ -142,6 +144,8 @@ impl Follower {
                     mining.forget_logs();
                     return Ok(POLL.start);
                 }
+                // The list of logs was whole, so this is no proof that one is lost.
+                Err(error) if has_code(&error, RANGE_NOT_COVERED) => bail!(DatabaseBusy, "{error}"),
                 Ok(None) => return Ok(Duration::ZERO),
                 read => (commits, progress.failures, progress.mined_to) = (read?.unwrap_or(0), 0, window.end),
             }
@@ -166,11 +170,11 @@ impl Follower {
         mining: &mut Mining<'_>,
         survey: &Survey,
         window: &Window,
-        from: u64,
         as_bytes: bool,
     ) -> Result<Option<usize>> {
         let Follower { assembler, wanted, events, .. } = self;
-        assembler.begin_window(&survey.inventory.threads, window, if as_bytes { self.charset } else { Charset::Utf8 });
+        let charset = if as_bytes { self.charset } else { Charset::Utf8 };
+        let resume = assembler.begin_window(&survey.inventory.threads, window, charset, mining.oldest_transaction()?);
         let (mut rows, mut commits, mut verdict) = (0, 0, Verdict::GoOn);
         let mut hand_over = |assembler: &mut Assembler| {
             let committed = assembler.take_committed();
@@ -182,7 +186,7 @@ impl Follower {
             }
         };
         if !window.logs.is_empty() {
-            let read = mining.read(window, from, wanted, as_bytes, &mut |record| {
+            let read = mining.read(window, &resume, wanted, as_bytes, &mut |record| {
                 (rows, verdict) = (rows + 1, assembler.accept(record)?);
                 match verdict {
                     Verdict::MineAgain => Err(error!(Interrupted, "the window is to be chosen again")),

@@ -3,10 +3,13 @@
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-use crate::data::{self, Batch, Limits, Row, Value};
+use crate::data::{self, Batch, Column, Limits, Row, Value};
 use crate::plan::Load;
-use crate::plan::history::CHANGE_COLUMNS;
+use crate::plan::history::{CHANGE_COLUMNS, UNKNOWN_COLUMN};
 use crate::{Result, error};
+
+/// The place of `change_seq` among the columns that describe a change.
+const SEQUENCE: usize = 2;
 
 /// What a history says about one change.
 #[derive(Clone, Copy)]
@@ -17,6 +20,8 @@ pub(super) struct Stamp<'a> {
     pub sequence: i64,
     pub time: Option<Timestamp>,
     pub xid: Option<&'a str>,
+    /// The columns whose values nobody can know, separated by commas.
+    pub unknown: &'a str,
 }
 
 impl<'a> Stamp<'a> {
@@ -28,12 +33,44 @@ impl<'a> Stamp<'a> {
             sequence: 0,
             time: Timestamp::from_second(Timestamp::now().as_second()).ok(),
             xid: None,
+            unknown: "",
         }
     }
 }
 
-/// Adds the mapped columns of one image. Where there is none, or a LOB is unknown, they are NULL.
-pub(super) fn push_image(load: &Load, image: Option<Row<'_>>, out: &mut Batch) {
+fn change_columns(load: &Load) -> &[Column] {
+    &load.write.columns[2 * load.feeds[0].mapped.len()..]
+}
+
+/// The rows that record one change, from its mapped images. `is_net` says that it may stand for several.
+///
+/// In a table that has no column for what is unknown, a gap with the same stamp comes first.
+pub(super) fn change_rows(
+    load: &Load,
+    [after, before]: [Option<Row<'_>>; 2],
+    stamp: Stamp<'_>,
+    is_net: bool,
+    limits: &Limits,
+) -> Result<Batch> {
+    let mut unknown: Vec<&str> = Vec::new();
+    for (image, columns) in [after, before].into_iter().zip(load.write.columns.chunks(load.feeds[0].mapped.len())) {
+        let values = image.into_iter().flat_map(Row::values).zip(columns);
+        unknown.extend(values.filter(|(value, _)| *value == Value::Absent).map(|(_, column)| column.name.as_str()));
+    }
+    if is_net {
+        unknown.push(&change_columns(load)[SEQUENCE].name);
+    }
+    let mut rows = Batch::new();
+    if !unknown.is_empty() && change_columns(load).len() == CHANGE_COLUMNS.len() {
+        rows = bare_row(load, Stamp { operation: "gap", ..stamp }, limits)?;
+    }
+    push_image(load, after, &mut rows);
+    finish_row(load, before, Stamp { unknown: &unknown.join(","), ..stamp }, limits, &mut rows)?;
+    Ok(rows)
+}
+
+/// Adds the mapped columns of one image. Where there is none, or a value is unknown, they are NULL.
+fn push_image(load: &Load, image: Option<Row<'_>>, out: &mut Batch) {
     let values = image.into_iter().flat_map(Row::values).chain(std::iter::repeat(Value::Null));
     values
         .take(load.feeds[0].mapped.len())
@@ -57,9 +94,10 @@ pub(super) fn finish_row(
         Value::Int(stamp.sequence),
         time,
         stamp.xid.map_or(Value::Null, Value::Text),
+        if stamp.unknown.is_empty() { Value::Null } else { Value::Text(stamp.unknown) },
     ];
-    let columns = &load.write.columns[load.write.columns.len() - CHANGE_COLUMNS.len()..];
-    for ((value, (_, ty)), column) in values.into_iter().zip(CHANGE_COLUMNS).zip(columns) {
+    let types = CHANGE_COLUMNS.into_iter().chain([UNKNOWN_COLUMN]);
+    for ((value, (_, ty)), column) in values.into_iter().zip(types).zip(change_columns(load)) {
         data::fit(value, ty, column, limits, out).map_err(|misfit| {
             error!(
                 TypeUnsupported,

@@ -11,8 +11,10 @@
 mod apply;
 mod attempt;
 mod check;
+mod decode;
 mod follow;
 mod history;
+mod logging;
 mod positions;
 mod route;
 mod snapshot;

@@ -31,7 +31,7 @@ use std::sync::Arc;
 use clap::Parser;
 
 use crate::db::{Database, Instance};
-use crate::value::Charset;
+use crate::value::{Charset, Type};
 
 /// The C library's allocator took half of its time, which hid the clients' own in benchmarks.
 #[global_allocator]
@@ -54,6 +54,9 @@ struct Args {
     /// The database character set.
     #[arg(long, value_enum, ignore_case = true, default_value = "al32utf8")]
     charset: Charset,
+    /// Allow strings of 32,767 bytes, as `MAX_STRING_SIZE = EXTENDED` does.
+    #[arg(long)]
+    extended_strings: bool,
     /// Print each statement and error to standard error.
     #[arg(long, env = "ORACLE_SIM_TRACE", value_parser = clap::builder::FalseyValueParser::new())]
     trace: bool,
@@ -62,6 +65,9 @@ struct Args {
 fn main() -> std::io::Result<()> {
     let args = Args::parse();
     args.charset.install();
+    if args.extended_strings {
+        Type::extend_strings();
+    }
     let database = Database::new(&args.user.to_uppercase(), &args.password, args.cdb);
     let instance = Arc::new(Instance::new(database, args.trace));
     let listener = TcpListener::bind(&args.listen)?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::data::{Batch, Column, Value};
 use crate::db::{Action, Write};
-use crate::plan::history::CHANGE_COLUMNS;
+use crate::plan::history::{CHANGE_COLUMNS, UNKNOWN_COLUMN};
 
 const OPENING: &[u8] = b"{\"before\":";
 
@@ -30,9 +30,8 @@ pub fn is_from(line: &[u8], stream: &str) -> bool {
 
 /// The rows of a `stream`, whose name this is, have the columns of a `History`. A SyncJob's are events of a snapshot.
 pub fn write_all(write: &Write, batch: &Batch, stream: Option<&str>, out: &mut impl Sink) -> Result<()> {
-    let is_history =
-        stream.is_some() && write.names().collect::<Vec<_>>().ends_with(&CHANGE_COLUMNS.map(|(name, _)| name));
-    let width = if is_history { (write.columns.len() - CHANGE_COLUMNS.len()) / 2 } else { write.columns.len() };
+    let is_history = stream.is_some() && write.names().last() == Some(UNKNOWN_COLUMN.0);
+    let width = if is_history { (write.columns.len() - CHANGE_COLUMNS.len() - 1) / 2 } else { write.columns.len() };
     for row in batch.rows() {
         let values: Vec<_> = row.values().collect();
         let (first, rest) = values.split_at(width);
@@ -41,7 +40,10 @@ pub fn write_all(write: &Write, batch: &Batch, stream: Option<&str>, out: &mut i
             source["name"] = json!(name);
         }
         let (op, before, after) = match rest {
-            [before @ .., operation, scn, sequence, time, xid] => {
+            [before @ .., operation, scn, sequence, time, xid, unknown] => {
+                if let Some(names) = unknown.as_str() {
+                    source["unknown"] = names.split(',').collect();
+                }
                 let millis = |time: &Value<'_>| {
                     if let Value::TimestampTz(at, offset) = time { offset.to_timestamp(*at).ok() } else { None }
                 };

@@ -73,6 +73,7 @@ fn classify(code: u32) -> Option<(Reason, &'static str)> {
     use Reason::*;
     Some(match code {
         28
+        | 31
         | 1012
         | 1089
         | 1092
@@ -115,10 +116,11 @@ fn classify(code: u32) -> Option<(Reason, &'static str)> {
         1536 | 1650..=1655 | 1658 | 1659 | 1683 | 1688 | 1691 | 30036 => (DatabaseBusy, "add space or quota"),
         4030 | 4031 | 4036 => (DatabaseBusy, "the server is short of memory"),
         310 | 334 | 1368 => (DatabaseBusy, "if it recurs, add or enlarge redo logs"),
-        1001 | 1306 | 1327 | 1333 | 1343 | 1371 => (DatabaseBusy, ""),
+        1001 | 1289 | 1306 | 1327 | 1333 | 1343 | 1371 => (DatabaseBusy, ""),
+        16331 => (DatabaseBusy, "LogMiner needs every PDB to be open; open that one, and run SAVE STATE for it"),
         1555 | 8180 | 8181 | 22924 | 30052 => (SnapshotTooOld, "if it recurs, raise UNDO_RETENTION"),
         1410 | 1466 | 8103 => (SnapshotTooOld, "DDL changed the table during the read"),
-        308 | 1284 | 1291 | 1292 => (RedoMissing, ""),
+        308 | 1284 | 1285 | 1291 | 1292 | 16226 => (RedoMissing, ""),
         1287 => (SourceChanged, ""),
         1325 => (ArchiveLogOff, ""),
         1347 => (SupplementalLoggingOff, ""),

@@ -69,7 +69,9 @@ impl Request<'_> {
                 problems.extend(shape.provide(&need).err());
             }
         }
-        for (name, ty) in history::CHANGE_COLUMNS.into_iter().filter(|_| is_history) {
+        let unknown = Some(history::UNKNOWN_COLUMN)
+            .filter(|(name, _)| mapper.target.is_none_or(|table| table.column(&own_name(name)).is_some()));
+        for (name, ty) in history::CHANGE_COLUMNS.into_iter().chain(unknown).filter(|_| is_history) {
             let name = own_name(name);
             problems.extend(shape.provide(&Need::plain(&name, ty)).err());
             names.push(name);

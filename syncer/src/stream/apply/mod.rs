@@ -1,7 +1,7 @@
 //! Applies committed transactions to the target. Several go into one transaction there, and none is split.
 //!
 //! ```text
-//! redo -> changes -> mirror -> journal -(commit)-> net -> work -> writing -> backlog -> target
+//! redo -> changes -> gaps -> mirror -> journal -(commit)-> net -> work -> writing -> backlog -> target
 //! ```
 //!
 //! Nothing is written before the commit, and then only the net effect on each key. The source's state at a commit
@@ -12,9 +12,9 @@ mod changes;
 mod commit;
 mod ddl;
 mod event;
+mod gaps;
 mod journal;
 mod key;
-mod lookup;
 mod mirror;
 mod net;
 mod outstanding;
@@ -25,21 +25,21 @@ mod slot;
 mod work;
 mod writing;
 
-use std::collections::{BTreeSet, HashMap};
-
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use self::changes::Changes;
 pub(super) use self::ddl::Replan;
+use self::gaps::Filler;
 use self::journal::Journal;
 use self::outstanding::Outstanding;
 use self::rules::Rules;
+use super::decode::Decoder;
 use super::positions::Positions;
-use super::route::{Decoder, Route};
+use super::route::Route;
 use super::way_out;
 use crate::copy::Copier;
-use crate::redo::{Committed, Encodings, Entry, Kind, Layout, Statement};
+use crate::redo::{Committed, Encodings, Entry, Kind, Layout};
 use crate::spool::Spool;
 use crate::{Context, Result, bail};
 
@@ -64,6 +64,7 @@ pub(super) struct Applier {
     /// Each route's copy of what its checkpoint says, as that is needed for every change.
     views: Vec<View>,
     changes: Changes,
+    filler: Filler,
     buffers: mirror::Buffers,
     journal: Journal,
     outstanding: Outstanding,
@@ -89,11 +90,6 @@ struct Current {
     time: Option<DateTime>,
     /// How many of its changes have been routed.
     sequence: i64,
-    /// The last change that was read back whole: by route: its key, and whether it was an insert.
-    read_back: HashMap<usize, (Vec<u8>, bool)>,
-    /// The tables in which a LOB was written, and those in which a row was named.
-    lobs_written: BTreeSet<usize>,
-    rows_named: BTreeSet<usize>,
 }
 
 impl Applier {
@@ -114,6 +110,7 @@ impl Applier {
         Applier {
             journal: Journal::new(&rules, &spool),
             outstanding: Outstanding::new(&copier.target, &rules),
+            filler: Filler::new(&spool),
             buffers: mirror::Buffers::default(),
             looks_ahead: false,
             may_be_corrected: false,
@@ -148,14 +145,15 @@ impl Applier {
             Current { scn: transaction.scn, xid: transaction.xid, time: transaction.time, ..Current::default() };
         self.journal.begin_transaction();
         let (mut entries, mut replan) = (transaction.entries(&self.spool)?, None);
-        for &table in entries.doubtful_tables() {
-            self.copy_table_again(table, "a partial rollback left it unclear which changes stand");
-        }
+        self.filler.begin_transaction();
+        self.preview(&mut entries)?;
+        let doubtful = entries.doubtful_tables.clone();
         while let Some(entry) = entries.next()? {
             if entry.kind == Kind::Ddl {
+                self.filler.forget_rows();
                 replan = replan.max(self.follow_ddl(&entry).await?);
             } else if let Some(table) =
-                entry.table.filter(|table| self.by_table[*table].iter().any(|route| self.takes(*route)))
+                entry.table.filter(|table| !(entry.kind.is_row_change() && doubtful.contains(table)))
             {
                 self.take(table, &entry)?;
                 if self.changes.is_full() {
@@ -164,9 +162,7 @@ impl Applier {
             }
         }
         self.route_changes().await?;
-        for table in &self.current.lobs_written - &self.current.rows_named {
-            self.copy_table_again(table, "a LOB was written, and the redo does not say in which row");
-        }
+        self.look_up_doubtful_rows(&mut entries).await?;
         self.positions.pass(&transaction);
         self.uncommitted = Some(transaction.time);
         Ok(replan)
@@ -187,51 +183,33 @@ impl Applier {
         self.views[route].since.is_some_and(|since| since <= self.current.scn)
     }
 
+    fn decoder(&self, index: usize) -> Decoder<'_> {
+        let (route, view) = (&self.routes[index], &self.views[index]);
+        let layout_fits = view.layout.is_known() && view.layout_scn < self.current.scn;
+        Decoder { route, layout: &view.layout, layout_fits, encodings: &self.encodings }
+    }
+
     fn take(&mut self, table: usize, entry: &Entry<'_>) -> Result<()> {
-        let unparsed = |cause| format!("its redo cannot be parsed ({cause})");
-        let statement = match entry.kind {
-            Kind::Insert | Kind::Update | Kind::Delete => Statement::parse(entry.sql).map_err(unparsed),
-            Kind::LobLocator => Statement::parse_lob_locator(entry.sql).map_err(unparsed),
-            Kind::RowId | Kind::Ddl => return Ok(()),
-            Kind::LobWrite => {
-                self.current.lobs_written.insert(table);
-                return Ok(());
-            }
-            Kind::Garbled => Err("its redo is not valid text".to_owned()),
-            Kind::EndUnseen => Err("the redo does not say how a transaction ended".to_owned()),
-            Kind::Unsupported => {
-                let (name, scn) = (&self.routes[self.by_table[table][0]].feed().table.name, self.current.scn);
-                bail!(
-                    RedoUnreadable,
-                    "LogMiner cannot say what the commit at SCN {scn} changed in {name}; {}",
-                    way_out(&self.context)
-                );
-            }
-        };
-        let statement = match statement {
-            Ok(statement) => statement,
-            Err(why) => {
-                self.copy_table_again(table, &why);
-                return Ok(());
-            }
-        };
-        self.current.rows_named.insert(table);
         for place in 0..self.by_table[table].len() {
             let index = self.by_table[table][place];
-            let (route, view) = (&self.routes[index], &self.views[index]);
-            let layout_fits = view.layout.is_known() && view.layout_scn < self.current.scn;
-            let decoder = Decoder { route, layout: &view.layout, layout_fits, encodings: &self.encodings };
-            if self.takes(index)
-                && self.changes.add(index, &decoder, &statement, entry, &mut self.current.read_back).is_err()
-            {
-                self.copy_again(index, "DDL has made its redo unreadable");
+            if !self.takes(index) {
+                continue;
+            }
+            match entry.kind {
+                Kind::Garbled => self.copy_again(index, "its redo is not valid text"),
+                Kind::Unseen => self.copy_again(index, "some of its changes may not have been seen"),
+                Kind::Unsupported => {
+                    let (name, scn) = (&self.routes[index].feed().table.name, self.current.scn);
+                    bail!(
+                        RedoUnreadable,
+                        "LogMiner cannot say what the commit at SCN {scn} changed in {name}; {}",
+                        way_out(&self.context)
+                    );
+                }
+                _ => self.add_change(index, entry)?,
             }
         }
         Ok(())
-    }
-
-    fn copy_table_again(&mut self, table: usize, why: &str) {
-        self.by_table[table].clone().into_iter().for_each(|route| self.copy_again(route, why));
     }
 
     fn copy_again(&mut self, route: usize, why: &str) {
@@ -243,12 +221,8 @@ impl Applier {
 
     async fn route_changes(&mut self) -> Result<()> {
         let mut changes = std::mem::take(&mut self.changes);
-        self.copier.throttle.admit(changes.list.len(), changes.rows.byte_size()).await;
-        self.complete(&mut changes).await?;
-        for change in &changes.list {
-            self.views[change.route].read += 1;
-            self.route_change(change, &changes.rows)?;
-        }
+        self.copier.throttle.admit(changes.list.len(), changes.byte_size()).await;
+        self.route_completed(&changes.list, &changes.rows).await?;
         changes.clear();
         self.changes = changes;
         Ok(())

@@ -33,7 +33,7 @@ impl Applier {
         if route.load.entry.mode != WriteMode::History {
             return self.mirror(change, before.as_deref(), after.as_deref(), applies);
         }
-        if applies && let Err(reject) = self.record(change.route, Images { before, after }, word)? {
+        if applies && let Err(reject) = self.record(change, Images { before, after }, word)? {
             self.journal.reject(change.route, &reject)?;
         }
         Ok(())
@@ -41,11 +41,11 @@ impl Applier {
 
     pub(super) fn stamp<'a>(&self, operation: &'a str, xid: &'a str) -> Stamp<'a> {
         let time = self.current.time.and_then(|time| self.server_offset.to_timestamp(time).ok());
-        Stamp { operation, scn: self.current.scn, sequence: self.current.sequence, time, xid: Some(xid) }
+        Stamp { operation, scn: self.current.scn, sequence: self.current.sequence, time, xid: Some(xid), unknown: "" }
     }
 
-    fn record(&mut self, index: usize, images: Images<'_>, operation: &str) -> Result<Result<(), Reject>> {
-        let (route, mut mapped) = (&self.routes[index], Batch::new());
+    fn record(&mut self, change: &Change, images: Images<'_>, operation: &str) -> Result<Result<(), Reject>> {
+        let (route, mut mapped) = (&self.routes[change.route], Batch::new());
         let transform = &route.feed().rows.transform;
         let all = || images.after.iter().chain(&images.before);
         if !all().any(|image| transform.selects(image).unwrap_or(true)) {
@@ -53,11 +53,13 @@ impl Applier {
         } else if let Err(reject) = all().try_for_each(|image| transform.row(image, &mut mapped)) {
             return Ok(Err(reject));
         }
-        let (xid, mut row) = (self.current.xid.to_string(), Batch::new());
-        history::push_image(&route.load, images.after.is_some().then(|| mapped.row(0)), &mut row);
+        let after = images.after.is_some().then(|| mapped.row(0));
         let before = images.before.is_some().then(|| mapped.row(mapped.len() - 1));
-        history::finish_row(&route.load, before, self.stamp(operation, &xid), &transform.limits, &mut row)?;
-        self.journal.append(index, row.row(0))?;
+        let xid = self.current.xid.to_string();
+        let stamp = self.stamp(operation, &xid);
+        for row in history::change_rows(&route.load, [after, before], stamp, change.is_net, &transform.limits)?.rows() {
+            self.journal.append(change.route, row)?;
+        }
         Ok(Ok(()))
     }
 }

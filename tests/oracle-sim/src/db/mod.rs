@@ -81,6 +81,11 @@ pub struct Faults {
     /// For how long after DDL an SCN still counts as before it.
     pub ddl_blur_seconds: i64,
     pub whole_characters: bool,
+    /// Forms of redo that were seen on real servers, under conditions that nobody recorded.
+    pub no_where: bool,
+    pub locator_in_trim: bool,
+    pub locator_by_row_id: bool,
+    pub has_closed_pdb: bool,
 }
 
 pub struct Database {
@@ -97,7 +102,8 @@ pub struct Database {
     /// Rises with each DDL, and so outdates all plans.
     pub catalog_version: u64,
     next_id: u32,
-    transactions_begun: u32,
+    /// Each container numbers its own transactions.
+    transactions_begun: BTreeMap<Container, u32>,
 }
 
 impl Database {
@@ -117,7 +123,7 @@ impl Database {
             faults: Faults::default(),
             catalog_version: 0,
             next_id: 73_000,
-            transactions_begun: 0,
+            transactions_begun: BTreeMap::new(),
         }
     }
 

@@ -53,8 +53,12 @@ pub struct Column {
     pub generation: Generation,
     pub default_on_null: bool,
     pub invisible: bool,
-    /// An unused column, or the expression of an index.
+    /// An unused column, the expression of an index, or the guard of columns that were added with a default.
     pub system: bool,
+    /// A BasicFile LOB with `DISABLE STORAGE IN ROW`.
+    pub never_in_row: bool,
+    /// It was added with this default when the table had so many slots, and their rows store nothing for it.
+    pub unstored: Option<(usize, Value)>,
 }
 
 #[derive(Clone)]
@@ -80,11 +84,17 @@ impl Column {
             default_on_null: false,
             invisible: false,
             system: false,
+            never_in_row: false,
+            unstored: None,
         }
     }
 
     pub fn is_virtual(&self) -> bool {
         matches!(self.generation, Generation::Virtual(_))
+    }
+
+    pub fn is_guard(&self) -> bool {
+        self.system && !self.is_virtual() && self.name.starts_with("SYS_NC")
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -230,6 +240,11 @@ impl Table {
     /// The index of an enabled constraint.
     pub fn index_for(&self, constraint: &str) -> Option<&Index> {
         self.indexes.iter().find(|index| index.implicit && index.name == constraint)
+    }
+
+    /// The object id of the index that holds the rows of an index-organized table.
+    pub fn top_index_id(&self) -> Option<u32> {
+        self.index_organized.then_some(self.object_id + 10_000_000)
     }
 
     pub fn row_id(data_object_id: u32, slot: usize) -> RowId {

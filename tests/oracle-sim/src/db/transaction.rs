@@ -92,17 +92,17 @@ impl Database {
     }
 
     fn new_stamp(&mut self, sid: u32) -> Arc<Stamp> {
-        self.transactions_begun += 1;
-        let count = self.transactions_begun;
+        let container = self.connection(sid).container;
+        let count = *self.transactions_begun.entry(container).and_modify(|count| *count += 1).or_insert(1);
         // Slots are reused, but hold one transaction at a time.
         let slot = (count / 10 % 34) as u16;
+        let stamps = self.transactions().map(|open| &open.stamp);
         let taken: BTreeSet<u16> =
-            self.transactions().filter(|open| open.stamp.slot == slot).map(|open| open.stamp.segment).collect();
+            stamps.filter(|open| (open.container, open.slot) == (container, slot)).map(|open| open.segment).collect();
         let segment =
             (1 + (count % 10) as u16..=u16::MAX).find(|segment| !taken.contains(segment)).expect("a free segment");
         let start_scn = self.redo.clock.tick();
-        let connection = self.connection(sid);
-        let (user, container) = (connection.user.clone(), connection.container);
+        let user = self.connection(sid).user.clone();
         let started = Moment::now().date();
         Arc::new(Stamp {
             segment,
@@ -156,20 +156,29 @@ impl Database {
         Ok(slot)
     }
 
-    /// Takes back the changes after `mark`, newest first.
+    /// Takes back the changes after `mark`, and leaves the transaction open.
     pub fn undo_to(&mut self, sid: u32, mark: usize) {
+        if self.undo_mark(sid) > mark {
+            let stamp = self.transaction(sid).stamp.clone();
+            self.undo_changes(sid, mark, true);
+            self.redo.write(&stamp, Event::PartialRollback);
+        }
+    }
+
+    /// Newest first.
+    fn undo_changes(&mut self, sid: u32, mark: usize, is_partial: bool) {
         let Some(transaction) = &mut self.connection(sid).transaction else { return };
         let stamp = transaction.stamp.clone();
         let undone = transaction.undo.split_off(mark.min(transaction.undo.len()));
         self.redo.clock.tick();
         for change in undone.into_iter().rev() {
             self.tables[change.layout.table].pop(change.slot);
-            self.redo.write(&stamp, Event::Undo(change));
+            self.redo.write(&stamp, Event::Undo { change, is_partial });
         }
     }
 
     pub fn rollback(&mut self, sid: u32) {
-        self.undo_to(sid, 0);
+        self.undo_changes(sid, 0, false);
         if let Some(transaction) = self.connection(sid).transaction.take() {
             self.redo.clock.tick();
             self.redo.write(&transaction.stamp, Event::Rollback);

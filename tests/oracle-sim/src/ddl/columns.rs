@@ -4,7 +4,7 @@ use super::Definer;
 use crate::db::{Column, Generation, Sequence, TableId};
 use crate::error::Result;
 use crate::sql::ast::ColumnDefinition;
-use crate::value::{Value, fit};
+use crate::value::{Type, Value, fit};
 
 impl Definer<'_> {
     pub(super) fn add_column(&mut self, id: TableId, definition: &ColumnDefinition) -> Result<()> {
@@ -23,10 +23,28 @@ impl Definer<'_> {
         }
         let mut column = Column::new(&definition.name, ty);
         define(&mut column, definition);
+        let is_only_in_dictionary = matches!(column.generation, Generation::Default(_)) && ty.is_comparable();
+        if is_only_in_dictionary && !column.not_null {
+            self.add_guard(id)?;
+        }
         self.append_column(id, column).map_err(|error| match error.code() {
             1400 => ora!(1758, "table must be empty to add mandatory (NOT NULL) column"),
             _ => error,
-        })
+        })?;
+        let table = &mut self.db.tables[id];
+        let at = table.columns.len() - 1;
+        let default = table.rows().next().map(|(_, row)| row[at].clone()).filter(|_| is_only_in_dictionary);
+        table.columns[at].unstored = default.map(|default| (table.slots.len(), default));
+        Ok(())
+    }
+
+    fn add_guard(&mut self, id: TableId) -> Result<()> {
+        let table = &self.db.tables[id];
+        if table.slots.is_empty() || table.columns.iter().any(Column::is_guard) {
+            return Ok(());
+        }
+        let name = format!("SYS_NC{:05}$", table.columns.len() + 1);
+        self.append_column(id, Column { system: true, ..Column::new(&name, Type::Raw(126)) })
     }
 
     /// Gives existing rows the column's default, and writes no redo for them.
@@ -105,7 +123,9 @@ impl Definer<'_> {
 
     pub(super) fn remove_unused_columns(&mut self, id: TableId) -> Result<()> {
         let table = &mut self.db.tables[id];
-        while let Some(at) = table.columns.iter().position(|column| column.system && !column.is_virtual()) {
+        while let Some(at) =
+            table.columns.iter().position(|column| column.system && !column.is_virtual() && !column.is_guard())
+        {
             table.columns.remove(at);
             table.version += 1;
             let in_indexes = table.indexes.iter_mut().flat_map(|index| &mut index.columns);

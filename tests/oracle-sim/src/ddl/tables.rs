@@ -80,6 +80,12 @@ impl Definer<'_> {
             Element::Column(column) => self.add_column(id, column),
             Element::Constraint(constraint) => self.add_constraint(id, constraint),
             Element::Logging(level) => self.add_log_group(id, *level),
+            Element::NeverInRow(name) => {
+                let table = &mut self.db.tables[id];
+                let at = table.column(name)?;
+                table.columns[at].never_in_row = true;
+                Ok(())
+            }
         }
     }
 

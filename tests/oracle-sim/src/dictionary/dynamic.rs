@@ -45,6 +45,7 @@ pub const VIEWS: &[View] = &[
         columns: "ADDR% XIDUSN# XIDSLOT# XIDSQN# XID% START_SCN# START_DATE@ START_TIME",
         rows: transactions,
     },
+    View { name: "V$LOCKED_OBJECT", columns: "XIDUSN# XIDSLOT# XIDSQN# OBJECT_ID# SESSION_ID#", rows: locked_objects },
     View {
         name: "V$SESSION",
         columns: "SID# SERIAL## USERNAME PROGRAM MACHINE STATUS TADDR% BLOCKING_INSTANCE# BLOCKING_SESSION#",
@@ -151,12 +152,21 @@ fn transactions(env: &Env, _: Option<&str>) -> Rows {
             slot,
             stamp.sequence,
             &stamp.xid(stamp.sequence)[..],
-            stamp.start_scn,
+            if stamp.start_scn < env.db.redo.oldest_scn() { 0 } else { stamp.start_scn },
             stamp.started,
             text
         ]
     });
     describe.collect()
+}
+
+fn locked_objects(env: &Env, _: Option<&str>) -> Rows {
+    let mut rows = Vec::new();
+    for open in env.db.transactions() {
+        let (stamp, ids) = (&open.stamp, open.tables.iter().map(|table| env.db.tables[*table].object_id));
+        rows.extend(ids.map(|id| row![u32::from(stamp.segment), u32::from(stamp.slot), stamp.sequence, id, stamp.sid]));
+    }
+    rows
 }
 
 fn sessions(env: &Env, _: Option<&str>) -> Rows {

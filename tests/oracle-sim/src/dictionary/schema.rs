@@ -60,7 +60,11 @@ pub const VIEWS: &[View] = &[
         columns: "OWNER TABLE_NAME CONSTRAINT_NAME COLUMN_NAME POSITION#",
         rows: constraint_columns,
     },
-    View { name: "ALL_INDEXES", columns: "OWNER TABLE_NAME TABLE_OWNER INDEX_NAME UNIQUENESS STATUS", rows: indexes },
+    View {
+        name: "ALL_INDEXES",
+        columns: "OWNER TABLE_NAME TABLE_OWNER INDEX_NAME UNIQUENESS STATUS INDEX_TYPE",
+        rows: indexes,
+    },
     View {
         name: "ALL_IND_COLUMNS",
         columns: "INDEX_OWNER TABLE_NAME INDEX_NAME COLUMN_NAME COLUMN_POSITION#",
@@ -102,10 +106,17 @@ fn users(env: &Env, _: Option<&str>) -> Rows {
 }
 
 fn all_objects(env: &Env, name: Option<&str>) -> Rows {
-    per_object(env, name, |_, object| {
+    let mut rows = per_object(env, name, |_, object| {
         let data = if let Kind::Table(id) = object.kind { Some(env.db.tables[id].data_object_id) } else { None };
         vec![row![Value::Null, object.kind.name(), object.id, data, object.created, object.last_ddl]]
-    })
+    });
+    for (key, object) in objects(env, None) {
+        let Kind::Table(id) = object.kind else { continue };
+        if let Some((index, id)) = top_index(&env.db.tables[id]).zip(env.db.tables[id].top_index_id()) {
+            rows.push(row![&key.owner, index, Value::Null, "INDEX", id, id, object.created, object.last_ddl]);
+        }
+    }
+    rows
 }
 
 fn all_tables(env: &Env, name: Option<&str>) -> Rows {
@@ -206,6 +217,11 @@ fn constraint_columns(env: &Env, name: Option<&str>) -> Rows {
     })
 }
 
+/// The name of the index that holds the rows of an index-organized table.
+fn top_index(table: &Table) -> Option<&String> {
+    table.primary_key().filter(|_| table.index_organized).map(|key| &key.name)
+}
+
 fn indexes(env: &Env, name: Option<&str>) -> Rows {
     per_table(env, name, |table| {
         let listed = table.indexes.iter().filter(|index| index.listed);
@@ -216,7 +232,8 @@ fn indexes(env: &Env, name: Option<&str>) -> Rows {
                     &table.key.owner,
                     &index.name,
                     uniqueness(index.unique && index.deferral == Deferral::Never),
-                    "VALID"
+                    "VALID",
+                    if top_index(table) == Some(&index.name) { "IOT - TOP" } else { "NORMAL" }
                 ]
             })
             .collect()

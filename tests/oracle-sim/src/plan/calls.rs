@@ -100,7 +100,7 @@ impl Planner<'_> {
         let most = match call.ty {
             _ if self.procedural => 32_767,
             Type::Raw(_) => 2000,
-            _ => 4000,
+            _ => Type::longest_string() as usize,
         };
         let Expr::Call { function, args, strict } = call.expr else { return Ok(call) };
         let ty = call.ty;

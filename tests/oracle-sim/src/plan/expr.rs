@@ -193,7 +193,11 @@ impl Planner<'_> {
     /// A longer string is bound as a LONG, which only a LOB or LONG column takes.
     fn variable(&self, index: usize) -> Typed {
         let ty = self.variables.types[index];
-        let limit = if ty.is_lob() || !self.variables.declared.is_empty() { usize::MAX } else { 4000 };
+        let limit = if ty.is_lob() || !self.variables.declared.is_empty() {
+            usize::MAX
+        } else {
+            Type::longest_string() as usize
+        };
         Typed { expr: Expr::Variable(index, limit), ty }
     }
 

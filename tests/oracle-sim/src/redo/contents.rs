@@ -27,9 +27,20 @@ pub struct Miner {
     scns: RangeInclusive<u64>,
     /// The next entry to read.
     position: usize,
+    /// Where the redo on disk ended when the query began.
+    end: (usize, u32),
     /// Which columns the query reads; the rest stay NULL.
     wanted: Vec<bool>,
     ready: VecDeque<Record>,
+}
+
+/// Where a row lies in the redo.
+#[derive(Clone, Copy)]
+struct Place {
+    sequence: u32,
+    block: u32,
+    byte: usize,
+    is_online: bool,
 }
 
 /// The table that a row is about.
@@ -63,6 +74,7 @@ impl Miner {
             container,
             scns,
             position,
+            end: db.redo.end(),
             wanted,
             ready: VecDeque::new(),
         })
@@ -79,33 +91,41 @@ impl Miner {
                 continue;
             }
             let entry = &db.redo.entries[self.position];
+            let is_visible = self.container != Container::Pdb || entry.stamp.container == Container::Pdb;
             if entry.scn > *self.scns.end() {
                 break;
-            } else if self.container != Container::Pdb || entry.stamp.container == Container::Pdb {
-                let address = (db.redo.logs[file.log].sequence, self.position - entries.start + 2);
-                self.expand(entry, address, db, nls)?;
+            } else if let Some(block) = entry.block.get().filter(|block| is_visible && (file.log, *block) < self.end) {
+                let place =
+                    Place { sequence: db.redo.logs[file.log].sequence, block, byte: 16, is_online: file.is_online() };
+                self.expand(entry, place, db, nls)?;
             }
             self.position += 1;
         }
         Ok(self.ready.pop_front())
     }
 
-    fn expand(&mut self, entry: &Entry, address: (u32, usize), db: &Database, nls: &Nls) -> Result<()> {
+    fn expand(&mut self, entry: &Entry, place: Place, db: &Database, nls: &Nls) -> Result<()> {
         let renderer;
         let (lines, segment) = match &entry.event {
             Event::Start => (vec![Line::new(6, "START", "set transaction read write;".into())], Segment::default()),
             Event::Commit => (vec![Line::new(7, "COMMIT", "commit;".into())], Segment::default()),
-            Event::Rollback => (vec![Line::new(36, "ROLLBACK", "rollback;".into())], Segment::default()),
+            Event::PartialRollback if !place.is_online => return Ok(()),
+            Event::Rollback | Event::PartialRollback => {
+                (vec![Line::new(36, "ROLLBACK", "rollback;".into())], Segment::default())
+            }
             Event::Ddl(ddl) => ddl_line(ddl),
-            Event::Change(change) | Event::Undo(change) => {
+            Event::Change(change) | Event::Undo { change, .. } => {
                 let table = &db.tables[change.layout.table];
-                // LogMiner passes over tables with long names, and says nothing.
-                if table.key.name.len() > 30 || change.layout.columns.iter().any(|column| column.name.len() > 30) {
+                // LogMiner passes over a table with a long column name, and says nothing.
+                if change.layout.columns.iter().any(|column| column.name.len() > 30) {
                     return Ok(());
                 }
-                renderer = Renderer::new(change, table, nls, self.window.options, self.wanted[SQL_UNDO]);
-                let lines =
-                    if let Event::Undo(_) = entry.event { vec![renderer.undo_line()?] } else { renderer.lines()? };
+                renderer = Renderer::new(change, table, &db.faults, nls, self.window.options, self.wanted[SQL_UNDO]);
+                let lines = if let Event::Undo { .. } = entry.event {
+                    vec![renderer.undo_line()?]
+                } else {
+                    renderer.lines()?
+                };
                 let (version, data_object_id) = (change.layout.version, change.layout.data_object_id);
                 (
                     lines,
@@ -113,7 +133,7 @@ impl Miner {
                         owner: renderer.owner,
                         name: &renderer.name,
                         kind: "TABLE",
-                        object_id: table.object_id,
+                        object_id: table.top_index_id().unwrap_or(table.object_id),
                         version,
                         data_object_id,
                     },
@@ -121,23 +141,26 @@ impl Miner {
             }
         };
         for (number, line) in lines.iter().enumerate() {
-            let row = self.row(entry, line, &segment, (address.0, address.1, 16 + number));
+            // The locators of a statement share its address.
+            let place = Place { byte: place.byte + if matches!(line.code, 9 | 91) { 0 } else { number }, ..place };
+            // An internal row has no table name. Whether it has the object id is not recorded, so every other one does.
+            let object_id = if entry.stamp.sequence.is_multiple_of(2) { segment.object_id } else { 0 };
+            let unnamed = Segment { object_id, ..Segment::default() };
+            let row = self.row(entry, line, if line.code == 0 { &unnamed } else { &segment }, place);
             self.push_pieces(row, line, db.faults.whole_characters);
         }
         Ok(())
     }
 
-    fn row(
-        &self,
-        entry: &Entry,
-        line: &Line,
-        segment: &Segment,
-        (log, block, byte): (u32, usize, usize),
-    ) -> Vec<Value> {
+    fn row(&self, entry: &Entry, line: &Line, segment: &Segment, place: Place) -> Vec<Value> {
         let stamp = &entry.stamp;
         let saw_start = stamp.start_scn >= self.window.start_scn;
-        let undone = matches!(entry.event, Event::Undo(_));
-        let sequence = if !saw_start && (undone || line.code == 36) { u32::MAX } else { stamp.sequence };
+        let undone = matches!(entry.event, Event::Undo { .. });
+        let is_partial = matches!(entry.event, Event::PartialRollback | Event::Undo { is_partial: true, .. });
+        let lacks_sequence = is_partial && place.is_online || !saw_start && (undone || line.code == 36);
+        let sequence = if lacks_sequence { u32::MAX } else { stamp.sequence };
+        let (log, block, byte) =
+            if lacks_sequence && line.code == 36 { (0, 0, 0) } else { (place.sequence, place.block, place.byte) };
         let source = Some(stamp.container).filter(|container| *container != Container::Whole);
         let named = self.window.options & DICT_FROM_ONLINE_CATALOG != 0;
         let column = |(position, wanted): (usize, &bool)| -> Value {

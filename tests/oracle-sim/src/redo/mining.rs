@@ -49,6 +49,10 @@ impl File {
         }
     }
 
+    pub fn is_online(&self) -> bool {
+        self.group.is_some()
+    }
+
     /// Fails if the file no longer holds the log that it held when it was added.
     pub fn check(&self, redo: &Redo) -> Result<()> {
         let (name, wanted) = (&self.name, redo.logs[self.log].sequence);
@@ -127,8 +131,11 @@ impl Mining {
             bail!(1371, "Complete LogMiner dictionary not found");
         } else if options & COMMITTED_DATA_ONLY != 0 {
             return Err(crate::error::Error::unimplemented("COMMITTED_DATA_ONLY"));
-        } else if end_scn != 0 && (end_scn < start_scn || end_scn > redo.clock.current()) {
+        } else if end_scn != 0 && (end_scn < start_scn || end_scn > redo.clock.current() && container != Container::Pdb)
+        {
             bail!(1281, "SCN range specified is invalid");
+        } else if db.faults.has_closed_pdb {
+            bail!(16331, "container \"ORCLPDB2\" is not open");
         }
         let end_scn = if end_scn == 0 { redo.clock.current() } else { end_scn };
         if container == Container::Pdb {
@@ -167,6 +174,13 @@ fn find_files(start_scn: u64, end_scn: u64, redo: &Redo) -> Result<Vec<File>> {
             Ok(File { name: redo.logs[log].archive_name(), log, group: None })
         }
         Some(group) => Ok(File { name: member_name(group), log, group: Some(group) }),
+        None if redo.logs[log].archive == Archive::Lost => {
+            let name = redo.logs[log].archive_name();
+            bail!(
+                604,
+                "error occurred at recursive SQL level 1\nORA-01284: file {name} cannot be opened\nORA-00308: cannot open archived log '{name}'"
+            )
+        }
         None => bail!(1291, "missing log file"),
     };
     (holding(start_scn)..=holding(end_scn)).map(file).collect()

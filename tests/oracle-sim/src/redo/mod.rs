@@ -3,14 +3,18 @@
 mod clock;
 mod contents;
 mod mining;
+mod strands;
 mod text;
 
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use clock::Clock;
 pub use contents::{COLUMNS as CONTENTS_COLUMNS, Miner};
 pub use mining::{Mining, OPTIONS as MINING_OPTIONS};
 
+use self::strands::Strands;
 use crate::db::{Column, Database, Key, Stamp, TableId};
 use crate::error::Result;
 use crate::sql::ast::Logging;
@@ -60,8 +64,16 @@ pub enum Operation {
     Update(Arc<[usize]>),
     Delete,
     Lock,
-    /// A change through a LOB locator: the column, and how much of its start is untouched.
-    LobWrite(usize, usize),
+    /// A change of this column through its locator.
+    Lob(usize, LobCall),
+}
+
+/// The ranges are of bytes, or of code points.
+#[derive(Clone)]
+pub enum LobCall {
+    Write(Range<usize>),
+    Trim,
+    Erase(Range<usize>),
 }
 
 #[derive(Clone)]
@@ -84,8 +96,13 @@ pub enum Event {
     Start,
     Commit,
     Rollback,
+    /// Follows the undo of a failed statement, or of a rollback to a savepoint.
+    PartialRollback,
     Change(RowChange),
-    Undo(RowChange),
+    Undo {
+        change: RowChange,
+        is_partial: bool,
+    },
     Ddl(Box<DdlEvent>),
 }
 
@@ -95,6 +112,8 @@ pub struct Entry {
     pub time: i64,
     pub stamp: Arc<Stamp>,
     pub event: Event,
+    /// Its place in its log, once it has left its private strand.
+    pub block: Cell<Option<u32>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -146,6 +165,7 @@ pub struct Redo {
     pub archiver_held: bool,
     /// While the flush is held back: the entries on disk, and the SCN that they reach.
     pub flushed: Option<(usize, u64)>,
+    strands: RefCell<Strands>,
 }
 
 impl Redo {
@@ -158,6 +178,7 @@ impl Redo {
             log_size: 200 << 20,
             archiver_held: false,
             flushed: None,
+            strands: Strands::new().into(),
         };
         redo.reset_logs();
         redo
@@ -183,7 +204,8 @@ impl Redo {
         let last = self.logs.len() - 1;
         self.logs[last].bytes += size;
         let (scn, time) = (self.clock.current(), self.clock.last_tick().date().seconds);
-        self.entries.push(Entry { scn, time, stamp: stamp.clone(), event });
+        self.entries.push(Entry { scn, time, stamp: stamp.clone(), event, block: None.into() });
+        self.strands.get_mut().add(&self.entries);
         scn
     }
 
@@ -199,6 +221,7 @@ impl Redo {
 
     fn open_log(&mut self, incarnation: Incarnation, sequence: u32) {
         self.flushed = None;
+        self.strands.get_mut().end_log(&self.entries);
         if let Some(log) = self.logs.last_mut().filter(|_| !self.archiver_held) {
             log.archive = Archive::Available;
         }
@@ -223,7 +246,18 @@ impl Redo {
 
     /// `LAST_REDO_CHANGE#`. It moves even in an idle database, whose background processes write redo too.
     pub fn last_change(&self) -> u64 {
+        self.strands.borrow_mut().flush_stale(&self.entries);
         self.flushed.map_or_else(|| self.clock.tick(), |(_, scn)| scn)
+    }
+
+    /// The current log, and its first block that has not been written.
+    fn end(&self) -> (usize, u32) {
+        (self.logs.len() - 1, self.strands.borrow().next_block)
+    }
+
+    /// The lowest SCN that the logs which are left hold.
+    pub fn oldest_scn(&self) -> u64 {
+        self.logs.iter().find(|log| log.archive != Archive::Purged).map_or(0, |log| log.first_scn)
     }
 
     /// Sets the state of a finished log's archive. A log that is not available also leaves its online group.

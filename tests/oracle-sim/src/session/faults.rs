@@ -33,6 +33,10 @@ impl Session<'_> {
             "DELAY_LINK" => db.faults.link_delay = Duration::from_millis(number as u64),
             "BLUR_DDL" => db.faults.ddl_blur_seconds = number,
             "KEEP_CHARACTERS_WHOLE" => db.faults.whole_characters = number != 0,
+            "OMIT_WHERE" => db.faults.no_where = number != 0,
+            "LOCATE_IN_TRIM" => db.faults.locator_in_trim = number != 0,
+            "LOCATE_BY_ROWID" => db.faults.locator_by_row_id = number != 0,
+            "CLOSE_OTHER_PDB" => db.faults.has_closed_pdb = number != 0,
             _ => return Err(undeclared(&call.name)),
         }
         Ok(())

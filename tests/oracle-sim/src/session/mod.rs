@@ -2,6 +2,7 @@
 
 mod block;
 mod faults;
+mod lobs;
 mod procedures;
 mod settings;
 mod statements;

@@ -2,9 +2,7 @@
 
 use super::block::Locator;
 use super::{Prepared, Session};
-use crate::db::Change;
 use crate::error::{Error, Result};
-use crate::redo::Operation;
 use crate::sql::ast::{Call, Expr};
 use crate::value::{Type, Value, convert};
 
@@ -48,16 +46,8 @@ impl Session<'_> {
                 self.logminer(name, call, prepared)
             }
             Some(("SIM", name)) => self.fault(name, call, prepared),
-            Some(("DBMS_LOB", "WRITEAPPEND")) => {
-                let [.., more] = self.arguments(
-                    call,
-                    [("LOB_LOC", Type::Null), ("AMOUNT", Type::NUMBER), ("BUFFER", Type::Null)],
-                    prepared,
-                )?;
-                self.append_to_lob(
-                    locator.ok_or_else(|| ora!(22920, "row containing the LOB value is not locked"))?,
-                    &more,
-                )
+            Some(("DBMS_LOB", name @ ("WRITEAPPEND" | "WRITE" | "TRIM" | "ERASE"))) => {
+                self.change_lob(name, call, locator, prepared)
             }
             _ => Err(undeclared(&call.name)),
         }
@@ -84,18 +74,5 @@ impl Session<'_> {
             "END_LOGMNR" => self.context.mining.end(),
             _ => Err(undeclared(&call.name)),
         }
-    }
-
-    /// Changes a LOB with no UPDATE, as a write through a locator does.
-    fn append_to_lob(&mut self, (table, slot, column): Locator, more: &Value) -> Result<()> {
-        let mut row = self.db().tables[table].newest(slot).map(|row| row.to_vec()).unwrap_or_default();
-        let (kept, whole) = match row.get(column) {
-            Some(Value::Text(text)) => (text.chars().count(), Value::Text([text, &*more.text()].concat().into())),
-            Some(Value::Bytes(bytes)) => (bytes.len(), Value::Bytes([bytes, &*more.bytes()].concat().into())),
-            _ => bail!(22275, "invalid LOB locator specified"),
-        };
-        row[column] = whole;
-        let change = Change { operation: Operation::LobWrite(column, kept), slot: Some(slot), row: Some(row.into()) };
-        self.apply(table, vec![change], self.snapshot()).map(drop)
     }
 }

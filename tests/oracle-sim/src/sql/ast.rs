@@ -318,6 +318,8 @@ pub enum Element {
     Column(ColumnDefinition),
     Constraint(ConstraintDefinition),
     Logging(Logging),
+    /// A BasicFile LOB with `DISABLE STORAGE IN ROW`.
+    NeverInRow(String),
 }
 
 #[derive(Debug, Clone, Default)]

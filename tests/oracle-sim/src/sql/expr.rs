@@ -127,7 +127,9 @@ impl Parser<'_> {
                 })
             }
             Token::Text(text) | Token::NationalText(text) => {
-                if Charset::current().encode(text).len() > if self.in_block { 32_767 } else { 4000 } {
+                if Charset::current().encode(text).len()
+                    > if self.in_block { 32_767 } else { crate::value::Type::longest_string() as usize }
+                {
                     bail!(1704, "string literal too long");
                 }
                 let literal = Expr::text(&Charset::current().admit(text));

@@ -99,7 +99,7 @@ impl Parser<'_> {
                 Ok((parser.integer()?, national || parser.choose(&[("CHAR", true), ("BYTE", false)]).unwrap_or(false)))
             })?
         };
-        let most = if padded { 2000 } else { 4000 } / if national { 2 } else { 1 };
+        let most = if padded { 2000 } else { i64::from(Type::longest_string()) } / if national { 2 } else { 1 };
         Ok(Type::Text { size: self.checked_size(size, most)?, in_chars, padded, national })
     }
 
@@ -119,9 +119,15 @@ impl Parser<'_> {
 
     pub(super) fn create_table(&mut self) -> Result<Ddl> {
         let name = self.name()?;
-        let elements = if self.at("(") { self.enclosed_list(Self::element)?.concat() } else { Vec::new() };
+        let mut elements = if self.at("(") { self.enclosed_list(Self::element)?.concat() } else { Vec::new() };
         let index_organized = self.choose(&[("ORGANIZATION INDEX", true), ("ORGANIZATION HEAP", false)]) == Some(true);
         let logging = self.physical_attributes()?;
+        while self.take("LOB") {
+            let column = self.enclosed(Self::identifier)?;
+            self.expect("STORE AS BASICFILE")?;
+            self.enclosed(|parser| parser.expect("DISABLE STORAGE IN ROW"))?;
+            elements.push(Element::NeverInRow(column));
+        }
         if self.at("PARTITION BY") {
             bail!(439, "feature not enabled: Partitioning");
         } else if self.at("ORGANIZATION") {

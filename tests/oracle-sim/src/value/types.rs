@@ -1,4 +1,8 @@
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use super::Charset;
+
+static LONGEST_STRING: AtomicU32 = AtomicU32::new(4000);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Type {
@@ -80,6 +84,20 @@ impl Type {
         matches!(self, Self::Long | Self::LongRaw)
     }
 
+    /// Makes `MAX_STRING_SIZE` `EXTENDED`.
+    pub fn extend_strings() {
+        LONGEST_STRING.store(32_767, Relaxed);
+    }
+
+    pub fn longest_string() -> u32 {
+        LONGEST_STRING.load(Relaxed)
+    }
+
+    /// A string that may be too long for its row, and is logged like a LOB.
+    pub fn is_extended(self) -> bool {
+        matches!(self, Self::Text { .. }) && self.byte_length() > 4000
+    }
+
     /// Whether values can be compared, sorted, indexed and supplementally logged.
     pub fn is_comparable(self) -> bool {
         !(self.is_lob() || self.is_long() || matches!(self, Self::Xml | Self::Bfile))
@@ -148,7 +166,7 @@ impl Type {
             Self::BinaryDouble => 8,
             Self::Text { size, national: true, .. } => size * 2,
             Self::Text { size, in_chars: true, padded, .. } => {
-                (size * Charset::current().widest_character()).min(if padded { 2000 } else { 4000 })
+                (size * Charset::current().widest_character()).min(if padded { 2000 } else { Self::longest_string() })
             }
             Self::Text { size, .. } | Self::Raw(size) => size,
             Self::Clob { .. } | Self::Blob | Self::URowId => 4000,

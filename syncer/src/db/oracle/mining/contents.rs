@@ -7,12 +7,12 @@ use super::{Mining, Place};
 use crate::db::oracle::driver::{Binds, Cell, Cells};
 use crate::db::oracle::error::{broken_text, has_code};
 use crate::redo::logs::{Log, Window};
-use crate::redo::{Captured, Record, Xid};
+use crate::redo::{Captured, Record, Resume, Xid};
 use crate::{Result, bail};
 
 /// A LogMiner session's memory grows for as long as it lives.
 const SESSION_LIFE: Duration = Duration::from_secs(600);
-const CANNOT_OPEN: &[u32] = &[308, 1284];
+const CANNOT_OPEN: &[u32] = &[308, 1284, 1285];
 const USUAL_ROW_BYTES: usize = 400;
 const IN_LIST: usize = 1000;
 
@@ -44,6 +44,8 @@ impl Wanted {
         let mut parts = vec![format!("OPERATION_CODE IN (6, 7, 34, 36{})", if any_schema { ", 5" } else { "" })];
         parts
             .push(within("DATA_OBJ#", tables.iter().flat_map(|table| &table.object_ids).map(u64::to_string).collect()));
+        // The row that ends a statement with LOBs has no table name, and may have no object id.
+        parts.push("OPERATION_CODE = 0 AND NVL(DATA_OBJ#, 0) = 0 AND ROW_ID NOT LIKE '%AAAAAAAAAAAA'".into());
         for (schema, names) in schemas {
             parts.push(format!(
                 "SEG_OWNER = {} AND (OPERATION_CODE = 5 OR {})",
@@ -56,12 +58,12 @@ impl Wanted {
 }
 
 impl Mining<'_> {
-    /// Gives `take` each wanted row from the SCN `from` on. `as_bytes` reads the text undecoded, which is slower,
+    /// Gives `take` each wanted row from `resume` on. `as_bytes` reads the text undecoded, which is slower,
     /// and the only way to read a piece that ends inside a character.
     pub fn read(
         &mut self,
         window: &Window,
-        from: u64,
+        resume: &Resume,
         wanted: &Wanted,
         as_bytes: bool,
         take: &mut dyn FnMut(Record<'_>) -> Result<()>,
@@ -78,11 +80,22 @@ impl Mining<'_> {
             ),
             None => ("NULL", wanted.predicate.clone()),
         };
+        let mut binds = vec![resume.late_from.to_string(), window.end.to_string()];
+        let mut unread = String::new();
+        if resume.late_from < resume.from {
+            binds.push(resume.from.to_string());
+            let mut choices = vec!["SCN >= TO_NUMBER(:3)".to_owned()];
+            for (thread, rs_id) in &resume.late_after {
+                binds.push(rs_id.clone());
+                choices.push(format!("THREAD# = {thread} AND RS_ID > :{}", binds.len()));
+            }
+            unread = format!(" AND ({})", choices.join(" OR "));
+        }
         let sql = format!(
-            "SELECT {COLUMNS}, {container}, {text} FROM V$LOGMNR_CONTENTS WHERE SCN >= TO_NUMBER(:1) AND SCN <= TO_NUMBER(:2) AND ({filter})"
+            "SELECT {COLUMNS}, {container}, {text} FROM V$LOGMNR_CONTENTS WHERE SCN >= TO_NUMBER(:1) AND SCN <= TO_NUMBER(:2){unread} AND ({filter})"
         );
         let rows_per_fetch = self.session.rows_per_fetch(USUAL_ROW_BYTES);
-        let (binds, mut buffers) = (Binds::one_row([from, window.end].map(|scn| scn.to_string())), Buffers::default());
+        let (binds, mut buffers) = (Binds::one_row(binds), Buffers::default());
         self.session
             .driver
             .query(&sql, &binds, rows_per_fetch, &mut |cells| take(buffers.record(cells, as_bytes, pdb.as_deref())?))

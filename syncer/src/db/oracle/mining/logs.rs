@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::{Mining, number};
+use crate::db::oracle::error::is_denied;
 use crate::redo::logs::{Inventory, Log, Thread, ThreadState, fence};
-use crate::{Result, bail, error};
+use crate::{Error, Reason, Result, bail};
 
 /// Without a log switch the list changes only when logs are archived or deleted.
 const LISTING_LIFE: Duration = Duration::from_secs(10);
@@ -98,23 +99,46 @@ impl Mining<'_> {
         Ok(logs.into_values().collect())
     }
 
+    /// The SCN at which the oldest open transaction began, or the highest if there is none.
+    pub fn oldest_transaction(&mut self) -> Result<u64> {
+        let [start] = self.session.row("SELECT MIN(START_SCN) FROM GV$TRANSACTION")?;
+        if start.is_empty() { Ok(u64::MAX) } else { number(&start) }
+    }
+
     /// An SCN from which mining sees the whole of every transaction that commits after this call.
     ///
     /// Such a transaction either began after the first reading of the SCN, or was open during the second query.
     pub fn before_open_transactions(&mut self) -> Result<u64> {
         let now = self.survey()?.current_scn;
         let sql = "SELECT START_SCN, XIDUSN || '.' || XIDSLOT || '.' || XIDSQN, START_TIME FROM GV$TRANSACTION ORDER BY START_SCN";
-        let open = self.session.rows::<3>(&format!("SELECT * FROM ({sql}) WHERE ROWNUM = 1"), &[])?;
-        let Some([start, id, since]) = open.first() else { return Ok(now) };
-        let start = number(start).ok().filter(|start| *start > 0);
-        let start = start.ok_or_else(|| error!(DatabaseBusy, "transaction {id} shows no start SCN yet"))?.min(now) - 1;
-        if self.survey()?.inventory.whole_since(start).is_err() {
-            bail!(
-                RedoMissing,
-                "transaction {id} has been open since {since}, and its redo is gone; commit it or roll it back"
-            );
+        let open = self.session.rows::<3>(sql, &[])?;
+        let inventory = self.survey()?.inventory;
+        for [start, id, since] in open {
+            // It is 0 for a moment in a new transaction, and for good in one that is older than the logs.
+            let start = number(&start).ok().filter(|start| *start > 0).map(|start| start.min(now) - 1);
+            if let Some(start) = start.filter(|start| inventory.whole_since(*start).is_ok()) {
+                return Ok(start);
+            }
+            if self.may_have_changed_captured_table(&id)? {
+                let reason = if start.is_some() { Reason::RedoMissing } else { Reason::DatabaseBusy };
+                let fix = "commit it or roll it back";
+                let message =
+                    format!("transaction {id} has been open since {since}, and its first redo is gone; {fix}");
+                return Err(Error::new(reason, message));
+            }
         }
-        Ok(start)
+        Ok(now)
+    }
+
+    /// A transaction keeps a lock on each table that it has changed, until it ends.
+    fn may_have_changed_captured_table(&mut self, id: &str) -> Result<bool> {
+        let sql = "SELECT OBJECT_ID FROM GV$LOCKED_OBJECT WHERE XIDUSN || '.' || XIDSLOT || '.' || XIDSQN = :1";
+        let locked = match self.session.rows::<1>(sql, &[id]) {
+            Err(error) if is_denied(&error) => return Ok(true),
+            locked => locked?,
+        };
+        let is_captured = |[object]: &[String; 1]| number(object).is_ok_and(|id| self.state.captured.contains(&id));
+        Ok(locked.iter().any(is_captured))
     }
 
     /// At or a few seconds before that time, as Oracle maps time to SCNs coarsely.

@@ -39,16 +39,18 @@ struct State {
     listing: Option<logs::Listing>,
     /// Listed, and gone all the same.
     lost_files: BTreeSet<String>,
+    /// The object ids of the tables that [`Mining::stored`] was asked about.
+    captured: BTreeSet<u64>,
     /// The files of the LogMiner session, and when it began.
     added: Option<(Vec<String>, std::time::Instant)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Place {
-    /// A database that is no CDB, or a login to the root.
+    /// A database that is no CDB.
     #[default]
     Whole,
-    /// The root, from which the login's PDB is mined.
+    /// The root, from which the login's container is mined.
     Root,
     /// The PDB itself, where LogMiner finds the logs.
     Pdb,
@@ -84,10 +86,9 @@ impl Mining<'_> {
     /// Makes the session ready to mine. In a CDB it can no longer see the tables afterwards.
     pub fn begin(&mut self) -> Result<()> {
         let facts = &self.session.facts;
-        if facts.version.0 >= 12
-            && facts.container != ROOT
-            && self.session.row("SELECT CDB FROM V$DATABASE")? == ["YES"]
-        {
+        if facts.container == ROOT {
+            self.state.place = Place::Root;
+        } else if facts.version.0 >= 12 && self.session.row("SELECT CDB FROM V$DATABASE")? == ["YES"] {
             self.state.place = match self.session.run(&format!("ALTER SESSION SET CONTAINER = {ROOT}")) {
                 Err(error) if has_code(&error, &[1031]) => Place::Pdb,
                 entered => entered.map(|()| Place::Root)?,

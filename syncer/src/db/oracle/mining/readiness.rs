@@ -5,19 +5,26 @@ use crate::data::text;
 use crate::db::oracle::dialect::{quote, table_sql};
 use crate::db::oracle::error::{has_code, is_denied};
 use crate::db::oracle::grants::MINING_VIEWS;
+use crate::db::oracle::types::{RAW_BYTES, VARCHAR_BYTES};
 use crate::db::{Table, TableKind, TableName};
 use crate::redo::{Charset, Encodings, Layout, Storage};
 use crate::{Error, Result, error};
 
-/// LogMiner passes over a table with a longer name, or such a column, without a word.
+/// LogMiner passes over a table with a longer name, owner or column.
 const LONGEST_NAME: usize = 30;
-const NOT_MINING: &[u32] = &[1306, 1307];
+/// No session was started or, before 19.10, none can be in a PDB.
+const NOT_MINING: &[u32] = &[1306, 1307, 65040];
 
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
-    /// Its own and its partitions'.
+    /// Its own, its partitions' and, if it is index-organized, its top index's.
     pub object_ids: Vec<u64>,
+    /// An SCN from after they were listed.
+    pub listed_at: u64,
     pub layout: Layout,
+    pub is_index_organized: bool,
+    /// The columns that may be too long for their row, and are logged like LOBs.
+    pub extended_strings: Vec<String>,
 }
 
 pub fn enable_logging(table: &TableName) -> String {
@@ -103,7 +110,7 @@ impl Mining<'_> {
                 "{name} is a view, a remote or a temporary table, which has no redo here; use a SyncJob"
             )]);
         }
-        let names = table.columns.iter().map(|column| &column.name).chain([&name.name]);
+        let names = table.columns.iter().map(|column| &column.name).chain([&name.name, &name.schema]);
         for long in names.filter(|name| name.len() > LONGEST_NAME) {
             let fix = "rename it, or copy the table with a SyncJob";
             problems.push(error!(
@@ -162,14 +169,34 @@ impl Mining<'_> {
         let name = [table.schema.as_str(), table.name.as_str()];
         let ids =
             "SELECT OBJECT_ID FROM ALL_OBJECTS WHERE OWNER = :1 AND OBJECT_NAME = :2 AND OBJECT_TYPE LIKE 'TABLE%'";
-        let object_ids = self.session.rows::<1>(ids, &name)?.iter().map(|[id]| number(id)).collect::<Result<_>>()?;
-        let columns = "SELECT COLUMN_NAME, DATA_TYPE, HIDDEN_COLUMN FROM ALL_TAB_COLS WHERE OWNER = :1 AND TABLE_NAME = :2 \
-            AND SEGMENT_COLUMN_ID IS NOT NULL ORDER BY SEGMENT_COLUMN_ID";
-        let entry = |[name, ty, hidden]: [String; 3]| match hidden == "YES" && name.starts_with("SYS_C") {
-            true => String::new(),
-            false => Layout::entry(&name, Storage::of(&ty)),
+        let top_index = "SELECT o.OBJECT_ID FROM ALL_INDEXES i JOIN ALL_OBJECTS o ON o.OWNER = i.OWNER \
+            AND o.OBJECT_NAME = i.INDEX_NAME AND o.OBJECT_TYPE LIKE 'INDEX%' \
+            WHERE i.TABLE_OWNER = :1 AND i.TABLE_NAME = :2 AND i.INDEX_TYPE = 'IOT - TOP'";
+        let (own_ids, index_ids) = (self.session.rows::<1>(ids, &name)?, self.session.rows::<1>(top_index, &name)?);
+        let object_ids: Vec<u64> = own_ids.iter().chain(&index_ids).map(|[id]| number(id)).collect::<Result<_>>()?;
+        self.state.captured.extend(&object_ids);
+        let [listed_at] = self.session.row("SELECT CURRENT_SCN FROM V$DATABASE")?;
+        let mut stored = Stored {
+            object_ids,
+            listed_at: number(&listed_at)?,
+            is_index_organized: !index_ids.is_empty(),
+            ..Stored::default()
         };
-        Ok(Stored { object_ids, layout: Layout(self.session.rows(columns, &name)?.into_iter().map(entry).collect()) })
+        let columns = "SELECT COLUMN_NAME, DATA_TYPE, HIDDEN_COLUMN, DATA_LENGTH FROM ALL_TAB_COLS \
+            WHERE OWNER = :1 AND TABLE_NAME = :2 AND SEGMENT_COLUMN_ID IS NOT NULL ORDER BY SEGMENT_COLUMN_ID";
+        for [name, ty, hidden, bytes] in self.session.rows(columns, &name)? {
+            let (storage, is_unused) = (Storage::of(&ty), hidden == "YES" && name.starts_with("SYS_C"));
+            stored.layout.0.push(if is_unused { String::new() } else { Layout::entry(&name, storage) });
+            let most_in_row = match storage {
+                Storage::Text | Storage::NationalText => VARCHAR_BYTES,
+                Storage::Raw => RAW_BYTES,
+                _ => u32::MAX,
+            };
+            if bytes.parse::<u32>().is_ok_and(|bytes| bytes > most_in_row) {
+                stored.extended_strings.push(name);
+            }
+        }
+        Ok(stored)
     }
 
     pub fn encodings(&mut self) -> Result<Encodings> {

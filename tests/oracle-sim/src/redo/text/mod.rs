@@ -1,16 +1,17 @@
 //! What LogMiner makes of one row change: its operations and their SQL.
 
+mod lobs;
+
 use std::fmt::Write;
 
 use super::mining::{DICT_FROM_ONLINE_CATALOG, NO_ROWID_IN_STMT, NO_SQL_DELIMITER};
 use super::{Operation, RowChange};
-use crate::db::{State, Table};
+use crate::db::{Faults, State, Table};
 use crate::error::Result;
 use crate::value::{Nls, RowId, Type, Value, number_text, stored};
 
-/// A LOB of more stored bytes than this lives outside its row.
-const INLINE_LOB_BYTES: usize = 3964;
-const LOB_PIECE: usize = 1024;
+/// LogMiner gives only UNSUPPORTED for a table with a longer name, or a longer owner.
+const LONGEST_NAME: usize = 30;
 
 /// One row of `V$LOGMNR_CONTENTS`, before it is cut into pieces.
 #[derive(Default)]
@@ -32,6 +33,7 @@ impl Line {
 
 pub struct Renderer<'a> {
     change: &'a RowChange,
+    faults: &'a Faults,
     nls: &'a Nls,
     options: i64,
     with_undo: bool,
@@ -43,7 +45,14 @@ pub struct Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(change: &'a RowChange, table: &'a Table, nls: &'a Nls, options: i64, with_undo: bool) -> Self {
+    pub fn new(
+        change: &'a RowChange,
+        table: &'a Table,
+        faults: &'a Faults,
+        nls: &'a Nls,
+        options: i64,
+        with_undo: bool,
+    ) -> Self {
         let known = options & DICT_FROM_ONLINE_CATALOG != 0 && table.state != State::Purged;
         let (owner, name) = if known {
             (table.key.owner.as_str(), table.key.name.clone())
@@ -54,8 +63,12 @@ impl<'a> Renderer<'a> {
         // Long undo text continues a row even when nobody selects it.
         let large =
             change.old.as_ref().is_some_and(|old| old.len() * 60 + old.iter().map(Value::size).sum::<usize>() > 2000);
-        let row_id = Table::row_id(change.layout.data_object_id, change.slot);
-        Self { change, nls, options, with_undo: with_undo || large, owner, name, decoded, row_id }
+        let row_id = if table.index_organized {
+            RowId::default()
+        } else {
+            Table::row_id(change.layout.data_object_id, change.slot)
+        };
+        Self { change, faults, nls, options, with_undo: with_undo || large, owner, name, decoded, row_id }
     }
 
     fn old(&self) -> &'a [Value] {
@@ -77,18 +90,15 @@ impl<'a> Renderer<'a> {
 
     /// The columns that can stand in a WHERE clause.
     fn comparable(&self, wanted: impl Fn(&usize) -> bool) -> Vec<usize> {
-        self.stored_columns().into_iter().filter(|column| self.ty(*column).is_comparable() && wanted(column)).collect()
+        self.stored_columns()
+            .into_iter()
+            .filter(|column| self.ty(*column).is_comparable() && !self.is_lob(*column) && wanted(column))
+            .collect()
     }
 
     fn is_supported(&self) -> bool {
-        self.change.layout.logged.is_some() && !self.change.layout.columns.iter().any(|column| column.ty == Type::Xml)
-    }
-
-    fn is_out_of_line(&self, column: usize, value: &Value) -> bool {
-        // A CLOB is stored as UTF-16.
-        self.ty(column).is_lob()
-            && if let Value::Text(text) = value { text.encode_utf16().count() * 2 } else { value.size() }
-                > INLINE_LOB_BYTES
+        let has_xml = self.change.layout.columns.iter().any(|column| column.ty == Type::Xml);
+        self.change.layout.logged.is_some() && !has_xml && self.owner.len().max(self.name.len()) <= LONGEST_NAME
     }
 
     pub fn lines(&self) -> Result<Vec<Line>> {
@@ -100,11 +110,12 @@ impl<'a> Renderer<'a> {
             Operation::Update(set) => {
                 let logged = self.change.layout.logged.as_deref().unwrap_or_default();
                 let filter = self.comparable(|column| set.contains(column) || logged.contains(column));
-                let mut lines = vec![self.update(set, &filter, self.old(), self.fresh())?];
-                for column in set.iter().filter(|column| self.is_out_of_line(**column, &self.fresh()[**column])) {
-                    lines.extend(self.lob_lines(*column, 0, self.row_id)?);
+                let lobs: Vec<usize> = set.iter().copied().filter(|column| self.is_lob(*column)).collect();
+                if !lobs.is_empty() {
+                    return self.update_with_lobs(set, &filter, &lobs);
                 }
-                Ok(lines)
+                let filter = if self.faults.no_where { &[] } else { &filter[..] };
+                Ok(vec![self.update(set, filter, self.old(), self.fresh(), false)?])
             }
             Operation::Delete => {
                 let undo = if self.with_undo { self.insert(self.old())?.redo } else { String::new() };
@@ -114,7 +125,7 @@ impl<'a> Renderer<'a> {
                 let text = format!("select * from {} where ROWID = '{}' for update;", self.table(), self.row_id.text());
                 Ok(vec![Line { row_id: self.row_id, ..Line::new(25, "SELECT_FOR_UPDATE", text) }])
             }
-            Operation::LobWrite(column, kept) => self.lob_lines(*column, *kept, self.row_id),
+            Operation::Lob(column, call) => self.lob_call(*column, call),
         }
     }
 
@@ -123,9 +134,10 @@ impl<'a> Renderer<'a> {
         let line = match &self.change.operation {
             _ if !self.is_supported() => self.unsupported(),
             Operation::Insert => self.delete(&[], &[])?,
-            Operation::Update(set) => self.update(set, &[], self.fresh(), self.old())?,
+            Operation::Update(set) => self.update(set, &[], self.fresh(), self.old(), true)?,
+            Operation::Lob(column, _) => self.update(&[*column], &[], self.fresh(), self.old(), true)?,
             Operation::Delete => self.insert(self.old())?,
-            Operation::Lock | Operation::LobWrite(..) => self.internal(),
+            Operation::Lock => self.internal(),
         };
         Ok(Line { undo: String::new(), ..line })
     }
@@ -138,28 +150,13 @@ impl<'a> Renderer<'a> {
         Line { row_id: self.row_id, ..Line::new(0, "INTERNAL", String::new()) }
     }
 
-    /// With LOBs, the insert has empty ones and no ROWID yet; later rows bring both.
     fn insert_lines(&self) -> Result<Vec<Line>> {
-        let row = self.fresh();
-        let filled = |column: &usize| self.ty(*column).is_lob() && row[*column].size() > 0;
-        let (outside, inline): (Vec<usize>, Vec<usize>) =
-            (0..row.len()).filter(filled).partition(|column| self.is_out_of_line(*column, &row[*column]));
-        let mut lines = vec![self.insert(row)?];
+        let mut insert = self.insert(self.fresh())?;
         if self.with_undo {
-            lines[0].undo = self.delete(&self.comparable(|_| true), row)?.redo;
+            insert.undo = self.delete(&self.comparable(|_| true), self.fresh())?.redo;
         }
-        if !(inline.is_empty() && outside.is_empty()) {
-            lines[0].row_id = RowId::default();
-        }
-        for column in &outside {
-            lines.extend(self.lob_lines(*column, 0, RowId::default())?);
-        }
-        if !inline.is_empty() {
-            lines.push(Line { undo: String::new(), ..self.update(&inline, &self.logged(), row, row)? });
-        } else if !outside.is_empty() {
-            lines.push(self.internal());
-        }
-        Ok(lines)
+        let lobs: Vec<usize> = self.stored_columns().into_iter().filter(|column| self.is_lob(*column)).collect();
+        if lobs.is_empty() { Ok(vec![insert]) } else { self.insert_with_lobs(insert, &lobs) }
     }
 
     fn logged(&self) -> Vec<usize> {
@@ -191,7 +188,11 @@ impl<'a> Renderer<'a> {
         }
         for (position, column) in columns.iter().enumerate() {
             text.push_str(if position == 0 { ") values (" } else { "," });
-            self.push_value(&mut text, *column, &row[*column], true)?;
+            if self.is_never_in_row(*column) && row[*column].size() > 0 {
+                text.push_str("NULL");
+            } else {
+                self.push_assigned(&mut text, *column, &row[*column], true)?;
+            }
         }
         text.push(')');
         Ok(self.finish(1, "INSERT", text))
@@ -203,14 +204,14 @@ impl<'a> Renderer<'a> {
         Ok(self.finish(2, "DELETE", text))
     }
 
-    fn update(&self, set: &[usize], filter: &[usize], old: &[Value], new: &[Value]) -> Result<Line> {
+    fn update(&self, set: &[usize], filter: &[usize], old: &[Value], new: &[Value], lobs_follow: bool) -> Result<Line> {
         let statement = |old: &[Value], new: &[Value]| {
             let mut text = format!("update {} set ", self.table());
             for (position, column) in set.iter().enumerate() {
                 text.push_str(if position == 0 { "" } else { ", " });
                 self.push_name(&mut text, *column);
                 text.push_str(" = ");
-                self.push_value(&mut text, *column, &new[*column], self.is_out_of_line(*column, &new[*column]))?;
+                self.push_assigned(&mut text, *column, &new[*column], lobs_follow)?;
             }
             self.push_filter(&mut text, filter, old).map(|()| self.finish(3, "UPDATE", text))
         };
@@ -223,8 +224,12 @@ impl<'a> Renderer<'a> {
         for column in columns {
             text.push_str(std::mem::replace(&mut joiner, " and "));
             self.push_name(text, *column);
-            text.push_str(if row[*column].is_null() { " IS " } else { " = " });
-            self.push_value(text, *column, &row[*column], false)?;
+            let unstored = self.change.layout.columns[*column].unstored.as_ref();
+            let is_unstored =
+                unstored.is_some_and(|(slots, default)| self.change.slot < *slots && row[*column] == *default);
+            let value = if is_unstored { &Value::Null } else { &row[*column] };
+            text.push_str(if value.is_null() { " IS " } else { " = " });
+            self.push_value(text, *column, value)?;
         }
         if self.options & NO_ROWID_IN_STMT == 0 {
             write!(text, "{joiner}ROWID = '{}'", self.row_id.text()).expect("a string grows");
@@ -244,14 +249,25 @@ impl<'a> Renderer<'a> {
         text.push('"');
     }
 
-    fn push_value(&self, text: &mut String, column: usize, value: &Value, lob_follows: bool) -> Result<()> {
+    fn push_assigned(&self, text: &mut String, column: usize, value: &Value, lobs_follow: bool) -> Result<()> {
+        match (self.ty(column), value) {
+            (Type::Blob, _) if lobs_follow => text.push_str("EMPTY_BLOB()"),
+            (ty, _) if ty.is_lob() && lobs_follow => text.push_str("EMPTY_CLOB()"),
+            (ty, _) if ty.is_extended() && lobs_follow => text.push_str("LM_EMPTY_STRING"),
+            // LogMiner leaves the quotes of an extended string single.
+            (ty, Value::Text(plain)) if ty.is_extended() && self.decoded && !ty.is_national() => {
+                text.extend(["'", plain, "'"])
+            }
+            _ => self.push_value(text, column, value)?,
+        }
+        Ok(())
+    }
+
+    fn push_value(&self, text: &mut String, column: usize, value: &Value) -> Result<()> {
         let ty = self.ty(column);
         let mut wrap = |before: &str, inner: &str, after: &str| text.extend([before, inner, after]);
         match (value, ty) {
             (Value::Null, _) => wrap("NULL", "", ""),
-            _ if ty.is_lob() && (lob_follows || value.size() == 0) => {
-                wrap(if ty == Type::Blob { "EMPTY_BLOB()" } else { "EMPTY_CLOB()" }, "", "");
-            }
             _ if !self.decoded || ty.is_bytes() => {
                 let mut bytes = Vec::new();
                 stored::encode(value, if ty.is_lob() { Type::NVARCHAR } else { ty }, &mut bytes);
@@ -279,49 +295,6 @@ impl<'a> Renderer<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Selects the locator, writes all after the first `kept` units, and trims a LOB that has shrunk.
-    fn lob_lines(&self, column: usize, kept: usize, row_id: RowId) -> Result<Vec<Line>> {
-        let suffix = match self.ty(column) {
-            Type::Blob => "b",
-            ty if ty.is_national() => "nc",
-            _ => "c",
-        };
-        let mut select = String::from(
-            "DECLARE \n loc_c CLOB; \n buf_c VARCHAR2(6174); \n loc_b BLOB; \n buf_b RAW(6174); \n loc_nc NCLOB; \n buf_nc NVARCHAR2(6174); \nBEGIN\n select ",
-        );
-        self.push_name(&mut select, column);
-        write!(select, " into loc_{suffix} from {}", self.table()).expect("a string grows");
-        self.push_filter(&mut select, &self.logged(), self.fresh())?;
-        let line = |code, operation, text| Line {
-            row_id,
-            status: 2,
-            info: "LOB sql_redo not re-executable",
-            ..Line::new(code, operation, text)
-        };
-        let mut lines = vec![line(9, "SEL_LOB_LOCATOR", select + " for update;")];
-        let value = &self.fresh()[column];
-        let pieces: Vec<(Value, usize)> = match value {
-            Value::Bytes(bytes) => bytes[kept..].chunks(LOB_PIECE).map(|piece| (piece.into(), piece.len())).collect(),
-            _ => {
-                let characters: Vec<char> = value.text().chars().skip(kept).collect();
-                characters.chunks(LOB_PIECE).map(|piece| (String::from_iter(piece).into(), piece.len())).collect()
-            }
-        };
-        let mut written = kept;
-        for (piece, length) in pieces {
-            let mut text = format!("\n buf_{suffix} := ");
-            self.push_value(&mut text, column, &piece, false)?;
-            write!(text, "; \n  dbms_lob.write(loc_{suffix}, {length}, {}, buf_{suffix});\nEND;", written + 1)
-                .expect("a string grows");
-            lines.push(line(10, "LOB_WRITE", text));
-            written += length;
-        }
-        if self.old().get(column).is_some_and(|old| old.size() > value.size()) {
-            lines.push(line(11, "LOB_TRIM", format!("\n  dbms_lob.trim(loc_{suffix}, {written});\nEND;")));
-        }
-        Ok(lines)
     }
 }
 

@@ -1,0 +1,158 @@
+//! For a table whose redo does not say what a transaction left of its rows.
+//!
+//! Each row that the transaction touched is read as it was before and after the commit, and the difference is its
+//! one change. ROWIDs pair the two states, so a changed key stays an update.
+
+use super::lookup::{Address, Moment, row_id_item, scan_of};
+use super::preview::Decoded;
+use crate::copy::read_batches;
+use crate::data::{Batch, Row, Value};
+use crate::db::KEYS_PER_LOOKUP;
+use crate::redo::{Entries, Verb};
+use crate::spool::{Sorted, Sorter};
+use crate::stream::apply::Applier;
+use crate::stream::apply::changes::Change;
+use crate::{Reason, Result};
+
+const SORT_MEMORY: usize = 4 << 20;
+
+/// Marks a ROWID that only the redo vouches for. Unless a row had it at one of the two moments, it led nowhere.
+const UNCONFIRMED: &[u8] = &[1];
+
+impl Applier {
+    pub(in crate::stream::apply) async fn look_up_doubtful_rows(&mut self, entries: &mut Entries) -> Result<()> {
+        for table in entries.doubtful_tables.clone() {
+            self.filler.forget_rows();
+            for index in self.by_table[table].clone() {
+                if !self.takes(index) {
+                    continue;
+                }
+                let is_settled = match self.touched_rows(index, entries).await? {
+                    Some(touched) => self.route_differences(index, touched).await?,
+                    None => false,
+                };
+                if !is_settled {
+                    self.copy_again(
+                        index,
+                        "its redo leaves unclear what became of some rows, and they cannot be looked up",
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Their ROWIDs or, in a table that has none, their keys. `None` if some row cannot be named.
+    async fn touched_rows(&self, index: usize, entries: &mut Entries) -> Result<Option<Sorted>> {
+        let route = &self.routes[index];
+        let mut touched = Sorter::on(&self.spool, SORT_MEMORY);
+        let (mut keys, mut rows) = (Vec::new(), Batch::new());
+        entries.rewind();
+        while let Some(entry) = entries.next()? {
+            if entry.table != Some(route.table) || !entry.kind.is_row_change() {
+                continue;
+            }
+            rows.clear();
+            let addresses = match self.decode(index, &entry, &mut rows) {
+                Decoded::Change(change, _) => self.addresses(&change, &rows, entry.row_id),
+                Decoded::Nothing => continue,
+                Decoded::Unclear | Decoded::Unreadable => Vec::new(),
+            };
+            if addresses.is_empty() {
+                let Some(address) = Address::of_row_id(index, entry.row_id) else { return Ok(None) };
+                touched.push(&address.values, UNCONFIRMED)?;
+            }
+            for address in addresses {
+                if address.is_row_id || !route.logging.has_row_ids {
+                    touched.push(&address.values, &[])?;
+                } else {
+                    keys.push(address);
+                }
+            }
+            if keys.len() >= KEYS_PER_LOOKUP && !self.add_row_ids(&std::mem::take(&mut keys), &mut touched).await? {
+                return Ok(None);
+            }
+        }
+        self.add_row_ids(&keys, &mut touched).await?.then(|| touched.finish()).transpose()
+    }
+
+    /// Adds the rows that had these keys before or after the commit. False if the source can no longer tell.
+    async fn add_row_ids(&self, keys: &[Address], touched: &mut Sorter) -> Result<bool> {
+        let Some(first) = keys.first() else { return Ok(true) };
+        let (source, route) = (&self.copier.source, &self.routes[first.route]);
+        for moment in [Moment::BeforeCommit, Moment::AfterCommit] {
+            let scan = scan_of(source, route, &Vec::from_iter(keys), moment, self.current.scn);
+            let add = |batch: Batch| batch.rows().try_for_each(|row| touched.push(row.as_bytes(), &[]));
+            match read_batches(source, &scan.selecting(vec![row_id_item()]), add).await {
+                Err(error) if error.reason == Reason::SnapshotTooOld => return Ok(false),
+                read => read?,
+            }
+        }
+        Ok(true)
+    }
+
+    /// False if some row could not be read.
+    async fn route_differences(&mut self, index: usize, mut touched: Sorted) -> Result<bool> {
+        let by_row_id = self.routes[index].logging.has_row_ids;
+        let mut waiting: Vec<Address> = Vec::new();
+        let mut unconfirmed: Vec<bool> = Vec::new();
+        while let Some((values, mark)) = touched.next()? {
+            if waiting.last().is_some_and(|last| last.values == values) {
+                continue;
+            }
+            if waiting.len() == KEYS_PER_LOOKUP {
+                if !self.route_rows(index, &waiting, &unconfirmed).await? {
+                    return Ok(false);
+                }
+                waiting.clear();
+                unconfirmed.clear();
+            }
+            waiting.push(Address::new(index, by_row_id, Row::from_bytes(values).values()));
+            unconfirmed.push(mark == UNCONFIRMED);
+        }
+        self.route_rows(index, &waiting, &unconfirmed).await
+    }
+
+    async fn route_rows(&mut self, index: usize, addresses: &[Address], unconfirmed: &[bool]) -> Result<bool> {
+        let mut done = 0;
+        while done < addresses.len() {
+            let round = &addresses[done..addresses.len().min(done + self.filler.pace.rows())];
+            let mut found = self.filler.pace.begin();
+            for moment in [Moment::BeforeCommit, Moment::AfterCommit] {
+                if !found.read(&self.copier.source, &self.routes[index], round, moment, self.current.scn).await? {
+                    return Ok(false);
+                }
+            }
+            if !self.filler.pace.accepts(&found) {
+                continue;
+            }
+            for (address, is_unconfirmed) in round.iter().zip(&unconfirmed[done..]) {
+                let (before, after) =
+                    (found.get(address, Moment::BeforeCommit), found.get(address, Moment::AfterCommit));
+                if before.is_none() && after.is_none() && *is_unconfirmed {
+                    return Ok(false);
+                }
+                self.route_difference(address, before, after)?;
+            }
+            done += round.len();
+        }
+        Ok(true)
+    }
+
+    fn route_difference(&mut self, address: &Address, before: Option<Row<'_>>, after: Option<Row<'_>>) -> Result<()> {
+        let verb = match (before, after) {
+            _ if before == after => return Ok(()),
+            (None, _) => Verb::Insert,
+            (_, None) => Verb::Delete,
+            _ => Verb::Update,
+        };
+        let row_id = match Row::from_bytes(&address.values).get(0) {
+            Value::Text(row_id) if address.is_row_id => row_id,
+            _ => "",
+        };
+        let rows: Batch = before.into_iter().chain(after).collect();
+        let change = Change::new(address.route, verb, row_id, before.map(|_| 0), after.map(|_| rows.len() - 1));
+        self.views[address.route].read += 1;
+        self.route_change(&Change { is_net: true, ..change }, &rows)
+    }
+}

@@ -1,0 +1,189 @@
+//! Reads rows from the source, as they were around a commit.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use crate::copy::read_batches;
+use crate::data::{Batch, Column, Row, Type, Value};
+use crate::db::{KEYS_PER_LOOKUP, Pool, Scan, Snapshot, key_predicate};
+use crate::plan::ROWID;
+use crate::stream::logging::Logged;
+use crate::stream::route::Route;
+use crate::{Reason, Result, bail};
+
+/// What one round of lookups should bring, and where it is given up for a smaller one.
+const USUAL_BYTES: usize = 2 << 20;
+const MOST_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Moment {
+    BeforeCommit,
+    AfterCommit,
+    Now,
+}
+
+impl Moment {
+    /// It is not certain that a flashback query sees a commit at its very SCN.
+    fn snapshot(self, commit: u64) -> Option<Snapshot> {
+        match self {
+            Moment::BeforeCommit => Some(Snapshot((commit - 1).to_string())),
+            Moment::AfterCommit => Some(Snapshot((commit + 1).to_string())),
+            Moment::Now => None,
+        }
+    }
+}
+
+/// How a row is found in the source: by its key, or else by its ROWID.
+pub(super) struct Address {
+    pub route: usize,
+    pub is_row_id: bool,
+    /// One encoded row.
+    pub values: Vec<u8>,
+    /// Equal for equal addresses, however the values are spelt.
+    pub name: Vec<u8>,
+}
+
+impl Address {
+    /// `None` if the redo lacks a key that it should have, or gives neither.
+    pub fn of(index: usize, route: &Route, row: Row<'_>, row_id: &str) -> Option<Address> {
+        let mut missing = route.source_key.iter().filter(|input| row.get(**input) == Value::Absent).peekable();
+        if missing.peek().is_none() && !route.source_key.is_empty() && !route.is_keyed_by_rowid() {
+            return Some(Address::new(index, false, route.source_key.iter().map(|input| row.get(*input))));
+        }
+        let lacks_logging = missing.any(|input| route.logging.inputs[*input] == Logged::Always);
+        Address::of_row_id(index, row_id).filter(|_| !lacks_logging)
+    }
+
+    pub fn of_row_id(route: usize, row_id: &str) -> Option<Address> {
+        (!row_id.is_empty()).then(|| Address::new(route, true, [Value::Text(row_id)]))
+    }
+
+    pub fn new<'a>(route: usize, is_row_id: bool, parts: impl IntoIterator<Item = Value<'a>>) -> Address {
+        let (mut values, mut name) = (Vec::new(), route.to_be_bytes().to_vec());
+        name.push(is_row_id.into());
+        for part in parts {
+            part.encode(&mut values);
+            part.canonical().encode(&mut name);
+        }
+        Address { route, is_row_id, values, name }
+    }
+}
+
+/// The rows of one round of lookups.
+pub(super) struct Found {
+    /// `None` where several rows have the key, which the source does not enforce.
+    rows: HashMap<(Moment, Vec<u8>), Option<Vec<u8>>>,
+    bytes: usize,
+    most_bytes: usize,
+}
+
+impl Found {
+    pub fn get(&self, address: &Address, moment: Moment) -> Option<Row<'_>> {
+        self.rows.get(&(moment, address.name.clone()))?.as_deref().map(Row::from_bytes)
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.bytes > self.most_bytes
+    }
+
+    /// False if the source can no longer show that moment.
+    pub async fn read(
+        &mut self,
+        source: &Pool,
+        route: &Route,
+        addresses: &[Address],
+        moment: Moment,
+        commit: u64,
+    ) -> Result<bool> {
+        for by_row_id in [false, true] {
+            let wanted: Vec<&Address> = addresses.iter().filter(|address| address.is_row_id == by_row_id).collect();
+            if wanted.is_empty() || self.is_overfull() {
+                continue;
+            }
+            let mut scan = scan_of(source, route, &wanted, moment, commit);
+            let key = if by_row_id { vec![scan.items.len()] } else { route.source_key.clone() };
+            scan.items.extend(by_row_id.then(row_id_item));
+            let read = read_batches(source, &scan, |batch| {
+                for row in batch.rows() {
+                    let address = Address::new(wanted[0].route, by_row_id, key.iter().map(|input| row.get(*input)));
+                    self.add(route, address, moment, row);
+                }
+                if self.is_overfull() {
+                    bail!(Interrupted, "the rows are to be read in smaller rounds");
+                }
+                Ok(())
+            });
+            match read.await {
+                Err(_) if self.is_overfull() => {}
+                Err(error) if error.reason == Reason::SnapshotTooOld && moment != Moment::Now => return Ok(false),
+                read => read.map_err(|error| error.at(&route.feed().table.name))?,
+            }
+        }
+        Ok(true)
+    }
+
+    fn add(&mut self, route: &Route, address: Address, moment: Moment, row: Row<'_>) {
+        let mut bytes = Vec::with_capacity(row.as_bytes().len());
+        for (input, value) in row.values().enumerate().take(route.inputs.len()) {
+            if route.logging.former.contains(&input) { Value::Absent } else { value }.encode(&mut bytes);
+        }
+        self.bytes += bytes.len();
+        match self.rows.entry((moment, address.name)) {
+            Entry::Vacant(free) => _ = free.insert(Some(bytes)),
+            Entry::Occupied(mut taken) if super::is_history(route) => _ = taken.insert(None),
+            Entry::Occupied(_) => {}
+        }
+    }
+}
+
+pub(super) fn row_id_item() -> (String, Column) {
+    ("ROWIDTOCHAR(ROWID)".into(), Column::new(ROWID, Type::varchar(18)))
+}
+
+/// The route's rows at these addresses, which are all keys or all ROWIDs.
+pub(super) fn scan_of(source: &Pool, route: &Route, addresses: &[&Address], moment: Moment, commit: u64) -> Scan {
+    let keys: Batch = addresses.iter().map(|address| Row::from_bytes(&address.values)).collect();
+    let predicate = if addresses[0].is_row_id {
+        let (_, column) = row_id_item();
+        let row_id = |key: Row<'_>| format!("CHARTOROWID({})", source.dialect().literal(key.get(0), &column));
+        format!("ROWID IN ({})", keys.rows().map(row_id).collect::<Vec<_>>().join(", "))
+    } else {
+        let columns: Vec<_> = route.source_key.iter().map(|input| route.inputs[*input].clone()).collect();
+        key_predicate(source.dialect(), &columns, &keys)
+    };
+    route.feed().rows.scan.clone().and([predicate]).at(moment.snapshot(commit))
+}
+
+/// How many rows to look up at once. It follows the size of those that were read last.
+pub(super) struct Pace {
+    rows: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Pace { rows: 4 }
+    }
+}
+
+impl Pace {
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// A single row is read whatever its size.
+    pub fn begin(&self) -> Found {
+        Found { rows: HashMap::new(), bytes: 0, most_bytes: if self.rows > 1 { MOST_BYTES } else { usize::MAX } }
+    }
+
+    /// False if the round was given up, and must be made again at the new pace.
+    pub fn accepts(&mut self, found: &Found) -> bool {
+        if found.is_overfull() {
+            self.rows = 1;
+        } else if let Some(fitting) = (USUAL_BYTES * found.rows.len()).checked_div(found.bytes) {
+            self.rows = fitting.clamp(1, KEYS_PER_LOOKUP).min(self.rows * 4);
+        } else {
+            self.rows = KEYS_PER_LOOKUP.min(self.rows * 4);
+        }
+        !found.is_overfull()
+    }
+}
