@@ -90,7 +90,12 @@ impl Queue {
         let allowed: Option<Vec<_>> = allowed.map(|list| list.split(',').map(String::from).collect());
         let wanted = std::env::var("DIFFERENTIAL_WITH").unwrap_or_default();
         loop {
-            let case = C::draw(self.next_seed, allowed.as_deref());
+            let mut case = C::draw(self.next_seed, allowed.as_deref());
+            if let Ok(unwanted) = std::env::var("DIFFERENTIAL_WITHOUT") {
+                let mut features = case.features().to_vec();
+                features.retain(|feature| !unwanted.split(',').any(|text| feature.contains(text)));
+                case = C::draw(self.next_seed, Some(&features));
+            }
             self.next_seed += 1;
             if case.features().join(",").contains(&wanted) {
                 return Some(case);

@@ -7,6 +7,7 @@
 //! | `DIFFERENTIAL_KIND` | `jobs` or `streams` alone; the Makefile picks the test by it |
 //! | `DIFFERENTIAL_SEED`, `DIFFERENTIAL_CASES` | the first seed, and how many cases follow from it |
 //! | `DIFFERENTIAL_WITH` | text that one of a case's features must hold, such as `Keyless`; other seeds are passed over |
+//! | `DIFFERENTIAL_WITHOUT` | texts, with commas between them; features that hold one are left out of each case |
 //! | `DIFFERENTIAL_FEATURES` | the only features that are drawn, to replay a shrunk case |
 //! | `DIFFERENTIAL_SHRINK` | how many groups of failures have their first case shrunk |
 //! | `DIFFERENTIAL_WORKERS` | how many cases run side by side |
