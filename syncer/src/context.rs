@@ -35,14 +35,23 @@ pub struct Selection {
     pub source_varies: bool,
     /// `where` and `filter`.
     pub conditions: Vec<String>,
+    /// `targetScope`, if it has a variable that changes from run to run.
+    pub varying_scope: Option<String>,
 }
 
 impl Selection {
     pub fn all(resource: &Resource) -> Arc<[Selection]> {
+        let variables = if let Resource::SyncJob(job) = resource { &job.spec.variables[..] } else { &[] };
+        let varies = |text: &String| {
+            variables
+                .iter()
+                .any(|variable| variable.value.is_none() && text.contains(&format!("${{{}}}", variable.name)))
+        };
         let select = |table: &redoflow_crds::TableCommon, query: &Option<String>, where_sql: &Option<String>| {
             let source = query.clone().or(table.source.clone()).unwrap_or_default();
             let conditions = where_sql.iter().chain(&table.filter).cloned().collect();
-            Selection { source_varies: query.is_some() || source.contains("${"), source, conditions }
+            let varying_scope = table.target_scope.clone().filter(varies);
+            Selection { source_varies: query.is_some() || source.contains("${"), source, conditions, varying_scope }
         };
         match resource {
             Resource::SyncJob(job) => {

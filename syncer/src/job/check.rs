@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use redoflow_crds::state::job::TableCheckpoint;
-use redoflow_crds::{LateCommits, SyncJobSpec};
+use redoflow_crds::{LateCommits, SyncJobSpec, WriteMode};
 
 use super::resume::foreseen;
 use super::survey::Survey;
 use super::watermark::Watcher;
 use crate::db::Privilege;
 use crate::plan::{Entry, Load, Plan, Planner, Privileges, Problem};
+use crate::write::require_own_scope;
 use crate::{Context, Error, Result};
 
 /// The plan, with every problem in it.
@@ -46,6 +47,9 @@ async fn probe(
 ) -> Vec<Error> {
     let entry = &spec.tables[load.entry.index];
     let mut errors = plan.probe(load).await;
+    if errors.is_empty() && load.entry.mode == WriteMode::Overwrite && load.ddl.is_empty() {
+        errors.extend(require_own_scope(&plan.target, load, &plan.loads).await.err());
+    }
     if errors.is_empty() {
         errors.extend(super::first_rows::require_a_way_in(plan, load).await.err());
     }

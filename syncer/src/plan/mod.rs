@@ -28,10 +28,10 @@ pub use entry::Entry;
 pub use grants::Privileges;
 pub use load::{Feed, Load, Marker};
 pub use mapping::{Mapped, Origin, ROWID};
-use redoflow_crds::Common;
+use redoflow_crds::{Common, WriteMode};
 pub use sql_text::lasting_part;
 
-use crate::db::{Pool, Relation, Scan, Settings, TableName};
+use crate::db::{ForeignKey, Pool, Relation, Scan, Settings, TableName};
 use crate::write::Rivals;
 use crate::{Context, Error, Reason, Result, bail};
 use catalog::Catalog;
@@ -217,7 +217,7 @@ impl Plan {
         // A delete first looks for the rows that it would cascade to.
         let deletes = !load.entry.streamed && load.marker.is_none() && (load.entry.deletes || load.entry.prunes);
         let cascading = load.table.referrers.iter().filter(|key| deletes && key.lets_deletes_pass());
-        for key in cascading {
+        for key in cascading.chain(self.detaching_keys(load)) {
             let scan = Scan::new(self.target.dialect(), Relation::Table(key.child.clone()), []);
             reads.push((&self.target, &key.child, scan.counting()));
         }
@@ -241,6 +241,19 @@ impl Plan {
                 );
             }
         }
+    }
+
+    /// The keys by which the load's updates would clear references in a table that no entry writes again.
+    pub fn detaching_keys<'a>(&'a self, load: &'a Load) -> impl Iterator<Item = &'a ForeignKey> {
+        let updates =
+            |other: &Load| matches!(other.entry.mode, WriteMode::Upsert | WriteMode::Update | WriteMode::Overwrite);
+        load.table.referrers.iter().filter(move |key| {
+            key.detaches_on_update
+                && updates(load)
+                && !load.entry.streamed
+                && load.write.updated_columns().any(|column| key.parent_columns.contains(&column.name))
+                && !self.loads.iter().any(|child| updates(child) && child.table.foreign_keys.contains(key))
+        })
     }
 
     /// Turns each load into a problem that, because of a view, would remove rows which are not its own, or whose rows

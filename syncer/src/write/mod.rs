@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use backlog::guards::Guards;
 pub use backlog::{Backlog, Destination, Heir, Move, Moves, referring_to};
 use claimant::Claimant;
 use claims::Stake;
@@ -65,6 +66,7 @@ struct Shared {
     /// The loads that add rows to a table which several entries write.
     sharing: Vec<Arc<Load>>,
     replacing: Mutex<()>,
+    guards: Guards,
     rejects: Rejects,
     batch_rows: usize,
     max_delete_percent: u64,
@@ -140,6 +142,7 @@ impl Target {
         let shared = Shared {
             sharing: sharing.cloned().collect(),
             replacing: Mutex::default(),
+            guards: Guards::of(plan, context),
             rejects,
             stakes,
             rivals,
@@ -223,14 +226,7 @@ impl Target {
 
     /// For a removal that cannot spare another entry's rows: no row may lie in both scopes.
     pub async fn require_own_scope(&self, load: &Load) -> Result<()> {
-        let pool = &self.0.pool;
-        for sibling in self.siblings(load) {
-            let Some(scope) = sibling.write.scope.clone() else { continue };
-            if pool.has_rows(&load.owned_rows(pool.dialect(), []).and([scope])).await? {
-                return Err(overlap(load, sibling));
-            }
-        }
-        Ok(())
+        require_own_scope(&self.0.pool, load, &self.0.sharing).await
     }
 
     /// Entries that replace parts of a table take turns, since two that trade rows would wait for each other's locks.
@@ -263,6 +259,17 @@ impl Target {
         }
         Ok(())
     }
+}
+
+/// [`Target::require_own_scope`] among the resource's `loads`, before any takeover.
+pub async fn require_own_scope(pool: &Pool, load: &Load, loads: &[Arc<Load>]) -> Result<()> {
+    for other in loads.iter().filter(|it| it.table.name == load.table.name && it.entry.index != load.entry.index) {
+        let Some(scope) = other.write.scope.clone().filter(|_| other.entry.mode != WriteMode::Update) else { continue };
+        if pool.has_rows(&load.owned_rows(pool.dialect(), []).and([scope])).await? {
+            return Err(overlap(load, other));
+        }
+    }
+    Ok(())
 }
 
 /// Awaits `work`, and while it takes long, names the session that blocks it.

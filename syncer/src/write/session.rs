@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
+use super::backlog::guards;
 use super::rejects::{Fidelity, Record};
 use super::search::Search;
 use super::{Note, Target, watch_for_locks};
@@ -11,7 +12,7 @@ use crate::db::{Connection, Counts, Pooled, Table, TableName, Write};
 use crate::error::RejectKind;
 use crate::plan::Load;
 use crate::transform::Reject;
-use crate::{Reason, Result, error};
+use crate::{Error, Reason, Result, error};
 
 /// Fewer rows are halved sooner than the target could name its suspects.
 const WORTH_ASKING: usize = 16;
@@ -46,6 +47,8 @@ pub struct Session {
     in_transaction: bool,
     /// [`crate::db::Writer::work`] for the next transaction.
     pub work: Option<String>,
+    /// Off while a settlement, which has judged its rows before, gives them passing values.
+    pub(super) checks_guards: bool,
     /// They reach the progress figures when they commit.
     uncommitted: FeedCounts,
     /// The statements with which each transaction begins.
@@ -61,6 +64,7 @@ impl Session {
             connection,
             in_transaction: false,
             work: None,
+            checks_guards: true,
             uncommitted: BTreeMap::new(),
             preamble: Vec::new(),
             examples: BTreeMap::new(),
@@ -132,11 +136,16 @@ impl Session {
 
     /// Writes all of the batch, or with `RowRejected` none of it, and the transaction goes on.
     pub async fn write_whole(&mut self, feed: &str, write: &Write, batch: &Batch) -> Result<()> {
+        if self.checks_guards
+            && let Some((_, cause)) = guards::forbidden_rows(self, feed, write, batch).await?.pop_first()
+        {
+            return Err(Error::new(Reason::RowRejected, cause));
+        }
         let target = self.target.clone();
         let writing = self.transaction().await?.write(write, batch);
         let counts = watch_for_locks(&target.0.pool, &target.0.progress, &write.table, writing).await?;
         self.count(feed, counts);
-        Ok(())
+        guards::confirm_scope(self, feed, write, batch).await
     }
 
     /// Deletes the rows with these keys, or marks them.

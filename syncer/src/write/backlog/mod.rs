@@ -5,6 +5,7 @@
 //! constraints as a whole land whatever their order.
 
 mod cycles;
+pub(super) mod guards;
 mod held;
 mod moves;
 mod parking;

@@ -140,7 +140,7 @@ pub fn referring_to(dialect: &dyn Dialect, child: &Load, key: &ForeignKey, paren
 }
 
 /// Holds for the rows of `load` that another row refers to under `key`.
-fn is_referred_to(dialect: &dyn Dialect, load: &Load, key: &ForeignKey) -> String {
+pub(super) fn is_referred_to(dialect: &dyn Dialect, load: &Load, key: &ForeignKey) -> String {
     let table = &load.table.name;
     let mut is_child = equal_columns(dialect, &key.columns, table, &key.parent_columns);
     if load.table.foreign_keys.contains(key) {

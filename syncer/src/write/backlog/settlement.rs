@@ -10,6 +10,7 @@
 
 use super::MOST_SOUGHT;
 use super::cycles::{Order, StandIns};
+use super::guards;
 use super::held::{Chunk, Destination, Fate, Held, RowState};
 use super::parking::Parking;
 use super::references::{self, Guard};
@@ -64,13 +65,26 @@ impl Settlement<'_> {
             has_doubt: false,
             postponement: None,
         };
+        settlement.refuse_forbidden_rows().await?;
+        settlement.session.checks_guards = false;
         settlement.offer_as_they_are().await?;
         if settlement.sets.iter().any(Held::has_open_rows) {
             settlement.attempt_until_done().await?;
         }
         settlement.undo_cascades().await?;
+        settlement.session.checks_guards = true;
         settlement.sets.retain(|set| !set.causes.is_empty());
         Ok(settlement.sets)
+    }
+
+    async fn refuse_forbidden_rows(&mut self) -> Result<()> {
+        for set in self.sets.iter_mut().filter(|set| guards::apply_to(&self.target, &set.to.feed)) {
+            while let Some(chunk) = set.next_chunk(&self.target, RowState::is_open)? {
+                let forbidden = guards::forbidden_rows(self.session, &set.to.feed, &set.to.write, &chunk.rows).await?;
+                set.causes.extend(forbidden.into_iter().map(|(index, cause)| (chunk.places[index], cause)));
+            }
+        }
+        self.give_up_refused_rows().map(drop)
     }
 
     async fn offer_as_they_are(&mut self) -> Result<()> {

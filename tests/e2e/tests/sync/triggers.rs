@@ -258,3 +258,17 @@ fn triggers_that_keep_changing_each_other_s_table_fail_the_run() {
     add_trigger(&db, "b", "UPDATE", "UPDATE a SET n = n + 1 WHERE NEW.n = 0");
     db.job("parallelism: 1\ntables: [{source: '*'}]").run().fails("may differ from its source");
 }
+
+on!(an_update_clears_no_reference_of_another_table: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
+
+fn an_update_clears_no_reference_of_another_table(db: Pair) {
+    db.both("CREATE TABLE t (id {int} PRIMARY KEY, code {int} NOT NULL UNIQUE, n {int})");
+    db.target.execute("CREATE TABLE own (code {int}, FOREIGN KEY (code) REFERENCES t (code) ON UPDATE SET NULL)");
+    db.target.insert("t", ["1, 10, 0", "2, 20, 0", "3, 30, 0", "4, 40, 0", "5, 50, 0"]);
+    db.target.insert("own", ["10", "50"]);
+    db.source.insert("t", ["1, 20, 0", "2, 10, 0", "3, 40, 0", "4, 30, 0", "5, 50, 1"]);
+    db.job("errorLimit: {rows: 2}\ntables: [{source: t}]").run().succeeds();
+    assert_eq!(db.rows(), ["1|10|0", "2|20|0", "3|40|0", "4|30|0", "5|50|1"]);
+    assert_eq!(db.target.rows("SELECT code FROM own ORDER BY 1"), ["10", "50"]);
+    assert_eq!(db.target.count("redoflow_rejects WHERE reason LIKE '%would clear the references%'"), 1);
+}
