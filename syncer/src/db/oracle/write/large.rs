@@ -90,7 +90,9 @@ impl LargeRow<'_> {
         let sql = if action == Action::Append {
             format!("INSERT INTO {table} ({}) VALUES ({})", join(names, ", "), values.join(", "))
         } else {
-            self.key().try_for_each(|field| field.bind(self.values[field.index], &mut binds))?;
+            for place in sql::key_binds(self.write) {
+                self.fields[place].bind(self.values[place], &mut binds)?;
+            }
             let set = join(names.zip(values).map(|(name, value)| format!("{name} = {value}")), ", ");
             format!("UPDATE {table} SET {set} WHERE {}", sql::has_key(self.key(), &mut placeholders))
         };

@@ -91,7 +91,7 @@ impl Session {
     /// In the batch's order, on which a foreign key to the same table may depend.
     fn apply(&mut self, write: &Write, fields: &[Field<'_>], batch: &Batch) -> Result<Counts> {
         let statement = sql::statement(write, fields);
-        let bounded_binds = sql::bounded_binds(write, fields);
+        let bind_order = sql::bind_order(write, fields);
         let mut affected = 0;
         let mut array = Binds::default();
         for row in batch.rows() {
@@ -99,13 +99,13 @@ impl Session {
             if array.rows() == ROWS_PER_ARRAY || large && array.rows() > 0 {
                 affected += self.driver.execute(&statement, &std::mem::take(&mut array))?;
             }
-            if let Some(order) = &bounded_binds {
-                order.iter().try_for_each(|&index| fields[index].bind(row.get(index), &mut array))?;
+            if let Some(order) = &bind_order {
+                order.iter().try_for_each(|&place| fields[place % fields.len()].bind(row.get(place), &mut array))?;
                 array.end_row();
                 continue;
             }
             if !large {
-                row.values().zip(fields.iter().cycle()).try_for_each(|(value, field)| field.bind(value, &mut array))?;
+                row.values().zip(fields).try_for_each(|(value, field)| field.bind(value, &mut array))?;
                 array.end_row();
                 continue;
             }

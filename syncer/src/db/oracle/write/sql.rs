@@ -119,12 +119,25 @@ impl<'a> Field<'a> {
     }
 }
 
-/// For an update with a bound, such as a mark: the fields that its statement binds, in their order.
-pub fn bounded_binds(write: &Write, fields: &[Field<'_>]) -> Option<Vec<usize>> {
-    let is_bounded = write.action == Action::Update && write.within.is_some();
+fn is_bounded_update(write: &Write, fields: &[Field<'_>]) -> bool {
     let is_plain = write.version.is_none() && fields.iter().all(|field| !field.kind.is_large());
-    let (updated, key) = (&write.update_columns[..], &write.key[..]);
-    (is_bounded && is_plain).then(|| [updated, key, updated].concat())
+    write.action == Action::Update && write.within.is_some() && is_plain
+}
+
+/// The places in a row of the values that [`statement`] binds, in their order. `None` if it binds each in turn.
+pub fn bind_order(write: &Write, fields: &[Field<'_>]) -> Option<Vec<usize>> {
+    let (key, updated) = (key_binds(write), &write.update_columns[..]);
+    match write.action {
+        Action::Delete => Some(key),
+        Action::Rekey => Some((0..fields.len()).chain(key.iter().map(|place| fields.len() + place)).collect()),
+        _ => is_bounded_update(write, fields).then(|| [updated, &key, updated].concat()),
+    }
+}
+
+/// The places of the values that [`has_key`] binds.
+pub fn key_binds(write: &Write) -> Vec<usize> {
+    let repeated = |&place: &usize| std::iter::repeat_n(place, 1 + usize::from(write.columns[place].loose_collation));
+    write.key.iter().flat_map(repeated).collect()
 }
 
 /// A subquery, which MERGE would need, sees the row as of the statement's start. Here the bound is on the row itself,
@@ -143,7 +156,7 @@ fn bounded_update(write: &Write, fields: &[Field<'_>], within: &str) -> String {
 }
 
 pub fn statement(write: &Write, fields: &[Field<'_>]) -> String {
-    if let (Some(within), Some(_)) = (&write.within, bounded_binds(write, fields)) {
+    if let Some(within) = write.within.as_ref().filter(|_| is_bounded_update(write, fields)) {
         return bounded_update(write, fields, within);
     }
     let table = table_sql(&write.table);
@@ -218,10 +231,17 @@ pub fn same_key(write: &Write) -> String {
     join(write.key_columns().map(equal), " AND ")
 }
 
+/// The plain comparison uses the index, and the binary one keeps `a` from matching `A`. See [`key_binds`].
 pub fn has_key<'a>(key: impl IntoIterator<Item = &'a Field<'a>>, placeholders: &mut Placeholders) -> String {
-    let equal =
-        |field: &Field<'_>| format!("{} = {}", field.name(), comparable(&field.bound(placeholders).1, field.column));
-    join(key.into_iter().map(equal), " AND ")
+    let mut terms = Vec::new();
+    for field in key {
+        let mut value = || comparable(&field.bound(placeholders).1, field.column);
+        terms.push(format!("{} = {}", field.name(), value()));
+        if field.column.loose_collation {
+            terms.push(format!("{} COLLATE BINARY = {}", field.name(), value()));
+        }
+    }
+    terms.join(" AND ")
 }
 
 /// The user's conditions for an update.
