@@ -248,6 +248,11 @@ pub trait Dialect: Send + Sync {
         Vec::new()
     }
 
+    /// For a database whose UPDATE has no `DEFAULT`: a query that yields the SQL of a column's default.
+    fn find_default(&self, _table: &TableName, _column: &Column) -> Option<String> {
+        None
+    }
+
     /// None of the keys has [`super::Timing::Immediate`]. Other keys may go unchecked too.
     fn postpone_checks(&self, _keys: &[ForeignKey]) -> Postponement {
         Postponement::default()

@@ -121,6 +121,15 @@ impl Dialect for SqliteDialect {
         super::foreign_keys::check_at_once(table)
     }
 
+    fn find_default(&self, table: &TableName, column: &Column) -> Option<String> {
+        let text = |name: &str| self.literal(Value::Text(name), &Column::new("", Type::TEXT));
+        Some(format!(
+            "SELECT dflt_value FROM pragma_table_info({}) WHERE name = {}",
+            text(&table.name),
+            text(&column.name)
+        ))
+    }
+
     fn postpone_checks(&self, _keys: &[ForeignKey]) -> Postponement {
         Postponement::by_switch("PRAGMA defer_foreign_keys = ON", "PRAGMA defer_foreign_keys = OFF")
     }

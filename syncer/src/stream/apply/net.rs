@@ -214,6 +214,9 @@ fn write_chain(chain: Chain<'_>, rules: &[Rules], work: &mut Work) -> Result<()>
             moved.row.map_or(Ok(()), |row| work.push(Step::Write, route, row))
         }
         Chain::Moved(route, moved) => {
+            if moved.heir == Heir::NewRow {
+                work.push(Step::Clear, route, moved.old)?;
+            }
             // The rows of several feeds may trade keys, so all moves of a load go together.
             let first = rules.partition_point(|other| other.load_index < rules[route].load_index);
             work.push(Step::Move, first, moved.encode().row(0))
@@ -221,7 +224,12 @@ fn write_chain(chain: Chain<'_>, rules: &[Rules], work: &mut Work) -> Result<()>
         Chain::Deleted(end) => {
             write_deleted(end.route, end.key, end.heir.expect("a departure has one"), &rules[end.route], work)
         }
-        Chain::Inserted(end) => end.row.map_or(Ok(()), |row| work.push(Step::Replace, end.route, row)),
+        Chain::Inserted(end) => {
+            if end.follows {
+                work.push(Step::Clear, end.route, end.key)?;
+            }
+            end.row.map_or(Ok(()), |row| work.push(Step::Replace, end.route, row))
+        }
     }
 }
 

@@ -23,6 +23,8 @@ pub(super) enum Step {
     /// Offers to delete a row whose key another is about to move to.
     Evict,
     Move,
+    /// Makes room for a new row where the stored one may have been carried away.
+    Clear,
     /// Writes a row in place of another one that had its key.
     Replace,
     Write,
@@ -45,16 +47,17 @@ impl Step {
             Step::Remove => (2, 0),
             Step::Evict => (3, 0),
             Step::Move => (4, 0),
-            Step::Replace => (5, 0),
-            Step::Write => (6, 0),
-            Step::Marked => (7, 0),
-            Step::MarkedIfNew => (8, 0),
+            Step::Clear => (5, 0),
+            Step::Replace => (6, 0),
+            Step::Write => (7, 0),
+            Step::Marked => (8, 0),
+            Step::MarkedIfNew => (9, 0),
         }
     }
 
     fn from_code(code: u32, round: u32) -> Step {
         use Step::*;
-        [Reject, Earlier(round), Remove, Evict, Move, Replace, Write, Marked, MarkedIfNew][code as usize]
+        [Reject, Earlier(round), Remove, Evict, Move, Clear, Replace, Write, Marked, MarkedIfNew][code as usize]
     }
 }
 
@@ -82,7 +85,7 @@ impl Work {
             Step::Reject => (0, 0),
             Step::Earlier(_) => (1, parents_first),
             Step::Remove if load.marker.is_some() || !load.table.has_children() => (2, 0),
-            Step::Evict | Step::Move | Step::Replace | Step::Write => (3, parents_first),
+            Step::Evict | Step::Move | Step::Clear | Step::Replace | Step::Write => (3, parents_first),
             Step::Remove => (4, u32::MAX - parents_first),
             Step::Marked | Step::MarkedIfNew => (5, parents_first),
         };

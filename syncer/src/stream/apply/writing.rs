@@ -104,6 +104,9 @@ impl<'a> Writing<'a> {
                 let (_, moves) = self.moves.get_or_insert_with(|| (route, Moves::new(self.spool)));
                 rows.rows().try_for_each(|encoded| moves.push(encoded))
             }
+            Step::Clear => {
+                self.backlog.clear(self.session, &Destination::new(load, *feed_index, load.write.clone()), &rows).await
+            }
             // The row that is marked is still there, so the conditions apply to it.
             Step::Replace if load.marker.is_none() => self.replace(route, rows).await,
             Step::Replace | Step::Write => self.write(route, load.write.clone(), rows).await,

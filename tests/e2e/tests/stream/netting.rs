@@ -1,5 +1,7 @@
 //! Keys that several rows share for a while, and rows that change their keys.
 
+use redoflow_e2e::Kind;
+
 use crate::{ALL, Pair, T, USERS};
 
 on!(a_key_that_is_filled_before_it_is_freed_stays: postgres, doris);
@@ -8,6 +10,9 @@ on!(a_parent_changes_its_key_and_nothing_cascades: postgres, mariadb, oracle, sq
 on!(rows_that_others_follow_keep_their_place: postgres, mariadb, sqlite);
 
 on!(a_parent_that_must_not_be_deleted_moves_with_its_children: postgres, mariadb, sqlite);
+
+on_each_sql_target!(a_new_row_inherits_nothing_from_the_one_that_left_its_key);
+on!(a_caseless_key_does_not_stand_for_another_row: mariadb, sqlite);
 
 const LOOSE: &str = "id NUMBER(10), name VARCHAR2(20)";
 
@@ -164,6 +169,22 @@ fn a_parent_that_must_not_be_deleted_moves_with_its_children(db: Pair) {
     assert_eq!(db.rows("SELECT * FROM theirs"), ["77"]);
 }
 
+fn a_new_row_inherits_nothing_from_the_one_that_left_its_key(db: Pair) {
+    db.create("t", "id NUMBER(10) PRIMARY KEY, boss NUMBER(10)");
+    db.execute(
+        "CREATE TABLE t (id {int} PRIMARY KEY, boss {int}, note {varchar}(9) DEFAULT 'fresh', rank_ {int},
+                         FOREIGN KEY (boss) REFERENCES t (id))",
+    );
+    db.source.insert("t", ["1, 2", "2, 1"]);
+    let job = db.started(T);
+    db.execute("UPDATE t SET note = 'old', rank_ = id");
+    db.source.execute(
+        "UPDATE t SET id = id + 10; INSERT INTO t VALUES (1, NULL); INSERT INTO t VALUES (3, NULL); UPDATE t SET id = 2 WHERE id = 3",
+    );
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM t"), ["11|2|old|1", "12|1|old|2", "1|NULL|fresh|NULL", "2|NULL|fresh|NULL"]);
+}
+
 #[test]
 fn conditions_apply_to_each_commit_and_not_to_a_new_row() {
     let db = Pair::into("postgres");
@@ -177,4 +198,24 @@ fn conditions_apply_to_each_commit_and_not_to_a_new_row() {
     );
     job.run().succeeds();
     assert_eq!(db.rows(ALL), ["1|highest", "2|another"]);
+}
+
+fn a_caseless_key_does_not_stand_for_another_row(db: Pair) {
+    db.create("t", "code VARCHAR2(9) PRIMARY KEY, name VARCHAR2(9)");
+    let collation = match db.sql().kind {
+        Kind::Oracle => "BINARY_CI",
+        Kind::Sqlite => "NOCASE",
+        _ => "utf8mb4_general_ci",
+    };
+    db.execute(&format!(
+        "CREATE TABLE t (code {{varchar}}(9) COLLATE {collation} PRIMARY KEY, name {{varchar}}(9), note {{int}})"
+    ));
+    db.source.insert("t", ["'a', 'small'", "'b', 'small'"]);
+    let job = db.started(&format!("errorLimit: {{rows: 2}}\n{T}"));
+    db.execute("UPDATE t SET note = 1");
+    db.source.insert("t", ["'A', 'big'", "'B', 'big'"]);
+    job.run().succeeds();
+    db.source.execute("DELETE FROM t WHERE code = 'A'; UPDATE t SET code = 'C' WHERE code = 'B'");
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM t"), ["C|big|NULL", "a|small|1", "b|small|1"]);
 }

@@ -26,8 +26,7 @@ pub(super) async fn move_rows(
             for (index, one) in part.iter().enumerate() {
                 match (stored.get(index), one.row) {
                     (Some(stored), _) => carried.push(merged(&to.write, *one, stored).row(0))?,
-                    (None, Some(row)) => missing.push(row)?,
-                    (None, None) => {}
+                    (None, _) => missing.push(one.encode().row(0))?,
                 }
             }
         }
@@ -41,8 +40,10 @@ pub(super) async fn move_rows(
         backlog.write(session, &whole, &rows).await?;
     }
     let replace = Destination { write: to.write.unconditional(), ..to.clone() };
-    while let Some(rows) = missing.next_batch(&target)? {
-        let rows = fill_absent(session, &to.write, rows).await?;
+    while let Some(batch) = missing.next_batch(&target)? {
+        let all = || batch.rows().map(Move::decode);
+        backlog.clear(session, to, &all().filter(|one| one.follows).map(|one| one.new).collect()).await?;
+        let rows = fill_absent(session, &to.write, all().filter_map(|one| one.row).collect()).await?;
         backlog.write(session, &replace, &rows).await?;
     }
     if !removes_first {
@@ -58,7 +59,7 @@ fn whole_write(to: &Destination) -> Write {
     Write::new(to.write.table.clone(), Action::Upsert, columns, to.write.key.clone())
 }
 
-fn own_columns(to: &Destination) -> impl Iterator<Item = &Column> {
+pub(super) fn own_columns(to: &Destination) -> impl Iterator<Item = &Column> {
     let is_own = |column: &&Column| !column.generated && !to.write.names().any(|name| name == column.name);
     to.load.table.columns.iter().filter(is_own)
 }
@@ -101,13 +102,9 @@ fn merged(write: &Write, one: Move<'_>, stored: Row<'_>) -> Batch {
 }
 
 async fn remove_old_keys(backlog: &Backlog, session: &mut Session, to: &Destination, moves: &mut Moves) -> Result<()> {
-    let feed = to.load.feeds.iter().position(|feed| feed.name == to.feed).unwrap_or(0);
     while let Some(batch) = moves.next_batch(session.target())? {
-        let keys_for =
-            |heir| batch.rows().map(Move::decode).filter(|one| one.heir == heir).map(|one| one.old).collect();
-        backlog.remove(session, &to.load, feed, &keys_for(Heir::None)).await?;
-        // A new row should not inherit what has moved away with the old one.
-        backlog.evict(session, &to.load, feed, &keys_for(Heir::NewRow)).await?;
+        let vacated = batch.rows().map(Move::decode).filter(|one| one.heir == Heir::None);
+        backlog.remove(session, &to.load, to.feed_index(), &vacated.map(|one| one.old).collect()).await?;
     }
     Ok(())
 }

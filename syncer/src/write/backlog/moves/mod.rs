@@ -5,6 +5,7 @@
 //! another table would notice that, the row is first tried in place once more, with the checks [`postponed`].
 
 mod carry;
+mod clearing;
 mod in_place;
 mod postponed;
 
@@ -24,7 +25,7 @@ const MEMORY_BYTES: usize = 256 << 10;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Heir {
     None,
-    /// The caller writes it after the moves.
+    /// After the moves the caller makes room for it, with [`Backlog::clear`], and writes it.
     NewRow,
     MovedRow,
 }
@@ -219,6 +220,12 @@ impl Backlog {
             let declares = |child: &&Arc<Load>| child.write.scope.is_none() && child.table.foreign_keys.contains(key);
             self.0.loads.iter().filter(declares).map(move |child| (child, key))
         })
+    }
+}
+
+impl Destination {
+    fn feed_index(&self) -> usize {
+        self.load.feeds.iter().position(|feed| feed.name == self.feed).expect("it is one of the load's")
     }
 }
 
