@@ -158,6 +158,9 @@ pub struct Basis {
     pub target: Stamp,
     /// The columns that are read and written: one digest for all, or without a key one for each.
     pub columns: String,
+    /// The time zone whose wall clock the target holds for instants, if it holds any so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zone: String,
     /// The columns from which the probes' digests were made.
     pub probed: String,
     /// A row at each of the latest highest values, oldest first.
@@ -273,6 +276,9 @@ pub struct Keyless {
     /// The target had rows that no saved position accounts for, and they have not been compared yet.
     #[serde(skip_serializing_if = "is_default")]
     pub is_stranger: bool,
+    /// The target has rows of a pass that this position never planned, as after a restore of the saved state.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_outrun: bool,
 }
 
 /// How far back from the oldest unchecked tail a comparison reaches.

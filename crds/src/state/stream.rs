@@ -124,6 +124,9 @@ pub struct Applied {
 pub struct TableCheckpoint {
     /// Stands for the two tables, the mapping and the filter. The rest holds only while it is the same.
     pub fingerprint: String,
+    /// The time zone whose wall clock the target holds for instants, if it holds any so.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub zone: String,
     /// Changes committed from here on are applied. `None` while the table waits for a snapshot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Scn>,

@@ -156,7 +156,7 @@ pub struct Writer {
     /// Tells this writer's parallel connections apart.
     pub slot: usize,
     /// Names the rows of this transaction, if they must go in once: a retry of them has the same name, and no
-    /// other rows ever do.
+    /// other rows ever do. It is `SERIES/STEP`, and once a series has a later step, no earlier one is retried.
     pub work: Option<String>,
     /// The folder for rows that must wait for the commit.
     pub spool: std::path::PathBuf,

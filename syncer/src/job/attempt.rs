@@ -84,7 +84,7 @@ pub(super) async fn run(
     let altered = plan.loads.iter().filter(|load| !load.ddl.is_empty()).map(|load| load.table.name.clone()).collect();
     let created = plan.loads.iter().filter(|load| !load.exists).map(|load| load.table.name.clone()).collect();
     let plan = planner.prepare(plan).await?;
-    let Takeover { target, checkpoint, notes } = Target::take_over(&plan, &spec.common, context).await?;
+    let Takeover { target, checkpoint, notes, last_append } = Target::take_over(&plan, &spec.common, context).await?;
     let positions = slot.insert(Arc::new(Positions::new(&checkpoint, at, context))).clone();
     let selections_vary = spec.variables.iter().any(|variable| variable.value.is_none());
     let attempt = Arc::new(Attempt {
@@ -97,8 +97,8 @@ pub(super) async fn run(
         positions,
         created,
     });
-    let last_epoch = checkpoint.job.iter().flat_map(|job| job.runs.values()).map(|run| run.epoch).max().unwrap_or(0);
-    let evidence = Evidence { notes, lineage: attempt.positions.lineage().to_owned(), last_epoch };
+    let evidence = Evidence { notes, lineage: attempt.positions.lineage().to_owned(), last_append };
+    evidence.flag_outrun(&*context.store).await?;
     let outcome = tokio::select! {
         outcome = attempt.steps(&plan, &evidence) => outcome,
         error = attempt.keep_saving() => Err(error),
@@ -224,7 +224,6 @@ impl Attempt {
             had_rows && emptied.contains(feed) || plan.problems.is_empty() && !planned.contains(feed)
         };
         let mut saved = self.positions.save_without(is_void).await?;
-        let outrun = evidence.outrun(&saved);
         for task in field.tasks.clone() {
             let (load, target_is_empty) = (&*task.load, contains(empty, &task));
             let after_pre_sql = prepared.contains_key(&load.entry.index);
@@ -233,7 +232,6 @@ impl Attempt {
                 entry: self.entry(&task),
                 load,
                 evidence,
-                outrun: &outrun,
                 target_is_empty,
                 has_post_sql: self.survey.has_post_sql,
                 after_pre_sql,

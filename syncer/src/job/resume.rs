@@ -4,24 +4,25 @@
 //! harm. A table without a key would get its rows twice, so it is compared with its target instead. Only where that
 //! cannot be done does the run stall.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use redoflow_crds::state::job::{Pass, TableCheckpoint};
+use redoflow_crds::state::job::{JobCheckpoint, Pass, TableCheckpoint};
 use redoflow_crds::{JobTable, WriteMode};
 
 use super::shares::Part;
 use super::watermark::cannot_compare;
 use crate::db::Scan;
 use crate::plan::{Feed, Load, Plan};
+use crate::state::{State, Store};
 use crate::write::{Note, Noted};
 use crate::{Result, bail, names};
 
-/// What the target says about the ranges that it has. A target without transactions says nothing.
+/// What the target says about the ranges that it has. A target without transactions has no notes.
 pub(super) struct Evidence {
     pub notes: Option<BTreeMap<String, Noted>>,
     pub lineage: String,
-    /// Of the last run that the checkpoint had at the takeover. No pass that it had is later.
-    pub last_epoch: i64,
+    /// See [`crate::write::Takeover::last_append`].
+    pub last_append: Option<i64>,
 }
 
 const RANGE: &str = "range/";
@@ -59,19 +60,37 @@ impl Evidence {
         })
     }
 
+    /// Flags the positions that the target has outrun. That must come before the run is first saved, since its new
+    /// epoch would hide them from every later attempt.
+    pub async fn flag_outrun(&self, store: &dyn Store) -> Result<()> {
+        let saved = store.load().await?.checkpoint.job.unwrap_or_default();
+        if self.outrun(&saved).is_empty() {
+            return Ok(());
+        }
+        let flag = |state: &mut State| {
+            let job = state.checkpoint.job.get_or_insert_default();
+            for name in self.outrun(job) {
+                job.tables.entry(name).and_modify(|table| table.keyless.is_outrun = true);
+            }
+            Ok(())
+        };
+        store.update(&flag).await.map(drop)
+    }
+
     /// The positions for which the target has a pass that the checkpoint never planned, as after a restore of the
     /// state from a backup. `saved` was read after the notes.
-    pub fn outrun(&self, saved: &BTreeMap<String, TableCheckpoint>) -> BTreeSet<String> {
+    fn outrun(&self, saved: &JobCheckpoint) -> Vec<String> {
         // A pass that is later than all may have been made for any of them, under another name.
-        let latest_of_all = saved.values().filter_map(latest_pass).fold(self.last_epoch, i64::max);
+        let epochs = saved.runs.values().map(|run| run.epoch);
+        let latest_of_all = saved.tables.values().filter_map(latest_pass).chain(epochs).max();
         let is_later_than_all = |(part, noted): (&String, &Noted)| {
-            part.starts_with(RANGE) && noted.lineage == self.lineage && pass_of(noted) > Some(latest_of_all)
+            part.starts_with(RANGE) && noted.lineage == self.lineage && pass_of(noted) > latest_of_all
         };
-        let is_all_old = self.notes.iter().flatten().any(is_later_than_all);
+        let is_all_old = self.notes.iter().flatten().any(is_later_than_all) || self.last_append > latest_of_all;
         let is_outrun = |(name, table): &(&String, &TableCheckpoint)| {
             is_all_old || self.noted(name, 0).map(|(_, pass)| pass) > latest_pass(table)
         };
-        saved.iter().filter(is_outrun).map(|(name, _)| name.clone()).collect()
+        saved.tables.iter().filter(is_outrun).map(|(name, _)| name.clone()).collect()
     }
 
     /// The checkpoint may trail the target, so the notes decide which ranges are done.
@@ -88,8 +107,6 @@ pub(super) struct Resumption<'a> {
     pub entry: &'a JobTable,
     pub load: &'a Load,
     pub evidence: &'a Evidence,
-    /// See [`Evidence::outrun`].
-    pub outrun: &'a BTreeSet<String>,
     pub target_is_empty: bool,
     /// Of any entry.
     pub has_post_sql: bool,
@@ -132,7 +149,7 @@ impl Resumption<'_> {
         let split_by = feed.split.as_ref().map_or("", |column| &column.name);
         let cuts_fit = saved.pass.as_ref().is_none_or(|pass| pass.cuts.is_empty() || pass.split_by == split_by);
         let is_behind = self.evidence.is_behind(&part.name, &saved);
-        let is_outrun = self.outrun.contains(&part.name);
+        let is_outrun = std::mem::take(&mut saved.keyless.is_outrun);
         let fault = if saved.fingerprint != fresh.fingerprint || is_half_done && !cuts_fit {
             "the databases, tables, filter or mapping are not those of the saved position"
         } else if is_behind {

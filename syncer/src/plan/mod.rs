@@ -32,7 +32,7 @@ use redoflow_crds::{Common, WriteMode};
 pub use sql_text::lasting_part;
 
 use crate::db::{ForeignKey, Pool, Relation, Scan, Settings, TableName};
-use crate::write::Rivals;
+use crate::write::{Rivals, deletes_by_lookup};
 use crate::{Context, Error, Reason, Result, bail};
 use catalog::Catalog;
 use pairs::{Conflict, Pair};
@@ -274,14 +274,16 @@ impl Plan {
 
     /// Turns each load that would remove another resource's rows into a problem.
     async fn set_aside_unowned(&mut self, context: &Context) -> Result<()> {
-        if !self.loads.iter().any(|load| load.entry.prunes && load.write.scope.is_none()) {
+        let needs_whole_table = self.loads.iter().any(|load| load.entry.prunes && load.write.scope.is_none());
+        if !needs_whole_table && !deletes_by_lookup(&self.target) {
             return Ok(());
         }
         let rivals = Rivals::find(self, context).await?;
         for load in std::mem::take(&mut self.loads) {
-            match rivals.require_ownership(&load) {
-                Err(refusal) if load.entry.prunes => self.note(&load.entry, Some(&load.table.name), vec![refusal])?,
-                _ => self.loads.push(load),
+            let ownership = if load.entry.prunes { rivals.require_ownership(&load) } else { Ok(()) };
+            match rivals.admit(&load).and(ownership) {
+                Err(refusal) => self.note(&load.entry, Some(&load.table.name), vec![refusal])?,
+                Ok(()) => self.loads.push(load),
             }
         }
         Ok(())

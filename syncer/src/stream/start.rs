@@ -175,7 +175,11 @@ impl Start<'_> {
             let (load, fingerprint) = (&route.load, self.fingerprint(route));
             let created = self.created.contains(&load.table.name);
             let mut table = match saved.remove(route.name()) {
-                Some(table) if table.fingerprint == fingerprint && !created => table,
+                Some(table)
+                    if table.fingerprint == fingerprint && !created && !route.feed().has_left_zone(&table.zone) =>
+                {
+                    table
+                }
                 earlier => {
                     let mut table =
                         TableCheckpoint { fingerprint, since: first_scn.map(Scn), ..TableCheckpoint::default() };
@@ -195,6 +199,7 @@ impl Start<'_> {
                 (table.layout, table.layout_scn) = (self.stored[route.table].layout.0.clone(), Scn(now));
             }
             table.columns.clone_from(&route.feed().layout);
+            table.zone.clone_from(&route.feed().zone);
             route.refresh_stale_columns(&mut table);
             checkpoint.tables.insert(route.name().to_owned(), table);
         }

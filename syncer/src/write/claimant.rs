@@ -8,9 +8,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::register::Claim;
+use super::scope;
 use crate::db::{Pool, Table, TableName};
 use crate::plan::{Load, Plan};
 use crate::{Context, Result, names};
+
+/// Ends the note of a claim that allows no other writer. See [`scope`].
+const EXCLUSIVE: &str = "/alone";
+/// StarRocks takes keys of 128 bytes, and a claim's has its part too.
+const LONGEST_NAME: usize = 80;
 
 /// Digests of where a table's rows come from, and of the conditions that they meet. It is noted as `SOURCE/ROWS`.
 #[derive(Clone)]
@@ -36,7 +42,7 @@ impl Reading {
     }
 
     fn includes(&self, note: &str) -> bool {
-        let noted = note.split_once('/');
+        let noted = note.trim_end_matches(EXCLUSIVE).split_once('/');
         noted.is_some_and(|(source, rows)| source == self.source && (self.rows.is_empty() || rows == self.rows))
     }
 }
@@ -46,6 +52,7 @@ pub(super) struct Written {
     /// The table of the load, which for a partition or child is its ancestor.
     pub target: TableName,
     reading: Reading,
+    is_exclusive: bool,
 }
 
 pub(super) struct Claimant {
@@ -64,12 +71,14 @@ impl Claimant {
         let mut tables = BTreeMap::new();
         for (target, loads) in by_target {
             let reading = Reading::of(&loads, &plan.source, context);
+            let is_exclusive = scope::deletes_by_lookup(&plan.target)
+                && loads.iter().any(|load| load.entry.deletes && scope::rows_can_leave(load));
             for digest in digests(&plan.target, loads[0]) {
-                tables.insert(digest, Written { target: target.clone(), reading: reading.clone() });
+                tables.insert(digest, Written { target: target.clone(), reading: reading.clone(), is_exclusive });
             }
         }
         let origin = context.store.load().await?.checkpoint.origin;
-        Ok(Claimant { writer: context.writer.clone(), origin, tables })
+        Ok(Claimant { writer: name_in_claims(&plan.target, &context.writer), origin, tables })
     }
 
     pub fn owns(&self, claim: &Claim) -> bool {
@@ -79,12 +88,26 @@ impl Claimant {
 
     /// The claims that it should have, each with its load's table.
     pub fn claims(&self) -> impl Iterator<Item = (&TableName, Claim)> {
-        self.tables.iter().map(|(digest, Written { target, reading })| {
-            let (part, note) =
-                (format!("table/{digest}/{}", self.origin), format!("{}/{}", reading.source, reading.rows));
+        self.tables.iter().map(|(digest, Written { target, reading, is_exclusive })| {
+            let part = format!("table/{digest}/{}", self.origin);
+            let note = format!("{}/{}{}", reading.source, reading.rows, if *is_exclusive { EXCLUSIVE } else { "" });
             (target, Claim { writer: self.writer.clone(), part, note })
         })
     }
+}
+
+pub(super) fn is_exclusive(claim: &Claim) -> bool {
+    claim.note.ends_with(EXCLUSIVE)
+}
+
+/// A shortened name keeps its end, by which `disown` finds it.
+fn name_in_claims(target: &Pool, writer: &str) -> String {
+    if target.dialect().capabilities().transactions || writer.len() <= LONGEST_NAME {
+        return writer.to_owned();
+    }
+    let start = names::digest([writer]);
+    let end = &writer[writer.ceil_char_boundary(writer.len() - (LONGEST_NAME - start.len()))..];
+    format!("{start}{end}")
 }
 
 pub(super) fn digest(name: &TableName, id: &str) -> String {
@@ -97,7 +120,7 @@ pub(super) fn digests(target: &Pool, load: &Load) -> Vec<String> {
 }
 
 fn family_digests(target: &Pool, table: &Table) -> Vec<String> {
-    // Without transactions an Overwrite puts a new table, with a new id, in the old one's place.
+    // Without transactions a table is replaced by swapping in another, which has a new id.
     let id = if target.dialect().capabilities().transactions { table.id.as_str() } else { "" };
     let members = table.family.members.iter().map(|member| digest(&member.name, &member.id));
     [digest(&table.name, id)].into_iter().chain(members).collect()

@@ -10,8 +10,10 @@ mod own_table;
 mod register;
 mod rejects;
 mod rivals;
+mod scope;
 mod search;
 mod session;
+mod shut_out;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +35,7 @@ use register::{Change, Register};
 pub use rejects::{Kept, RecordId, RejectTables, Rejects};
 use rivals::Lookout;
 pub use rivals::{Disowned, Rivals, disown, overlap};
+pub use scope::deletes_by_lookup;
 pub use session::{Offer, Session};
 use stored::StoredRows;
 pub use stored::fill_absent;
@@ -80,6 +83,8 @@ pub struct Takeover {
     pub checkpoint: Checkpoint,
     /// The notes that committed with the data, by part. `None` for a target without transactions.
     pub notes: Option<BTreeMap<String, Noted>>,
+    /// For a target without notes: the last epoch under which the checkpoint's lineage added rows without a key.
+    pub last_append: Option<i64>,
 }
 
 impl Target {
@@ -129,12 +134,17 @@ impl Target {
                 Register::post(&pool, &table).await?;
             }
         }
+        let mut last_append = None;
+        if ledger.is_none() {
+            let worker = of_worker(&writer, context.options.share.index);
+            last_append = shut_out::predecessors(plan, &worker, &checkpoint.lineage).await?;
+        }
         if is_first_worker {
             stakes.extend(claims::stake_beside(plan, &claimant, &writer).await?);
         }
         // Looked for after claiming, so that of two which start together at least one sees the other.
         let only_writes_by_key = |load: &Load| load.is_idempotent() && !load.entry.deletes && !load.entry.streamed;
-        let rivals = match plan.loads.iter().all(|load| only_writes_by_key(load)) {
+        let rivals = match plan.loads.iter().all(|load| only_writes_by_key(load)) && !deletes_by_lookup(&pool) {
             true => Rivals::default(),
             false => Rivals::of(&claimant, &pool).await?,
         };
@@ -155,7 +165,12 @@ impl Target {
             worker: context.options.share.index,
             ledger,
         };
-        Ok(Takeover { target: Target(Arc::new(shared)), checkpoint, notes })
+        let target = Target(Arc::new(shared));
+        if let Some(refusal) = plan.loads.iter().find_map(|load| target.0.rivals.admit(load).err()) {
+            target.withdraw_claims(&BTreeSet::new()).await?;
+            return Err(refusal);
+        }
+        Ok(Takeover { target, checkpoint, notes, last_append })
     }
 
     pub fn pool(&self) -> &Pool {
@@ -195,11 +210,7 @@ impl Target {
     }
 
     fn writer(&self, worker: usize, slot: usize, work: Option<String>) -> Writer {
-        let mut writer = Writer { slot, work, ..self.0.writer.clone() };
-        if worker > 0 {
-            writer.name += &format!("#{worker}");
-        }
-        writer
+        Writer { slot, work, ..of_worker(&self.0.writer, worker) }
     }
 
     pub fn rejects(&self) -> &Rejects {
@@ -270,6 +281,14 @@ pub async fn require_own_scope(pool: &Pool, load: &Load, loads: &[Arc<Load>]) ->
         }
     }
     Ok(())
+}
+
+fn of_worker(writer: &Writer, worker: usize) -> Writer {
+    let mut writer = writer.clone();
+    if worker > 0 {
+        writer.name += &format!("#{worker}");
+    }
+    writer
 }
 
 /// Awaits `work`, and while it takes long, names the session that blocks it.

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::claimant::Claimant;
+use super::claimant::{self, Claimant};
 use super::register::{Change, Claim, Register};
+use super::scope;
 use crate::db::{Pool, Query, TableName, Writer};
 use crate::plan::{Load, Plan};
 use crate::{Context, Error, Result, bail, error};
@@ -16,6 +17,8 @@ use crate::{Context, Error, Result, bail, error};
 pub struct Rivals {
     /// For each table that others write, or may: why not all its rows are this resource's.
     refusals: BTreeMap<TableName, Error>,
+    /// Where deletes go by a look-up: the claims of others on each table. See [`scope`].
+    unordered: BTreeMap<TableName, Vec<Claim>>,
 }
 
 impl Rivals {
@@ -26,10 +29,13 @@ impl Rivals {
 
     pub(super) async fn of(claimant: &Claimant, pool: &Pool) -> Result<Rivals> {
         let tables: BTreeSet<&TableName> = claimant.tables.values().map(|written| &written.target).collect();
-        let mut refusals = BTreeMap::new();
+        let Rivals { mut refusals, mut unordered } = Rivals::default();
         for register in Register::find_all(pool).await? {
             for (table, claim) in rival_claims(&register, claimant) {
                 refusals.insert(table.clone(), refusal(table, claim, claimant));
+                if scope::deletes_by_lookup(pool) {
+                    unordered.entry(table.clone()).or_default().push(claim.clone());
+                }
             }
             for &table in tables.iter().filter(|_| register.is_hidden) {
                 if let Some(refusal) = doubt(pool, &register.name, table).await? {
@@ -37,13 +43,25 @@ impl Rivals {
                 }
             }
         }
-        Ok(Rivals { refusals })
+        Ok(Rivals { refusals, unordered })
+    }
+
+    /// Refuses a load that cannot run beside the table's other writers.
+    pub fn admit(&self, load: &Load) -> Result<()> {
+        let mut claims = self.unordered.get(&load.table.name).into_iter().flatten();
+        if let Some(claim) = claims.find(|claim| claimant::is_exclusive(claim)) {
+            return Err(scope::may_be_hit(load, &claim.writer));
+        }
+        if load.entry.deletes && load.write.scope.is_some() { self.require_ownership(load) } else { Ok(()) }
     }
 
     /// Refuses to remove rows wholesale from a table that others write too, unless `targetScope` bounds it.
     pub fn require_ownership(&self, load: &Load) -> Result<()> {
         if load.write.scope.is_some() {
-            return Ok(());
+            return match self.unordered.get(&load.table.name).and_then(|claims| claims.first()) {
+                Some(claim) if scope::rows_can_leave(load) => Err(scope::may_hit_rival(load, &claim.writer)),
+                _ => Ok(()),
+            };
         }
         if load.shared {
             bail!(InvalidSpec, "another entry writes {} too; set `targetScope`", load.table.name);

@@ -1,6 +1,6 @@
 //! Everything that the cluster holds: databases, load transactions by label, and work that finishes later.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -33,8 +33,16 @@ pub struct Cluster {
     pub alterations: Vec<(Name, bool)>,
     pub error_logs: Vec<String>,
     pub faults: Vec<(Name, Fault)>,
-    /// Labels whose commit waits for `SIM RELEASE`.
+    /// Labels whose commit, and tables whose statement, waits for `SIM RELEASE`.
     pub held: Vec<Name>,
+    /// StarRocks: the labels for which the leader has chosen a back end.
+    pub routed: BTreeSet<Name>,
+    /// StarRocks: the ids of the tables on which a right has been granted, each with the user.
+    pub grants: Vec<(u64, String)>,
+    /// StarRocks' asynchronous materialized views, each with the id of its table.
+    pub views: Vec<(Name, u64)>,
+    /// By connection id: the statement that it is running.
+    pub sessions: BTreeMap<u64, Option<String>>,
     jobs: Vec<(Instant, Job)>,
     last_id: u64,
 }
@@ -73,6 +81,10 @@ impl Shared {
             error_logs: Vec::new(),
             faults: Vec::new(),
             held: Vec::new(),
+            routed: BTreeSet::new(),
+            grants: Vec::new(),
+            views: Vec::new(),
+            sessions: BTreeMap::new(),
             jobs: Vec::new(),
             last_id: 10_000,
         };
@@ -119,13 +131,13 @@ impl Cluster {
         Table::new(self.next_id(), self.now(), schema)
     }
 
-    fn table_by_id(&mut self, id: u64) -> Option<&mut Table> {
-        self.databases.values_mut().flat_map(BTreeMap::values_mut).find(|table| table.id == id)
+    fn table_by_partitions(&mut self, id: u64) -> Option<&mut Table> {
+        self.databases.values_mut().flat_map(BTreeMap::values_mut).find(|table| table.partitions_id == id)
     }
 
     pub fn apply(&mut self, changes: Vec<Change>) {
         for change in changes {
-            if let Some(table) = self.table_by_id(change.table_id) {
+            if let Some(table) = self.table_by_partitions(change.partitions_id) {
                 table.apply(change);
             }
         }
@@ -166,9 +178,9 @@ impl Cluster {
     /// The rows become visible `publish_millis` later.
     pub fn commit(&mut self, label: &Name, from: State, publish_millis: u64) -> Result<()> {
         let changes = std::mem::take(&mut self.transaction(label, &[from])?.changes);
-        if let Some(change) = changes.iter().find(|change| self.table_by_id(change.table_id).is_none()) {
+        if let Some(change) = changes.iter().find(|change| self.table_by_partitions(change.partitions_id).is_none()) {
             self.abort(label)?;
-            return Err(format!("unknown table, tableId={}", change.table_id));
+            return Err(format!("unknown table, tableId={}", change.partitions_id));
         }
         self.transaction(label, &[from])?.state = State::Committed;
         let label = label.clone();
@@ -177,6 +189,12 @@ impl Cluster {
             cluster.transactions.entry(label).and_modify(|transaction| transaction.state = State::Visible);
         });
         Ok(())
+    }
+
+    /// Forgets the labels of the finished loads in a database.
+    pub fn evict_labels(&mut self, database: &str) {
+        let is_finished = |state| matches!(state, State::Committed | State::Visible | State::Aborted);
+        self.transactions.retain(|label, transaction| label.0 != database || !is_finished(transaction.state));
     }
 
     pub fn abort(&mut self, label: &Name) -> Result<()> {

@@ -25,6 +25,8 @@ pub enum Fault {
     TooManySegments,
     /// A proxy sets `max_filter_ratio` to 1.
     FilterRatio,
+    /// A refusal in words that no client knows.
+    NovelError,
 
     /// The connection breaks just before the commit.
     LoseCommitRequest,
@@ -34,10 +36,17 @@ pub enum Fault {
     PublishTimeout,
     /// The rows are committed, and the reply says that they were not.
     FailAfterCommit,
-    /// The reply to the commit is lost, and so is the label.
+    /// The reply to the commit is lost, and so are the label and all older ones.
     EvictLabel,
     /// The commit waits for `SIM RELEASE`.
     HoldCommit,
+
+    /// A query needs an hour, as far as `query_timeout` is concerned.
+    SlowQuery,
+    /// A statement that changes the table runs until `SIM RELEASE`, and takes effect then.
+    HoldStatement,
+    /// Another session begins a schema change just before an ALTER or TRUNCATE.
+    RivalAlteration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +54,9 @@ pub enum Stage {
     Redirect,
     Load,
     Commit,
+    Query,
+    Statement,
+    Definition,
 }
 
 impl Fault {
@@ -55,6 +67,9 @@ impl Fault {
             LoseCommitRequest | LoseCommitReply | PublishTimeout | FailAfterCommit | EvictLabel | HoldCommit => {
                 Stage::Commit
             }
+            SlowQuery => Stage::Query,
+            HoldStatement => Stage::Statement,
+            RivalAlteration => Stage::Definition,
             _ => Stage::Load,
         }
     }

@@ -13,6 +13,8 @@ use crate::table::{Change, Model, Row, SEQUENCE, Schema, Table};
 use crate::value::{Type, Value};
 
 const JSON_BYTES: usize = 100 << 20;
+/// StarRocks' `primary_key_limit_size`.
+const KEY_BYTES: usize = 128;
 /// The real servers know these. Ignoring one here would give a wrong result, so they are refused.
 const NOT_SIMULATED: [&str; 7] =
     ["where", "jsonpaths", "json_root", "delete", "merge_type", "compress_type", "unique_key_update_mode"];
@@ -25,7 +27,9 @@ struct JsonText<'a>(#[serde(borrow)] Cow<'a, str>);
 
 pub struct Plan {
     starrocks: bool,
-    table_id: u64,
+    /// A strict partial update filters even the delete of a key that is not there.
+    filters_absent_deletes: bool,
+    partitions_id: u64,
     schema: Schema,
     fields: Vec<String>,
     /// For each column, the field that feeds it.
@@ -75,7 +79,8 @@ impl Plan {
         let zone = headers.get("timezone").unwrap_or("Asia/Shanghai");
         let plan = Plan {
             starrocks,
-            table_id: table.id,
+            filters_absent_deletes: config.is_doris(&["2.", "3.0"]),
+            partitions_id: table.partitions_id,
             delete_sign: field(sign).filter(|_| deletes),
             partial: headers.is(if starrocks { "partial_update" } else { "partial_columns" }, "true"),
             strict: headers.is("strict_mode", "true"),
@@ -94,11 +99,17 @@ impl Plan {
         if self.partial && !self.schema.merges_on_write() {
             return Err("Only unique key merge on write support partial update".into());
         }
+        let mut fed = self.schema.columns.iter().zip(&self.sources).filter(|(_, source)| source.is_some());
+        if let Some((column, _)) = fed.find(|(column, _)| column.formula.is_some()) {
+            return Err(format!("generated column can not be assigned. column: {}", column.name));
+        }
         for (index, column) in
             self.schema.columns.iter().enumerate().filter(|(index, _)| self.sources[*index].is_none())
         {
             let name = &column.name;
-            if self.partial && index < self.schema.key_length {
+            if column.formula.is_some() {
+                continue;
+            } else if self.partial && index < self.schema.key_length {
                 return Err(format!("Partial update should include all key columns, missing: {name}"));
             } else if !self.partial && self.schema.sequence() == Some(index) {
                 return Err(format!("Table has sequence column, need to specify the sequence column {name}"));
@@ -111,7 +122,8 @@ impl Plan {
 
     pub fn read(&self, headers: &Headers, body: &[u8]) -> Result<Loaded> {
         let supplied = self.partial.then(|| self.sources.iter().map(Option::is_some).collect());
-        let change = Change { table_id: self.table_id, supplied, condition: self.condition, ..Change::default() };
+        let change =
+            Change { partitions_id: self.partitions_id, supplied, condition: self.condition, ..Change::default() };
         let mut loaded = Loaded { change, filtered: Vec::new() };
         let mut take = |line: &str, fields: Result<Vec<Field<'_>>>| match fields.and_then(|fields| self.row(&fields)) {
             Ok(row) => loaded.change.rows.push(row),
@@ -127,7 +139,22 @@ impl Plan {
             "json" => self.objects(headers, body)?.into_iter().for_each(|line| take(line, self.json_fields(line))),
             other => return Err(format!("unknown data format, format={other}")),
         }
+        if self.schema.model == Model::Primary
+            && loaded.change.rows.iter().any(|(row, _)| self.key_bytes(row) > KEY_BYTES)
+        {
+            return Err("primary key size exceed the limit.".into());
+        }
         Ok(loaded)
+    }
+
+    /// Two bytes end each text that another column follows.
+    fn key_bytes(&self, row: &Row) -> usize {
+        let size = |index: usize| match (&row[index], self.schema.columns[index].ty) {
+            (Value::Text(text), _) => text.len() + if index + 1 < self.schema.key_length { 2 } else { 0 },
+            (_, Type::Int { bits }) => usize::from(bits / 8),
+            _ => 8,
+        };
+        (0..self.schema.key_length).map(size).sum()
     }
 
     fn csv_fields<'a>(&self, line: &'a str, separator: &str) -> Result<Vec<Field<'a>>> {
@@ -193,7 +220,10 @@ impl Plan {
 
     /// A partial update's keys that the table lacks: Doris filters them in strict mode, and else needs defaults.
     pub fn check_new_keys(&self, table: &Table, loaded: &mut Loaded) -> Result<()> {
-        let is_new = |(row, delete): &(Row, bool)| !delete && !table.rows.contains_key(&row[..self.schema.key_length]);
+        let spares_deletes = !(self.strict && self.filters_absent_deletes);
+        let is_new = |(row, delete): &(Row, bool)| {
+            !(*delete && spares_deletes) && !table.rows.contains_key(&row[..self.schema.key_length])
+        };
         if !self.partial || !loaded.change.rows.iter().any(is_new) {
             return Ok(());
         }

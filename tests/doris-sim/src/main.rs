@@ -1,4 +1,5 @@
 //! A test double for Doris and StarRocks: a front end that redirects, a back end that loads, and the query port.
+//! The front end is a follower, and its leader listens on a port of its own.
 //!
 //! It refuses what the real servers refuse, and loses data in silence wherever they do, so that tests must
 //! look at the stored rows. Faults are scripted with the `SIM` statements in [`sql`].
@@ -46,7 +47,7 @@ pub struct Config {
     /// Be Doris in cloud mode, which has no two-phase commit on merge-on-write tables
     #[arg(long, conflicts_with = "starrocks")]
     cloud: bool,
-    /// The release to report. Doris 2 allows no DELETE in a transaction
+    /// The release to be. Doris 2, 3.0 and 4 each have habits of their own
     #[arg(long, default_value = "3.0.8", default_value_if("starrocks", "true", "3.3.9"))]
     release: String,
     /// The number of back ends that replicas may be placed on
@@ -54,6 +55,15 @@ pub struct Config {
     backends: u32,
     #[arg(long, default_value = "Etc/UTC")]
     time_zone: String,
+    #[arg(skip)]
+    leader_port: u16,
+}
+
+impl Config {
+    /// Whether it is Doris, in a release that begins with one of `starts`.
+    fn is_doris(&self, starts: &[&str]) -> bool {
+        !self.starrocks && starts.iter().any(|start| self.release.starts_with(start))
+    }
 }
 
 #[tokio::main]
@@ -62,7 +72,9 @@ async fn main() -> std::io::Result<()> {
     let frontend = TcpListener::bind(config.listen).await?;
     let backend = TcpListener::bind((config.listen.ip(), config.backend_port)).await?;
     let query = std::net::TcpListener::bind((config.listen.ip(), config.query_port))?;
+    let leader = TcpListener::bind((config.listen.ip(), 0)).await?;
     config.backend_port = backend.local_addr()?.port();
+    config.leader_port = leader.local_addr()?.port();
     let (http, sql, load) = (frontend.local_addr()?, query.local_addr()?, backend.local_addr()?);
     println!("listening on {http} (front end), {sql} (queries) and {load} (back end)");
 
@@ -70,5 +82,6 @@ async fn main() -> std::io::Result<()> {
     std::thread::spawn(move || mysql::serve(&query, shared));
     let frontend = axum::serve(frontend, http::frontend::routes(shared)).into_future();
     let backend = axum::serve(backend, http::backend::routes(shared)).into_future();
-    tokio::try_join!(frontend, backend).map(drop)
+    let leader = axum::serve(leader, http::leader::routes(shared)).into_future();
+    tokio::try_join!(frontend, leader, backend).map(drop)
 }

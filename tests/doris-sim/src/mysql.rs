@@ -37,6 +37,8 @@ fn converse(stream: TcpStream, shared: &'static Shared) -> io::Result<()> {
     let mut wire = Wire { input: BufReader::new(stream.try_clone()?), output: BufWriter::new(stream), sequence: 0 };
     let Some(mut session) = log_in(&mut wire, shared)? else { return wire.output.flush() };
     loop {
+        // An idle session is closed after its `wait_timeout`.
+        wire.input.get_ref().set_read_timeout(Some(session.wait_timeout()))?;
         let packet = wire.receive()?;
         let text = String::from_utf8_lossy(packet.get(1..).unwrap_or_default());
         let outcome = match packet.first() {

@@ -1,6 +1,7 @@
 //! A table's definition and rows, and how a committed change is merged into them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -8,6 +9,9 @@ use jiff::tz::TimeZone;
 use crate::value::{STRING_BYTES, Type, Value};
 
 pub const SEQUENCE: &str = "__DORIS_SEQUENCE_COL__";
+
+/// How long a follower front end takes to learn of a load.
+const FOLLOWER_LAG: Duration = Duration::from_millis(300);
 
 pub type Row = Vec<Value>;
 
@@ -25,6 +29,10 @@ pub struct Column {
     pub ty: Type,
     pub nullable: bool,
     pub default: Option<Value>,
+    pub comment: String,
+    pub auto_increment: bool,
+    /// A generated column's expression.
+    pub formula: Option<sqlparser::ast::Expr>,
 }
 
 #[derive(Clone)]
@@ -38,22 +46,29 @@ pub struct Schema {
     pub partitions: Option<(usize, Value)>,
     pub buckets: Vec<String>,
     pub properties: BTreeMap<String, String>,
+    pub rollups: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Table {
     pub id: u64,
+    /// Differs after TRUNCATE and INSERT OVERWRITE, so that loads into the old partitions fail.
+    pub partitions_id: u64,
     pub created: DateTime,
     pub schema: Schema,
     /// By key, or in a duplicate-key table by arrival.
     pub rows: BTreeMap<Row, Row>,
     /// The sequence values of deleted rows, which still keep older versions out.
     deleted: BTreeMap<Row, Value>,
+    /// When the last change was made, and what each of its keys held before.
+    undo: Option<(Instant, Vec<(Row, Option<Row>)>)>,
+    last_auto_increment: usize,
 }
 
 /// What one load or statement does to one table when it commits.
 #[derive(Default)]
 pub struct Change {
-    pub table_id: u64,
+    pub partitions_id: u64,
     /// Keys of [`Table::rows`].
     pub remove: Vec<Row>,
     /// Each with its delete sign.
@@ -65,6 +80,10 @@ pub struct Change {
 }
 
 impl Column {
+    pub fn new(name: String, ty: Type) -> Column {
+        Column { name, ty, nullable: true, default: None, comment: String::new(), auto_increment: false, formula: None }
+    }
+
     /// The value that is stored for `text`, or why the row is filtered.
     pub fn accept(&self, text: Option<&str>, strict: bool, zone: &TimeZone) -> Result<Value, String> {
         let name = &self.name;
@@ -96,8 +115,11 @@ impl Column {
         }
     }
 
-    /// The value for a row that leaves the column out.
+    /// The value for a row that leaves the column out. One that the server supplies is NULL until the row is stored.
     pub fn omitted(&self) -> Result<Value, String> {
+        if self.auto_increment || self.formula.is_some() {
+            return Ok(Value::Null);
+        }
         self.default.clone().map_or_else(|| self.accept(None, true, &TimeZone::UTC), Ok)
     }
 
@@ -137,7 +159,16 @@ impl Schema {
         let definition = |(_, column): (usize, &Column)| {
             let null = if column.nullable { "NULL" } else { "NOT NULL" };
             let default = column.default.as_ref().map(|value| format!(" DEFAULT \"{value}\"")).unwrap_or_default();
-            format!("  `{}` {} {null}{default}", column.name, column.ty.spelling(starrocks))
+            let formula = column.formula.as_ref().map(|formula| format!(" AS {formula}")).unwrap_or_default();
+            let counter = if column.auto_increment { " AUTO_INCREMENT" } else { "" };
+            let comment = format!(" COMMENT \"{}\"", column.comment);
+            let start = format!("  `{}` {}", column.name, column.ty.spelling(starrocks));
+            if starrocks {
+                return format!("{start} {null}{counter}{default}{formula}{comment}");
+            }
+            let first_value = if column.auto_increment { "(1)" } else { "" };
+            let comment = if column.comment.is_empty() { "" } else { &comment };
+            format!("{start}{formula} {null}{counter}{first_value}{default}{comment}")
         };
         let columns = self.visible().map(definition).collect::<Vec<_>>().join(",\n");
         let key: Vec<_> = self.columns[..self.key_length].iter().map(|column| column.name.as_str()).collect();
@@ -161,11 +192,49 @@ impl Schema {
 
 impl Table {
     pub fn new(id: u64, created: DateTime, schema: Schema) -> Self {
-        Table { id, created, schema, rows: BTreeMap::new(), deleted: BTreeMap::new() }
+        let (rows, deleted) = Default::default();
+        Table { id, partitions_id: id, created, schema, rows, deleted, undo: None, last_auto_increment: 0 }
+    }
+
+    pub fn truncate(&mut self, partitions_id: u64) {
+        self.partitions_id = partitions_id;
+        self.rows.clear();
+        self.deleted.clear();
+        self.forget_past();
+    }
+
+    pub fn forget_past(&mut self) {
+        self.undo = None;
+    }
+
+    /// The table without its last change, if a follower that last caught up at `synced` may not have that yet.
+    pub fn past(&self, synced: Instant) -> Option<Table> {
+        let (_, undo) = self.undo.as_ref().filter(|(at, _)| *at > synced && at.elapsed() < FOLLOWER_LAG)?;
+        let mut past = self.clone();
+        for (key, old) in undo.iter().rev() {
+            match old {
+                Some(old) => past.rows.insert(key.clone(), old.clone()),
+                None => past.rows.remove(key),
+            };
+        }
+        Some(past)
+    }
+
+    /// Gives a row the values that the server supplies.
+    fn complete(&mut self, row: &mut Row) {
+        for (index, column) in self.schema.columns.iter().enumerate() {
+            if column.auto_increment && row[index].is_null() {
+                self.last_auto_increment += 1;
+                row[index] = self.last_auto_increment.into();
+            }
+            if let Some(formula) = &column.formula {
+                row[index] = crate::sql::generated_value(formula, &self.schema, row);
+            }
+        }
     }
 
     pub fn apply(&mut self, change: Change) {
-        let sequence = self.schema.sequence();
+        let (sequence, mut undo) = (self.schema.sequence(), Vec::new());
         for key in change.remove {
             if let (Some(mut row), Some(sequence)) = (self.rows.remove(&key), sequence) {
                 self.deleted.insert(key, row.swap_remove(sequence));
@@ -177,7 +246,9 @@ impl Table {
             row.extend(added_since.iter().map(|column| column.default.clone().into()));
             if self.schema.model == Model::Duplicate {
                 let last = self.rows.last_key_value().and_then(|(key, _)| key[0].float()).unwrap_or_default();
-                self.rows.insert(vec![Value::Float(last + 1.0)], row);
+                let key = vec![Value::Float(last + 1.0)];
+                self.complete(&mut row);
+                undo.push((key.clone(), self.rows.insert(key, row)));
                 continue;
             }
             // No order within a load is promised, so the first row wins here, to expose reliance on one.
@@ -196,12 +267,14 @@ impl Table {
                 continue;
             }
             if delete {
-                self.rows.remove(&key);
+                undo.push((key.clone(), self.rows.remove(&key)));
                 self.deleted.extend(sequence.map(|column| (key, row.swap_remove(column))));
             } else {
                 self.deleted.remove(&key);
-                self.rows.insert(key, row);
+                self.complete(&mut row);
+                undo.push((key.clone(), self.rows.insert(key, row)));
             }
         }
+        self.undo = Some((Instant::now(), undo));
     }
 }

@@ -93,11 +93,20 @@ impl Doris {
         self.execute(&format!("SIM FAULT '{fault}' ON {table}"));
     }
 
-    /// In MySQL's own SQL: names are in backticks, and a backslash escapes.
+    /// It is on the leader, and so sees every load. In MySQL's own SQL: names are in backticks, and a backslash escapes.
     pub fn session(&self) -> Session {
+        self.session_with(&["--init-command=SIM LEADER"])
+    }
+
+    /// A session such as redoflow gets, which may miss the latest load.
+    pub fn follower_session(&self) -> Session {
+        self.session_with(&[])
+    }
+
+    fn session_with(&self, options: &[&str]) -> Session {
         let mut client = Command::new("mariadb");
         client.args("--no-defaults -NBn --skip-ssl --binary-mode --default-character-set=utf8mb4".split(' '));
-        client.args([
+        client.args(options).args([
             "--max-allowed-packet=1G",
             "-h",
             &self.query.ip().to_string(),

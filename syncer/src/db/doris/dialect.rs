@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::catalog::{Kind, Model, Sequence, table_sql};
+use super::catalog::{Attributes, Kind, Model, Sequence, table_sql};
 use super::{Flavor, fence, types};
 use crate::data::{Column, Limits, Type, Value};
 use crate::db::mysql::{quote, text_literal};
@@ -18,10 +18,13 @@ use crate::{Result, bail};
 pub const AWAIT_ALTERATION: &str = "SHOW ALTER TABLE COLUMN FROM";
 /// Each load adds a version that compaction must merge.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
+const SEQUENCE_COLUMN: &str = "function_column.sequence_col";
 
 pub struct DorisDialect {
     pub flavor: Flavor,
     pub zone_name: String,
+    /// The server has the function `format`.
+    pub has_format: bool,
     capabilities: Capabilities,
     properties: BTreeMap<String, String>,
     /// Of the tables that have been described.
@@ -43,6 +46,7 @@ impl DorisDialect {
         DorisDialect {
             flavor,
             zone_name,
+            has_format: false,
             capabilities,
             properties: options.table_properties.clone(),
             models: Mutex::default(),
@@ -53,16 +57,19 @@ impl DorisDialect {
         self.models.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn alter(&self, table: &TableName, change: &str, column: &Column) -> Vec<String> {
-        let definition = format!(
-            "{} {} {}",
-            quote(&column.name),
-            column.declared,
-            if column.nullable { "NULL" } else { "NOT NULL" }
-        );
-        let wait =
-            format!("{AWAIT_ALTERATION} {} WHERE TableName = {}", quote(&table.schema), text_literal(&table.name));
-        vec![wait.clone(), format!("ALTER TABLE {} {change} COLUMN {definition}", table_sql(table)), wait]
+    /// A column's definition, with all that MODIFY COLUMN must repeat.
+    fn redefinition(&self, table: &TableName, column: &Column) -> String {
+        let known = self.models().get(table).and_then(|model| model.attributes.get(&column.name).cloned());
+        let Attributes { is_key, rest } = known.unwrap_or_default();
+        let key = if is_key { " KEY" } else { "" };
+        let null = if column.nullable { "NULL" } else { "NOT NULL" };
+        format!("{} {}{key} {null}{rest}", quote(&column.name), column.declared)
+    }
+
+    /// The column of a table yet to be created that `doris.tableProperties` makes its sequence column.
+    fn wanted_sequence(&self, table: &Table) -> Option<&String> {
+        let has_it = |name: &&String| table.column(name).is_some() && table.primary_key().is_some();
+        self.properties.get(SEQUENCE_COLUMN).filter(has_it)
     }
 
     fn check_version(&self, write: &Write, model: &Model) -> Result<()> {
@@ -84,12 +91,18 @@ impl DorisDialect {
             (_, Some(version)) if self.flavor == Flavor::Doris => {
                 bail!(
                     Unsupported,
-                    "versionColumn: create {table} with the property \"function_column.sequence_col\" = \"{version}\""
+                    "versionColumn: {table} must be created with the property \"{SEQUENCE_COLUMN}\" = \"{version}\"; \
+                     create it so, or put that in doris.tableProperties before redoflow creates it"
                 )
             }
             _ => Ok(()),
         }
     }
+}
+
+fn alter(table: &TableName, change: &str) -> Vec<String> {
+    let wait = format!("{AWAIT_ALTERATION} {} WHERE TableName = {}", quote(&table.schema), text_literal(&table.name));
+    vec![wait.clone(), format!("ALTER TABLE {} {change}", table_sql(table)), wait]
 }
 
 impl Dialect for DorisDialect {
@@ -121,6 +134,14 @@ impl Dialect for DorisDialect {
         matches!(column.ty, Type::Text { .. }).then(|| format!("LENGTH({sql})"))
     }
 
+    /// Doris 4 prints a float with too few digits to tell it from its neighbours.
+    fn select_item(&self, sql: &str, column: &Column) -> String {
+        match column.ty {
+            Type::Float32 | Type::Float64 if self.has_format => format!("format('{{}}', CAST({sql} AS DOUBLE))"),
+            _ => sql.to_owned(),
+        }
+    }
+
     fn placeholder(&self, _: usize) -> String {
         "?".into()
     }
@@ -130,11 +151,13 @@ impl Dialect for DorisDialect {
     }
 
     fn explain(&self, write: &Write, table: &Table) -> Result<String> {
-        let created = || Model { takes_parts: true, columns: table.columns.len(), ..Model::default() };
+        let sequence = self.wanted_sequence(table).cloned().map_or(Sequence::None, Sequence::Visible);
+        let created =
+            || Model { takes_parts: true, sequence, settable_columns: table.columns.len(), ..Model::default() };
         let (model, name, product) =
             (self.models().get(&table.name).cloned().unwrap_or_else(created), &table.name, self.capabilities.name);
         let keeps_columns = matches!(write.action, Action::Upsert | Action::Update)
-            && write.key.len() + write.update_columns.len() < model.columns;
+            && write.key.len() + write.update_columns.len() < model.settable_columns;
         if model.kind == Kind::Aggregates {
             bail!(
                 Unsupported,
@@ -170,7 +193,7 @@ impl Dialect for DorisDialect {
             grants.extend(match privilege {
                 Privilege::Select(table) => vec![on_table("SELECT_PRIV", "SELECT", table)],
                 Privilege::Insert(table) | Privilege::Update(table) | Privilege::Delete(table) => {
-                    let fence = fence::table(&table.schema, self);
+                    let fence = fence::definition(&table.schema, self);
                     own_tables.extend(
                         self.create_table(&fence)
                             .into_iter()
@@ -219,12 +242,18 @@ impl Dialect for DorisDialect {
             )
         };
         let (names, mut properties) = (self.list(&mut key.iter().map(String::as_str)), self.properties.clone());
+        let has_own_sequence = self.wanted_sequence(table).is_some();
+        if !has_own_sequence {
+            properties.remove(SEQUENCE_COLUMN);
+        }
         let layout = match self.flavor {
             _ if key.is_empty() => "DISTRIBUTED BY RANDOM".to_owned(),
             Flavor::StarRocks => format!("PRIMARY KEY ({names}) DISTRIBUTED BY HASH ({names})"),
             Flavor::Doris => {
                 properties.insert("enable_unique_key_merge_on_write".into(), "true".into());
-                properties.insert("function_column.sequence_type".into(), "largeint".into());
+                if !has_own_sequence {
+                    properties.insert("function_column.sequence_type".into(), "largeint".into());
+                }
                 format!("UNIQUE KEY ({names}) DISTRIBUTED BY HASH ({names}) BUCKETS AUTO")
             }
         };
@@ -242,11 +271,23 @@ impl Dialect for DorisDialect {
     }
 
     fn add_column(&self, table: &TableName, column: &Column) -> Vec<String> {
-        self.alter(table, "ADD", column)
+        alter(table, &format!("ADD COLUMN {} {} NULL", quote(&column.name), column.declared))
     }
 
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<String> {
-        self.alter(table, "MODIFY", column)
+        if self.models().get(table).is_some_and(|model| model.fixed_columns.contains(&column.name)) {
+            return Vec::new();
+        }
+        alter(table, &format!("MODIFY COLUMN {}", self.redefinition(table, column)))
+    }
+
+    fn allow_nulls(&self, table: &TableName, column: &Column) -> Vec<String> {
+        alter(table, &format!("MODIFY COLUMN {}", self.redefinition(table, column)))
+    }
+
+    fn rename_column(&self, table: &TableName, from: &str, to: &str) -> Vec<String> {
+        let keyword = if self.flavor == Flavor::StarRocks { " TO" } else { "" };
+        alter(table, &format!("RENAME COLUMN {}{keyword} {}", quote(from), quote(to)))
     }
 
     fn drop_table(&self, table: &TableName) -> String {
@@ -268,12 +309,13 @@ impl Dialect for DorisDialect {
         vec![format!("CREATE TABLE {} LIKE {}", table_sql(stage), table_sql(&write.table))]
     }
 
+    /// Swapping the two tables would be faster, but would lose the rollups, and in StarRocks grants and views too.
     fn publish_stage(&self, write: &Write, stage: &TableName) -> Vec<String> {
-        let (table, stage) = (table_sql(&write.table), quote(&stage.name));
-        vec![match self.flavor {
-            Flavor::Doris => format!("ALTER TABLE {table} REPLACE WITH TABLE {stage} PROPERTIES ('swap' = 'false')"),
-            Flavor::StarRocks => format!("ALTER TABLE {table} SWAP WITH {stage}"),
-        }]
+        let (table, stage, columns) = (table_sql(&write.table), table_sql(stage), self.list(&mut write.names()));
+        let has_our_sequence = self.models().get(&write.table).is_some_and(|model| model.sequence == Sequence::Ours);
+        let (sequence, lowest) = if has_our_sequence { (", `__DORIS_SEQUENCE_COL__`", ", 0") } else { ("", "") };
+        let keyword = if self.flavor == Flavor::Doris { " TABLE" } else { "" };
+        vec![format!("INSERT OVERWRITE{keyword} {table} ({columns}{sequence}) SELECT {columns}{lowest} FROM {stage}")]
     }
 
     fn delete_all(&self, table: &TableName, scope: Option<&str>) -> String {

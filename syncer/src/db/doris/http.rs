@@ -4,10 +4,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_LENGTH, EXPECT, LOCATION};
+use reqwest::header::{CONTENT_LENGTH, EXPECT, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
-use serde_json::Value;
 
+use super::reply::Reply;
 use crate::db::mysql::Address;
 use crate::db::tls::{self, Pem, Verify};
 use crate::db::{Settings, TableName};
@@ -27,43 +27,6 @@ pub struct Http {
     /// Moves on after a failure, and for back ends after each load.
     frontend: AtomicUsize,
     backend: AtomicUsize,
-}
-
-/// The answer of either server, in whichever of their shapes.
-pub struct Reply(pub Value);
-
-impl Reply {
-    pub fn text(&self, names: &[&str]) -> &str {
-        names.iter().find_map(|name| self.0[name].as_str()).unwrap_or_default()
-    }
-
-    pub fn is_success(&self) -> bool {
-        ["Success", "OK", "Publish Timeout"].contains(&self.text(&["Status", "status"]))
-    }
-
-    pub fn failure(&self) -> Error {
-        let message = [self.text(&["Message", "msg"]), self.text(&["data"])].join(" ").trim().to_owned();
-        let has = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
-        if self.0["code"] == 401 || has(&["Access denied for user", "no valid Basic authorization"]) {
-            error!(AuthenticationFailed, "{message}; correct the user name and password in the Secret")
-        } else if has(&["Access denied", "privilege"]) {
-            error!(PermissionDenied, "{message}; `redoflow check --grants` prints the grants that are needed")
-        } else if has(&["too many filtered rows", "DATA_QUALITY_ERROR", "no partition for this tuple"]) {
-            // Newer releases quote the row in the message.
-            let place = self.0["ErrorURL"].as_str().map_or(String::new(), |url| format!("; its reason is at {url}"));
-            error!(RowRejected, "the server filtered it out{place}")
-        } else if has(&["unknown table", "Unknown table"]) {
-            error!(TableNotFound, "{message}")
-        } else if has(&["Unknown column", "sequence column", "default value", "Partial update", "unsupported"]) {
-            error!(SqlFailed, "the load was refused: {message}")
-        } else if has(&["E-238"]) {
-            error!(SqlFailed, "the load was refused: {message}; give the table more buckets, or lower batchSize")
-        } else if has(&["E-235", "too many versions"]) {
-            error!(DatabaseBusy, "{message}; if it recurs, raise doris.flushInterval")
-        } else {
-            error!(DatabaseBusy, "the load failed: {message}")
-        }
-    }
 }
 
 impl Http {
@@ -142,17 +105,30 @@ impl Http {
         let ask = |server: &Url| {
             Ok(self.request(Method::GET, server, &[database, "get_load_state"])?.query(&[("label", label)]))
         };
-        let (mut server, mut response) = self.ask_frontend(ask).await?;
-        for _ in 0..MOST_HOPS {
-            let Some(master) = redirection(&server, &response)? else { break };
-            (response, server) = (ask(&master)?.timeout(BRIEF).send().await.map_err(broken)?, master);
-        }
-        let reply = reply(response).await?;
+        let (_, reply) = self.follow(ask).await?;
         if reply.0["code"] == 0 || reply.is_success() {
-            Ok(reply.text(&["state", "data"]).to_owned())
-        } else {
-            Err(reply.failure())
+            return Ok(reply.text(&["state", "data"]).to_owned());
         }
+        // Cloud mode answers an unknown label with an error.
+        let cause = reply.text(&["data", "msg"]);
+        let is_unknown = cause.contains(&format!("[{label}]")) && cause.contains("not found");
+        if is_unknown { Ok("UNKNOWN".into()) } else { Err(reply.failure()) }
+    }
+
+    /// Sends a request without a body to a front end and along its redirects. Gives the server that answered.
+    pub async fn follow(&self, request: impl Fn(&Url) -> Result<RequestBuilder>) -> Result<(Url, Reply)> {
+        let (mut server, mut response) = self.ask_frontend(&request).await?;
+        for _ in 0..MOST_HOPS {
+            let Some(next) = redirection(&server, &response)? else { break };
+            response = request(&next)?.timeout(BRIEF).send().await.map_err(broken)?;
+            server = next;
+        }
+        Ok((server, reply(response).await?))
+    }
+
+    /// `doris.backends`.
+    pub fn given_backends(&self) -> &[Url] {
+        &self.backends
     }
 
     async fn ask_frontend(&self, request: impl Fn(&Url) -> Result<RequestBuilder>) -> Result<(Url, Response)> {
@@ -161,6 +137,15 @@ impl Http {
             request(server)?.timeout(BRIEF).send().await.inspect_err(|_| _ = self.frontend.fetch_add(1, Relaxed));
         Ok((server.clone(), response.map_err(broken)?))
     }
+}
+
+pub fn headers<'a>(pairs: impl IntoIterator<Item = (&'static str, &'a str)>) -> Result<HeaderMap> {
+    let header = |(name, value): (&'static str, &str)| {
+        let value = HeaderValue::from_bytes(value.as_bytes())
+            .map_err(|_| error!(Unsupported, "a load's {name} cannot hold a control character; rename it"))?;
+        Ok((HeaderName::from_static(name), value))
+    };
+    pairs.into_iter().map(header).collect()
 }
 
 /// Where a redirect leads, without the login that Doris puts in it.

@@ -1,25 +1,30 @@
 //! Doris and StarRocks, as targets: rows go in by Stream Load, and all else through the MySQL port.
 //!
-//! Neither has a transaction that could hold a position, so a stale writer is kept out in other ways. Tables that
-//! we create in Doris have a hidden sequence column, and loads into other keyed tables pass the [`fence`].
+//! Neither has a transaction that could hold a position, so every load and statement passes the [`fence`] instead.
 
 mod catalog;
 mod connection;
 mod dialect;
 mod fence;
 mod http;
+mod label;
 mod load;
+mod reply;
 mod rows;
+mod session;
 mod types;
+mod write;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
+use tokio::sync::RwLock;
 
 use self::dialect::DorisDialect;
 use super::mysql::{Address, Client};
-use super::{Connection, Database, Dialect, Settings};
+use super::{Connection, Database, Dialect, Settings, TableName};
 use crate::{Result, bail, error};
 
 const HTTP_PORT: u16 = 8030;
@@ -40,8 +45,16 @@ struct Shared {
     dialect: DorisDialect,
     http: http::Http,
     /// Doris in cloud mode has no two-phase commit on merge-on-write tables.
-    has_two_phases: bool,
+    is_cloud: bool,
     fence: fence::Fence,
+    turns: Mutex<BTreeMap<TableName, Arc<RwLock<()>>>>,
+}
+
+impl Shared {
+    /// Lets a write that rests on a look-up have the table to itself, among this process's connections.
+    fn turns_at(&self, table: &TableName) -> Arc<RwLock<()>> {
+        self.turns.lock().unwrap_or_else(PoisonError::into_inner).entry(table.clone()).or_default().clone()
+    }
 }
 
 /// Asks the server which of the two it is, if either.
@@ -75,8 +88,8 @@ pub async fn open(settings: Settings, flavor: Flavor, names_http_port: bool) -> 
     let mut client =
         Client::connect(&settings, &address).await.map_err(|error| error.at("the MySQL port (doris.queryPort)"))?;
     let flavor = self::flavor(&mut client).await?.unwrap_or(flavor);
-    let has_two_phases =
-        !client.value("SELECT @@version_comment").await?.is_some_and(|comment| comment.contains("Cloud Mode"));
+    let is_cloud =
+        client.value("SELECT @@version_comment").await?.is_some_and(|comment| comment.contains("Cloud Mode"));
     let zone_name = match &options.time_zone {
         Some(name) => name.clone(),
         None => client.value("SELECT @@time_zone").await?.unwrap_or_default(),
@@ -85,8 +98,18 @@ pub async fn open(settings: Settings, flavor: Flavor, names_http_port: bool) -> 
     let zone: TimeZone =
         zone.map_err(|_| error!(InvalidSpec, "`{zone_name}` is no time zone; set {place}.doris.timeZone"))?;
     let http = http::Http::new(&settings, &address, &frontends, &options.backends)?;
-    let (dialect, fence) = (DorisDialect::new(flavor, zone, zone_name, &options), fence::Fence::default());
-    Ok(Arc::new(Doris(Arc::new(Shared { settings, address, database, dialect, http, has_two_phases, fence }))))
+    let mut dialect = DorisDialect::new(flavor, zone, zone_name, &options);
+    dialect.has_format = flavor == Flavor::Doris && has_format(&mut client).await?;
+    let (fence, turns) = Default::default();
+    Ok(Arc::new(Doris(Arc::new(Shared { settings, address, database, dialect, http, is_cloud, fence, turns }))))
+}
+
+/// Whether the release has the function that prints all of a float's digits.
+async fn has_format(client: &mut Client) -> Result<bool> {
+    match client.value("SELECT format('{}', CAST('0.5' AS DOUBLE))").await {
+        Err(error) if error.reason.is_transient() => Err(error),
+        answer => Ok(answer.ok().flatten().as_deref() == Some("0.5")),
+    }
 }
 
 #[async_trait]
@@ -96,14 +119,6 @@ impl Database for Doris {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let mut client = Client::connect(&self.0.settings, &self.0.address).await?;
-        if self.0.dialect.flavor == Flavor::Doris {
-            // Releases that lack the variable allow such names anyway, or never.
-            _ = client.execute("SET enable_unicode_name_support = true").await;
-        }
-        for (index, sql) in self.0.settings.endpoint.session_sql.iter().enumerate() {
-            client.execute(sql).await.map_err(|error| error.at(format_args!("sessionSql[{index}]")))?;
-        }
-        Ok(Box::new(connection::DorisConnection::new(self.0.clone(), client)))
+        Ok(Box::new(connection::DorisConnection::open(self.0.clone()).await?))
     }
 }

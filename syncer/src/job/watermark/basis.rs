@@ -92,6 +92,7 @@ impl Watch<'_> {
             source: Stamp { storage, definition: definition(source, &self.feed.table), ..Stamp::default() },
             target: target_stamp(self.survey.target(self.load), &self.load.table, self.survey.most_segments() / 2),
             columns: self.columns_digest(),
+            zone: self.feed.zone.clone(),
             probed: self.probed_digest(),
             ..Basis::default()
         }
@@ -154,6 +155,9 @@ impl Watch<'_> {
         if known.columns != now.columns || known.source.definition != now.source.definition {
             return Ok(Some("a table's definition, or the spec, has changed"));
         }
+        if self.feed.has_left_zone(&known.zone) {
+            return Ok(Some("the target's time zone has changed"));
+        }
         let leaves_no_trace = self.survey.target(self.load).definition.is_none();
         let is_altered = leaves_no_trace && self.survey.altered.contains(&self.load.table.name);
         let is_redefined = known.target.definition != now.target.definition;
@@ -197,6 +201,15 @@ impl Watch<'_> {
 
     async fn review_keyless(&self, saved: &mut TableCheckpoint, known: &mut Basis, now: &Basis) -> Result<()> {
         let is_landing = self.is_landing(saved);
+        if self.feed.has_left_zone(&known.zone) && !is_landing {
+            bail!(
+                SchemaChanged,
+                "the target's rows have their times in {}, and with no key they cannot be rewritten in {}; set the \
+                 target's time zone back, or convert those rows and reset the checkpoint",
+                known.zone,
+                self.feed.zone
+            );
+        }
         let is_new_target = has_new_storage(&known.target, &now.target);
         let mut changed = self.changed_outputs(&known.columns, is_new_target);
         if self.source_key().is_empty() && (known.probed != now.probed || !changed.is_empty()) {

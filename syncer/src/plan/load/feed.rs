@@ -1,5 +1,7 @@
 //! How one source table is read for a load.
 
+use jiff::fmt::temporal::DateTimePrinter;
+
 use crate::data::{Batch, Column, LossCheck, Type, Value};
 use crate::db::{Dialect, Relation, Scan, Table};
 use crate::expr::Expression;
@@ -28,6 +30,15 @@ pub struct Feed {
     pub watermark: Vec<Column>,
     /// To save, and to give back in [`crate::plan::Planner::layouts`].
     pub layout: String,
+    /// The time zone whose wall clock the target holds for the source's instants. Empty if it holds none so.
+    pub zone: String,
+}
+
+impl Feed {
+    /// Whether the rows that were written under the `saved` zone hold other times than they would now.
+    pub fn has_left_zone(&self, saved: &str) -> bool {
+        !saved.is_empty() && !self.zone.is_empty() && saved != self.zone
+    }
 }
 
 /// A scan, and the transform that takes its rows.
@@ -45,6 +56,18 @@ pub(super) struct ReaderBuilder<'a> {
 }
 
 impl ReaderBuilder<'_> {
+    /// See [`Feed::zone`]. A computed value may be an instant too.
+    pub fn zone(&self, outputs: &[(&Mapped, &Column)]) -> String {
+        let is_wall_clock = |(mapped, column): &(&Mapped, &Column)| {
+            mapped.source_column().is_none_or(|source| matches!(source.ty, Type::TimestampTz { .. }))
+                && matches!(column.ty, Type::Timestamp { .. } | Type::Date)
+        };
+        if !outputs.iter().any(is_wall_clock) {
+            return String::new();
+        }
+        DateTimePrinter::new().time_zone_to_string(&self.target.capabilities().limits.zone).unwrap_or_default()
+    }
+
     /// `key` indexes `outputs`.
     pub fn build(&self, outputs: &[(&Mapped, &Column)], key: Vec<usize>) -> Result<Reader> {
         let scan = self.scan(outputs)?;

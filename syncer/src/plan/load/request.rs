@@ -283,6 +283,7 @@ impl Request<'_> {
             split: builder.split()?,
             watermark: builder.watermark()?,
             layout: layout::of(&table.columns),
+            zone: builder.zone(&outputs),
             table,
             mapped,
             computed,

@@ -27,7 +27,7 @@ pub fn routes(shared: &'static Shared) -> Router {
 }
 
 /// Work goes on when its client has gone, which is what lets a stale load commit late.
-async fn detached(work: impl Future<Output = Value> + Send + 'static) -> Json<Value> {
+pub(super) async fn detached(work: impl Future<Output = Value> + Send + 'static) -> Json<Value> {
     Json(tokio::spawn(work).await.unwrap_or_else(|_| super::hang_up()))
 }
 
@@ -83,14 +83,16 @@ async fn transaction(
         let mut load = Load::new(shared, headers.in_database("table"), headers.clone(), "OK");
         let outcome = async {
             headers.authenticate(&shared.config)?;
+            if operation != "begin" {
+                load.require_context()?;
+            }
             match (method, operation.as_str()) {
                 (Method::POST, "begin") => load.begin("LABEL_ALREADY_EXISTS"),
                 (Method::PUT, "load") => load.run(body, false).await,
                 (Method::POST, "prepare") => shared.lock().precommit(&label),
                 (Method::POST, "rollback") => shared.lock().abort(&label),
                 (Method::POST, "commit") => {
-                    _ = shared.lock().precommit(&label);
-                    let published = commit(shared, &label, cluster::State::Precommitted).await?;
+                    let published = commit(shared, &label, cluster::State::Prepare).await?;
                     if published { Ok(()) } else { Err("publish timeout".into()) }
                 }
                 _ => Err(format!("unsupport transaction operation {operation}")),

@@ -35,10 +35,10 @@ async fn stream_load(State(shared): Sim, Path(table): Path<Name>, uri: Uri, head
 }
 
 async fn transaction(State(shared): Sim, uri: Uri, headers: Headers) -> Response {
-    refuse_login(shared, &headers)
-        .or_else(|| headers.get("label").is_none().then(|| failed("empty label")))
-        .or_else(|| fault(shared, &headers.in_database("table")))
-        .unwrap_or_else(|| redirect(shared, &uri, &headers))
+    refuse_login(shared, &headers).or_else(|| fault(shared, &headers.in_database("table"))).unwrap_or_else(|| {
+        let leader = format!("http://{}:{}{}", host(&headers), shared.config.leader_port, uri.path());
+        Redirect::temporary(&leader).into_response()
+    })
 }
 
 async fn two_phase(State(shared): Sim, uri: Uri, headers: Headers) -> Response {
@@ -56,7 +56,12 @@ async fn load_state(
     }
     let (mut cluster, starrocks) = (shared.lock(), shared.config.starrocks);
     let label = cluster.database(&database).and(query.get("label").ok_or("No label selected".into()));
-    let state = label.map(|label| cluster.transactions.get(&(database, label.clone())));
+    let state = label.and_then(|label| match cluster.transactions.get(&(database, label.clone())) {
+        None if shared.config.cloud => {
+            Err(format!("errCode = 2, detailMessage = getLabelState failed, errMsg:Label [{label}] has not found"))
+        }
+        found => Ok(found),
+    });
     match state.map(|found| found.map_or("UNKNOWN".into(), |found| found.state.name(starrocks))) {
         Ok(state) if starrocks => Json(json!({"state": state, "status": "OK", "msg": "Success"})).into_response(),
         Ok(state) => envelope(0, "success", &state),
@@ -65,7 +70,7 @@ async fn load_state(
     }
 }
 
-fn refuse_login(shared: &Shared, headers: &Headers) -> Option<Response> {
+pub(super) fn refuse_login(shared: &Shared, headers: &Headers) -> Option<Response> {
     let cause = headers.authenticate(&shared.config).err()?;
     Some(match shared.config.starrocks {
         true => (StatusCode::UNAUTHORIZED, failed(&cause)).into_response(),
@@ -83,11 +88,14 @@ fn fault(shared: &Shared, table: &Name) -> Option<Response> {
     })
 }
 
-/// Doris puts the password in the address.
-fn redirect(shared: &Shared, uri: &Uri, headers: &Headers) -> Response {
+fn host(headers: &Headers) -> &str {
+    headers.get("host").and_then(|host| host.rsplit_once(':')).map_or("localhost", |(host, _)| host)
+}
+
+/// To the back end. Doris puts the password in the address.
+pub(super) fn redirect(shared: &Shared, uri: &Uri, headers: &Headers) -> Response {
     let config = &shared.config;
-    let host = headers.get("host").and_then(|host| host.rsplit_once(':')).map_or("localhost", |(host, _)| host);
-    let backend = config.advertise.clone().unwrap_or_else(|| format!("{host}:{}", config.backend_port));
+    let backend = config.advertise.clone().unwrap_or_else(|| format!("{}:{}", host(headers), config.backend_port));
     let [user, password] = [&config.user, &config.password].map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC));
     let login = if config.starrocks { String::new() } else { format!("{user}:{password}@") };
     Redirect::temporary(&format!("http://{login}{backend}{}?", uri.path())).into_response()

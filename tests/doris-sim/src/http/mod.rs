@@ -2,6 +2,7 @@
 
 pub mod backend;
 pub mod frontend;
+pub mod leader;
 mod steps;
 
 use axum::extract::FromRequestParts;

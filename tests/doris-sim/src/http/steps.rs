@@ -70,13 +70,21 @@ impl Load {
         Ok(())
     }
 
+    /// A StarRocks back end knows a transaction only from its beginning until it is prepared.
+    pub fn require_context(&mut self) -> Result<()> {
+        if self.shared.lock().transaction(&self.label, &[State::Prepare]).is_ok() {
+            return Ok(());
+        }
+        self.reply["Status"] = "TXN_NOT_EXISTS".into();
+        Err(format!("transaction with label {} not exists", self.label.1))
+    }
+
     fn is_two_phase(&self) -> bool {
         !self.shared.config.starrocks && self.headers.is("two_phase_commit", "true")
     }
 
     /// Adds the body to the open transaction, and if `alone` goes on to commit or pre-commit it.
     pub async fn run(&mut self, body: Body, alone: bool) -> Result<()> {
-        self.shared.lock().transaction(&self.label, &[State::Prepare]).or(Err("TXN_NOT_EXISTS"))?;
         let fault = self.shared.lock().take_fault(&self.table, Stage::Load);
         if let Err(cause) = self.receive(body, fault).await {
             _ = self.shared.lock().abort(&self.label);
@@ -112,6 +120,7 @@ impl Load {
                         .into(),
                 );
             }
+            Some(Fault::NovelError) => return Err("[E-9999]the tablet writer dislikes this load".into()),
             Some(Fault::TooManySegments) => return Err("[E-238]too many segments in rowset".into()),
             _ => {}
         }
@@ -170,7 +179,7 @@ pub async fn commit(shared: &'static Shared, label: &Name, from: State) -> Resul
     tokio::task::block_in_place(|| shared.lock().commit(label, from, publish_millis))?;
     match fault {
         Some(Fault::EvictLabel) => {
-            shared.lock().transactions.remove(label);
+            shared.lock().evict_labels(&label.0);
             hang_up()
         }
         Some(Fault::LoseCommitReply) => hang_up(),

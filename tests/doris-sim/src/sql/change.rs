@@ -1,6 +1,8 @@
 //! INSERT, UPDATE and DELETE.
 
-use sqlparser::ast::{AssignmentTarget, Delete, FromTable, Insert, ObjectName, Statement, TableObject, Update};
+use sqlparser::ast::{
+    AssignmentTarget, BinaryOperator, Delete, Expr, FromTable, Insert, ObjectName, Statement, TableObject, Update,
+};
 
 use super::Session;
 use super::expr::{Scope, text, unsupported};
@@ -11,6 +13,30 @@ use crate::table::{Change, Model, Row, Schema};
 fn position(schema: &Schema, name: &ObjectName) -> Result<usize> {
     let name = name.0.last().and_then(|part| part.as_ident()).map_or("", |name| &name.value);
     schema.position(name).ok_or_else(|| format!("Unknown column '{name}' in target table"))
+}
+
+/// Outside PRIMARY KEY tables StarRocks takes only tests of single columns, joined by AND. In a UNIQUE KEY table
+/// those must be the key's.
+fn require_simple(filter: &Expr, schema: &Schema) -> Result<()> {
+    let tested = match filter {
+        Expr::Nested(inner) => return require_simple(inner, schema),
+        Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+            return require_simple(left, schema).and_then(|()| require_simple(right, schema));
+        }
+        Expr::BinaryOp { left: tested, .. } | Expr::In { expr: tested, .. } => tested,
+        Expr::IsNull(tested) | Expr::IsNotNull(tested) => tested,
+        other => other,
+    };
+    let Expr::Identifier(name) = tested else {
+        return Err(
+            "Where clause only supports compound predicate, binary predicate, is_null predicate and in predicate"
+                .into(),
+        );
+    };
+    if schema.model == Model::Unique && schema.position(&name.value).is_none_or(|index| index >= schema.key_length) {
+        return Err(format!("Column[{}] is not key column or storage model is not duplicate", name.value));
+    }
+    Ok(())
 }
 
 impl Session {
@@ -33,15 +59,18 @@ impl Session {
         Ok(affected)
     }
 
-    fn insert(&self, cluster: &Cluster, insert: &Insert) -> Result<Change> {
+    fn insert(&self, cluster: &mut Cluster, insert: &Insert) -> Result<Change> {
         let (TableObject::TableName(name), Some(source), None) = (&insert.table, &insert.source, &insert.on) else {
             return unsupported(insert);
         };
         if insert.overwrite && insert.has_table_keyword == cluster.config.starrocks {
             return Err("Syntax error: Doris has INSERT OVERWRITE TABLE, and StarRocks INSERT OVERWRITE".into());
         }
-        let table = cluster.table(&self.resolve(name)?)?;
-        let schema = &table.schema;
+        let table = self.resolve(name)?;
+        if insert.overwrite {
+            super::ddl::require_normal(cluster, &table)?;
+        }
+        let schema = &cluster.table(&table)?.schema;
         let targets: Vec<usize> = match &insert.columns[..] {
             [] => schema.visible().map(|(index, _)| index).collect(),
             names => names.iter().map(|name| position(schema, name)).collect::<Result<_>>()?,
@@ -61,14 +90,17 @@ impl Session {
             row.map_err(|cause| format!("Insert has filtered data in strict mode: {cause}"))
         };
         let rows = self.query(cluster, source)?.rows.into_iter().map(row).collect::<Result<_>>()?;
-        let remove = table.rows.keys().take_while(|_| insert.overwrite).cloned().collect();
-        Ok(Change { table_id: table.id, remove, rows, ..Change::default() })
+        let (fresh, table) = (cluster.next_id(), cluster.table_mut(&table)?);
+        if insert.overwrite {
+            table.truncate(fresh);
+        }
+        Ok(Change { partitions_id: table.partitions_id, rows, ..Change::default() })
     }
 
     fn update(&self, cluster: &Cluster, update: &Update) -> Result<Change> {
         let table = cluster.table(&self.table_in(&update.table)?)?;
         let (schema, names) = (&table.schema, column_names(table));
-        if schema.model == Model::Duplicate {
+        if schema.model != if cluster.config.starrocks { Model::Primary } else { Model::Unique } {
             return Err("Only unique table could be updated.".into());
         }
         let mut assignments = Vec::new();
@@ -78,7 +110,7 @@ impl Session {
             let value = Scope::new(self, cluster, &names).compile(&assignment.value)?;
             assignments.push((index.ok_or("Only value columns of unique table could be updated")?, value));
         }
-        let mut change = Change { table_id: table.id, ..Change::default() };
+        let mut change = Change { partitions_id: table.partitions_id, ..Change::default() };
         for (_, old) in self.matching(cluster, table, update.selection.as_ref())? {
             let mut row = old.clone();
             for (index, value) in &assignments {
@@ -93,7 +125,10 @@ impl Session {
         let FromTable::WithFromKeyword(from) = &delete.from else { return unsupported(delete) };
         let table = cluster.table(&self.table_in(&from[0])?)?;
         let filter = delete.selection.as_ref().ok_or("Where clause is not set")?;
+        if cluster.config.starrocks && table.schema.model != Model::Primary {
+            require_simple(filter, &table.schema)?;
+        }
         let remove = self.matching(cluster, table, Some(filter))?.into_iter().map(|(key, _)| key.clone()).collect();
-        Ok(Change { table_id: table.id, remove, ..Change::default() })
+        Ok(Change { partitions_id: table.partitions_id, remove, ..Change::default() })
     }
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
+use sqlparser::ast::Expr;
 
 use super::Session;
 use super::syntax::Syntax;
 use crate::Config;
 use crate::cluster::{Cluster, Name, Result};
+use crate::fault::Stage;
 use crate::table::{Column, Model, SEQUENCE, Schema, Table};
 use crate::value::{Type, Value};
 
@@ -48,9 +50,18 @@ impl Session {
                 format!("Unknown table '{name}'"),
             )?;
         } else if syntax.eat("TRUNCATE TABLE") {
-            // Its partitions are new, so loads into the old ones fail.
-            let (id, table) = (cluster.next_id(), cluster.table_mut(&self.resolve(&syntax.object()?)?)?);
-            *table = Table::new(id, table.created, table.schema.clone());
+            let (fresh, name) = (cluster.next_id(), self.resolve(&syntax.object()?)?);
+            require_normal(cluster, &name)?;
+            cluster.table_mut(&name)?.truncate(fresh);
+        } else if cluster.config.starrocks && syntax.eat("GRANT SELECT ON TABLE") {
+            let id = cluster.table(&self.resolve(&syntax.object()?)?)?.id;
+            syntax.expect("TO USER")?;
+            cluster.grants.push((id, syntax.name()?));
+        } else if cluster.config.starrocks && syntax.eat("CREATE MATERIALIZED VIEW") {
+            let view = self.resolve(&syntax.object()?)?;
+            syntax.expect("REFRESH ASYNC AS SELECT * FROM")?;
+            let id = cluster.table(&self.resolve(&syntax.object()?)?)?.id;
+            cluster.views.push((view, id));
         } else if syntax.eat("ALTER TABLE") {
             alter_table(cluster, self.resolve(&syntax.object()?)?, syntax)?;
         } else {
@@ -67,7 +78,7 @@ impl Session {
             name.starts_with(letter) && name.chars().all(|c| letter(c) || c.is_ascii_digit() || "_-".contains(c));
         require(cluster.config.starrocks || plain && name.len() <= 64, format!("Incorrect table name '{name}'"))?;
         let schema = match syntax.eat("LIKE") {
-            true => cluster.table(&self.resolve(&syntax.object()?)?)?.schema.clone(),
+            true => Schema { rollups: Vec::new(), ..cluster.table(&self.resolve(&syntax.object()?)?)?.schema.clone() },
             false => schema(syntax, &cluster.config)?,
         };
         syntax.end()?;
@@ -79,7 +90,7 @@ impl Session {
 }
 
 fn schema(syntax: &mut Syntax, config: &Config) -> Result<Schema> {
-    let columns = syntax.list(|syntax| column(syntax, config.starrocks))?;
+    let columns = syntax.list(|syntax| Ok(column(syntax, config.starrocks)?.0))?;
     syntax.eat("ENGINE = OLAP");
     let models = [("DUPLICATE KEY", Model::Duplicate), ("UNIQUE KEY", Model::Unique), ("PRIMARY KEY", Model::Primary)];
     let model = models.into_iter().take(2 + usize::from(config.starrocks)).find(|(words, _)| syntax.eat(words));
@@ -92,6 +103,7 @@ fn schema(syntax: &mut Syntax, config: &Config) -> Result<Schema> {
         partitions: None,
         buckets: Vec::new(),
         properties: BTreeMap::new(),
+        rollups: Vec::new(),
     };
     let in_order = key.iter().enumerate().all(|(index, name)| schema.position(name) == Some(index));
     require(in_order, "Key columns should be a ordered prefix of the schema.")?;
@@ -163,21 +175,33 @@ fn apply_properties(schema: &mut Schema, config: &Config) -> Result<()> {
     if let Some(ty) = schema.properties.get_mut("function_column.sequence_type") {
         *ty = ty.to_lowercase();
         let ty = column_type(&mut Syntax::new(ty)?, false)?;
-        schema.columns.push(Column { name: SEQUENCE.into(), ty, nullable: true, default: None });
+        schema.columns.push(Column::new(SEQUENCE.into(), ty));
     }
     let ordered = |index: usize| matches!(schema.columns[index].ty, Type::Int { .. } | Type::Date | Type::DateTime(_));
     let fits = schema.sequence().is_none_or(|index| schema.model == Model::Unique && ordered(index));
     require(fits, "sequence column only support UNIQUE_KEYS, with integer and date types")
 }
 
-fn column(syntax: &mut Syntax, starrocks: bool) -> Result<Column> {
-    let (name, ty) = (syntax.name()?, column_type(syntax, starrocks)?);
-    syntax.eat("KEY");
-    let mut column = Column { name, ty, nullable: syntax.eat("NULL") || !syntax.eat("NOT NULL"), default: None };
+/// The column, and whether its definition says KEY.
+fn column(syntax: &mut Syntax, starrocks: bool) -> Result<(Column, bool)> {
+    let mut column = Column::new(syntax.name()?, column_type(syntax, starrocks)?);
+    let is_key = syntax.eat("KEY");
+    if !starrocks && syntax.eat("AS (") {
+        column.formula = Some(Expr::Nested(syntax.expr()?.into()));
+        syntax.expect(")")?;
+    }
+    column.nullable = syntax.eat("NULL") || !syntax.eat("NOT NULL");
+    column.auto_increment = syntax.eat("AUTO_INCREMENT");
+    if starrocks && syntax.eat("AS") {
+        column.formula = Some(syntax.expr()?);
+    }
     if !syntax.eat("DEFAULT NULL") && syntax.eat("DEFAULT") {
         column.default = Some(column.accept(Some(&syntax.text()?), true, &TimeZone::UTC)?);
     }
-    syntax.eat("COMMENT").then(|| syntax.text()).transpose().map(|_| column)
+    if syntax.eat("COMMENT") {
+        column.comment = syntax.text()?;
+    }
+    Ok((column, is_key))
 }
 
 pub(super) fn column_type(syntax: &mut Syntax, starrocks: bool) -> Result<Type> {
@@ -212,10 +236,30 @@ pub(super) fn column_type(syntax: &mut Syntax, starrocks: bool) -> Result<Type> 
     })
 }
 
-fn alter_table(cluster: &mut Cluster, name: Name, syntax: &mut Syntax) -> Result<()> {
-    let starrocks = cluster.config.starrocks;
+/// Refuses a table whose schema change is still under way.
+pub(super) fn require_normal(cluster: &mut Cluster, name: &Name) -> Result<()> {
+    if cluster.take_fault(name, Stage::Definition).is_some() {
+        begin_alteration(cluster, name.clone(), SCHEMA_CHANGE_MILLIS, |_| {});
+    }
     let busy = cluster.alterations.contains(&(name.clone(), false));
-    require(!busy, format!("Table[{}]'s state(SCHEMA_CHANGE) is not NORMAL. Do not allow doing ALTER ops", name.1))?;
+    require(!busy, format!("Table[{}]'s state(SCHEMA_CHANGE) is not NORMAL. Do not allow doing ALTER ops", name.1))
+}
+
+fn begin_alteration(cluster: &mut Cluster, name: Name, millis: u64, alter: impl FnOnce(&mut Table) + Send + 'static) {
+    let job = cluster.alterations.len();
+    cluster.alterations.push((name.clone(), false));
+    cluster.later(millis, move |cluster| {
+        cluster.alterations[job].1 = true;
+        if let Ok(table) = cluster.table_mut(&name) {
+            table.forget_past();
+            alter(table);
+        }
+    });
+}
+
+fn alter_table(cluster: &mut Cluster, name: Name, syntax: &mut Syntax) -> Result<()> {
+    let (starrocks, wants_key_repeated) = (cluster.config.starrocks, cluster.config.is_doris(&["2."]));
+    require_normal(cluster, &name)?;
     if syntax.eat(if starrocks { "SWAP WITH" } else { "REPLACE WITH TABLE" }) {
         let other = (name.0.clone(), syntax.name()?);
         let swap = starrocks || properties(syntax)?.get("swap").is_none_or(|swap| swap != "false");
@@ -226,7 +270,19 @@ fn alter_table(cluster: &mut Cluster, name: Name, syntax: &mut Syntax) -> Result
         return Ok(());
     }
     let table = cluster.table_mut(&name)?;
+    if syntax.eat("ADD ROLLUP") {
+        table.schema.rollups.push(syntax.name()?);
+        return syntax.list(Syntax::name).map(drop);
+    }
+    if syntax.eat("RENAME COLUMN") {
+        let from = syntax.name()?;
+        if starrocks {
+            syntax.expect("TO")?;
+        }
+        return rename_column(&mut table.schema, &from, &syntax.name()?);
+    }
     if syntax.eat("DROP COLUMN") {
+        table.forget_past();
         let index = table.schema.position(&syntax.name()?).filter(|index| *index >= table.schema.key_length);
         let index = index.ok_or("Can not drop a key column, or one that does not exist")?;
         table.schema.columns.remove(index);
@@ -235,16 +291,28 @@ fn alter_table(cluster: &mut Cluster, name: Name, syntax: &mut Syntax) -> Result
     }
     let adding = syntax.eat("ADD COLUMN");
     require(adding || syntax.eat("MODIFY COLUMN"), "Syntax error: expecting ADD COLUMN or MODIFY COLUMN")?;
-    let new = column(syntax, starrocks)?;
+    let (new, says_key) = column(syntax, starrocks)?;
     let index = table.schema.position(&new.name);
     check_alteration(&table.schema, index, &new, adding)?;
+    let is_key = index.is_some_and(|index| index < table.schema.key_length);
+    require(!(is_key && table.schema.model == Model::Primary), "Can not modify key column of a primary key table")?;
+    require(says_key || !(is_key && wants_key_repeated), "Can not change aggregation type")?;
+    require(is_key || !says_key, "Invalid column order. value should be after key")?;
     // Only Doris's light schema change is done when the statement returns.
-    let job = cluster.alterations.len();
-    cluster.alterations.push((name.clone(), false));
-    cluster.later(if adding && !starrocks { 0 } else { SCHEMA_CHANGE_MILLIS }, move |cluster| {
-        cluster.alterations[job].1 = true;
-        _ = cluster.table_mut(&name).map(|table| set_column(table, index, new));
-    });
+    let millis = if adding && !starrocks { 0 } else { SCHEMA_CHANGE_MILLIS };
+    begin_alteration(cluster, name, millis, move |table| set_column(table, index, new));
+    Ok(())
+}
+
+fn rename_column(schema: &mut Schema, from: &str, to: &str) -> Result<()> {
+    let index = schema.position(from).ok_or(format!("Column[{from}] does not exists"))?;
+    require(schema.position(to).is_none(), format!("Column name[{to}] is already used"))?;
+    let old = std::mem::replace(&mut schema.columns[index].name, to.into());
+    for name in schema.buckets.iter_mut().chain(schema.properties.get_mut("function_column.sequence_col")) {
+        if *name == old {
+            *name = to.into();
+        }
+    }
     Ok(())
 }
 

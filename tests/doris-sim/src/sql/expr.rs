@@ -9,6 +9,7 @@ use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, F
 use super::Session;
 use super::syntax::Syntax;
 use crate::cluster::{Cluster, Result};
+use crate::table::Schema;
 use crate::value::{Type, Value};
 
 pub type Compiled = Box<dyn Fn(&[Value]) -> Value>;
@@ -33,6 +34,19 @@ pub fn call(function: &ast::Function) -> (String, Vec<&Expr>) {
         _ => None,
     });
     (function.name.to_string().to_lowercase(), arguments.collect())
+}
+
+/// A generated column's value in `row`. Its formula may do arithmetic on columns and numbers.
+pub fn generated_value(formula: &Expr, schema: &Schema, row: &[Value]) -> Value {
+    match formula {
+        Expr::Nested(inner) => generated_value(inner, schema, row),
+        Expr::Identifier(name) => schema.position(&name.value).map(|index| row[index].clone()).into(),
+        Expr::Value(value) => literal(&value.value).ok().into(),
+        Expr::BinaryOp { left, op, right } => {
+            arithmetic(&generated_value(left, schema, row), op, &generated_value(right, schema, row))
+        }
+        _ => Value::Null,
+    }
 }
 
 fn fixed(value: impl Into<Value>) -> Result<Compiled> {
@@ -115,6 +129,10 @@ impl<'a> Scope<'a> {
         let apply: fn(&[Value]) -> Option<Value> = match (name.as_str(), arguments.len()) {
             ("database", 0) => return fixed(self.session.database.clone()),
             ("current_user" | "user", 0) => return fixed(format!("'{}'@'%'", config.user)),
+            ("connection_id", 0) => return fixed(self.session.id as usize),
+            ("format", 2) if config.is_doris(&["3.1", "4."]) => {
+                |values| Some(text(&values[0])?.replacen("{}", &text(&values[1])?, 1).into())
+            }
             ("version", 0) => return self.named("@@version"),
             ("current_version", 0) if config.starrocks => return self.named("@@version_comment"),
             ("now", 0) => return fixed(Type::DateTime(Some(0)).cast(&self.cluster.now().to_string(), &TimeZone::UTC)),

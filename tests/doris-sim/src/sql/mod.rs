@@ -2,8 +2,11 @@
 //!
 //! The side door is here too:
 //! - `SIM FAULT 'lose-commit-reply' ON t` scripts a [`Fault`];
-//! - `SIM RELEASE` lets held commits go on;
-//! - `sim.loads` lists the load transactions, and `sim.faults` the faults that have not struck yet.
+//! - `SIM RELEASE` lets held commits and statements go on;
+//! - `SIM EVICT LABELS` forgets the current database's finished loads;
+//! - `SIM LEADER` moves the session to the leader front end, which never lags;
+//! - `sim.loads` lists the load transactions, and `sim.faults` the faults that have not struck yet;
+//! - `sim.attachments` lists each table's grants, rollups and active materialized views.
 
 mod change;
 mod ddl;
@@ -12,13 +15,15 @@ mod query;
 mod syntax;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use sqlparser::ast::{ObjectName, Statement};
 
+pub use self::expr::generated_value;
 use self::syntax::Syntax;
 use crate::cluster::{Cluster, Name, Result, Shared};
-use crate::fault::Fault;
+use crate::fault::{Fault, Stage};
 use crate::table::{Change, Row};
 use crate::value::Value;
 
@@ -40,6 +45,9 @@ impl Rows {
 
 pub struct Session {
     shared: &'static Shared,
+    id: u64,
+    /// When its front end last caught up with the leader. `None` on the leader.
+    synced: Option<Instant>,
     database: Option<String>,
     variables: BTreeMap<&'static str, Value>,
     /// Between BEGIN and COMMIT, what the statements will do.
@@ -64,14 +72,41 @@ impl Session {
             ("time_zone", config.time_zone.as_str().into()),
             ("max_allowed_packet", (16_usize << 20).into()),
             ("wait_timeout", 28_800_usize.into()),
-            ("query_timeout", 300_usize.into()),
+            ("query_timeout", if config.starrocks { 300_usize } else { 900 }.into()),
+            ("enable_insert_strict", true.into()),
             ("autocommit", true.into()),
             ("sql_mode", "".into()),
         ]);
         if !config.starrocks {
-            variables.extend([("enable_unicode_name_support", false.into()), ("insert_timeout", 14_400_usize.into())]);
+            variables.extend([
+                ("enable_unicode_name_support", false.into()),
+                ("enable_strong_consistency_read", false.into()),
+                ("insert_timeout", 14_400_usize.into()),
+            ]);
         }
-        Session { shared, database: None, variables, transaction: None }
+        let mut cluster = shared.lock();
+        let id = cluster.next_id();
+        cluster.sessions.insert(id, None);
+        Session { shared, id, synced: Some(Instant::now()), database: None, variables, transaction: None }
+    }
+
+    fn seconds(&self, variable: &str) -> Duration {
+        Duration::from_secs_f64(self.variables[variable].float().unwrap_or_default())
+    }
+
+    pub fn wait_timeout(&self) -> Duration {
+        self.seconds("wait_timeout")
+    }
+
+    /// A statement that the leader runs brings the follower up to date.
+    fn catch_up(&mut self) {
+        self.synced = self.synced.map(|_| Instant::now());
+    }
+
+    /// The moment after which it may miss a load.
+    fn lags_since(&self) -> Option<Instant> {
+        let is_strong = self.variables.get("enable_strong_consistency_read").and_then(Value::truth) == Some(true);
+        self.synced.filter(|_| !is_strong)
     }
 
     pub fn use_database(&mut self, name: &str) -> Result<Outcome> {
@@ -85,17 +120,49 @@ impl Session {
         if syntax.eat("USE") {
             return self.use_database(&syntax.name()?);
         }
+        self.wait_if_held(sql)?;
         let cluster = &mut self.shared.lock();
         if syntax.eat("SHOW") {
             return self.show(cluster, syntax).map(Outcome::Rows);
         }
-        if !(self.control(cluster, syntax)? || self.transaction.is_none() && self.define(cluster, syntax)?) {
-            return match syntax.statement()? {
-                Statement::Query(query) => self.query(cluster, &query).map(Outcome::Rows),
-                statement => self.change(cluster, &statement).map(Outcome::Affected),
-            };
+        if self.control(cluster, syntax)? {
+            return syntax.end().map(|()| Outcome::Affected(0));
         }
-        syntax.end().map(|()| Outcome::Affected(0))
+        if self.transaction.is_none() && self.define(cluster, syntax)? {
+            self.catch_up();
+            return syntax.end().map(|()| Outcome::Affected(0));
+        }
+        match syntax.statement()? {
+            Statement::Query(query) => self.answer(cluster, &query).map(Outcome::Rows),
+            statement => {
+                self.catch_up();
+                let affected = self.change(cluster, &statement);
+                self.catch_up();
+                affected.map(Outcome::Affected)
+            }
+        }
+    }
+
+    /// Lets [`Fault::HoldStatement`] strike.
+    fn wait_if_held(&self, sql: &str) -> Result<()> {
+        if self.shared.lock().faults.is_empty() {
+            return Ok(());
+        }
+        let mut syntax = Syntax::new(sql)?;
+        let starts = ["TRUNCATE TABLE", "DELETE FROM", "UPDATE", "INSERT OVERWRITE TABLE", "INSERT OVERWRITE"];
+        if !starts.iter().any(|start| syntax.eat(start)) {
+            return Ok(());
+        }
+        let table = self.resolve(&syntax.object()?)?;
+        if self.shared.lock().take_fault(&table, Stage::Statement).is_some() {
+            self.shared.lock().held.push(table.clone());
+            self.shared.lock().sessions.insert(self.id, Some(sql.into()));
+            while self.shared.lock().held.contains(&table) {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            self.shared.lock().sessions.insert(self.id, None);
+        }
+        Ok(())
     }
 
     /// Runs a statement about the session or the simulator, if this is one.
@@ -116,8 +183,14 @@ impl Session {
             cluster.faults.push((self.resolve(&syntax.object()?)?, fault));
         } else if syntax.eat("SIM RELEASE") {
             cluster.held.clear();
+        } else if syntax.eat("SIM EVICT LABELS") {
+            cluster.evict_labels(&self.database_in(syntax)?);
+        } else if syntax.eat("SIM LEADER") {
+            self.synced = None;
+        } else if syntax.eat("SYNC") {
+            self.catch_up();
         } else {
-            return Ok(syntax.eat("SYNC"));
+            return Ok(false);
         }
         Ok(true)
     }
@@ -144,6 +217,12 @@ impl Session {
         let rows = if syntax.eat("DATABASES") {
             let names = cluster.databases.keys().map(String::as_str).chain(["information_schema"]);
             Rows::new("Database", names.map(|name| vec![name.into()]))
+        } else if syntax.eat("PROCESSLIST") {
+            let row = |(id, sql): (&u64, &Option<String>)| {
+                let sql = if *id == self.id { Some("SHOW PROCESSLIST") } else { sql.as_deref() };
+                vec![(*id as usize).into(), if sql.is_some() { "Query" } else { "Sleep" }.into(), sql.into()]
+            };
+            Rows::new("Id Command Info", cluster.sessions.iter().map(row))
         } else if syntax.eat("TABLES") {
             let tables = cluster.database(&self.database_in(syntax)?)?;
             Rows::new("Tables", tables.keys().map(|name| vec![name.as_str().into()]))
@@ -158,7 +237,9 @@ impl Session {
                 let (name, ty) = (column.name.as_str().into(), column.ty.spelling(starrocks).into());
                 let (null, key) = (yes(column.nullable), yes(index < schema.key_length));
                 let default = column.default.as_ref().map(Value::to_string).into();
-                vec![name, ty, "".into(), null, key, default, "".into(), "".into(), "".into()]
+                // `Extra` is the aggregation, and never tells that the server supplies the value.
+                let extra = if index < schema.key_length || starrocks { "" } else { "NONE" };
+                vec![name, ty, "".into(), null, key, default, extra.into(), "".into(), column.comment.as_str().into()]
             });
             Rows::new("Field Type Collation Null Key Default Extra Privileges Comment", columns)
         } else {
@@ -181,5 +262,11 @@ impl Session {
             vec![id.into(), name.1.as_str().into(), if *finished { "FINISHED" } else { "RUNNING" }.into(), "".into()]
         };
         Ok(Rows::new("JobId TableName State Msg", jobs.map(row)))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.shared.lock().sessions.remove(&self.id);
     }
 }

@@ -1,6 +1,7 @@
 //! SELECT from one table.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use sqlparser::ast::{
@@ -11,12 +12,29 @@ use sqlparser::ast::{
 use super::expr::{Compiled, Scope, arithmetic, call, text, unsupported};
 use super::{Rows, Session};
 use crate::cluster::{Cluster, Name, Result};
+use crate::fault::Stage;
 use crate::table::{Model, Row, SEQUENCE, Table};
 use crate::value::{Type, Value};
 
 type Aggregate = fn(Vec<Value>) -> Option<Value>;
 
+const SLOW_QUERY: Duration = Duration::from_secs(3600);
+
 impl Session {
+    /// [`Session::query`] as a client gets it.
+    pub(super) fn answer(&self, cluster: &mut Cluster, query: &Query) -> Result<Rows> {
+        let from = query.body.as_select().and_then(|select| select.from.first());
+        let name = from.and_then(|from| self.table_in(from).ok()).unwrap_or_default();
+        if cluster.take_fault(&name, Stage::Query).is_some() && self.seconds("query_timeout") < SLOW_QUERY {
+            return Err("query timeout".into());
+        }
+        let mut answer = self.query(cluster, query)?;
+        if cluster.config.is_doris(&["4."]) {
+            shorten_floats(&mut answer, cluster.table(&name).ok());
+        }
+        Ok(answer)
+    }
+
     pub(super) fn query(&self, cluster: &Cluster, query: &Query) -> Result<Rows> {
         let select = match &*query.body {
             SetExpr::Select(select) if query.with.is_none() && is_simple(select) => select,
@@ -32,6 +50,7 @@ impl Session {
             Some(TableFactor::Derived { subquery, .. }) => Some(self.query(cluster, subquery)?),
             Some(_) => system_table(cluster, &self.table_in(&select.from[0])?),
         };
+        let past;
         let (names, rows) = match &made {
             Some(Rows { names, rows }) => {
                 let holds = predicate(&Scope::new(self, cluster, names), select.selection.as_ref())?;
@@ -39,6 +58,8 @@ impl Session {
             }
             None => {
                 let table = cluster.table(&self.table_in(&select.from[0])?)?;
+                past = self.lags_since().and_then(|synced| table.past(synced));
+                let table = past.as_ref().unwrap_or(table);
                 let rows = self.matching(cluster, table, select.selection.as_ref())?;
                 (column_names(table), rows.into_iter().map(|(_, row)| row).collect())
             }
@@ -70,6 +91,19 @@ impl Session {
         let with_first =
             |first: Value| table.rows.range(vec![first.clone()]..).take_while(move |(key, _)| key[0] == first);
         Ok(firsts.into_iter().flat_map(with_first).filter(|(_, row)| holds(row)).collect())
+    }
+}
+
+/// Doris 4 prints a FLOAT with 7 digits and a DOUBLE with 16, which is too few to tell all values apart.
+fn shorten_floats(answer: &mut Rows, table: Option<&Table>) {
+    for (index, name) in answer.names.iter().enumerate() {
+        let column = table.and_then(|table| Some(&table.schema.columns[table.schema.position(name)?]));
+        let decimals = if column.is_some_and(|column| column.ty == Type::Float) { 6 } else { 15 };
+        for row in &mut answer.rows {
+            if let Value::Float(number) = &mut row[index] {
+                *number = format!("{number:.decimals$e}").parse().unwrap_or(*number);
+            }
+        }
     }
 }
 
@@ -198,6 +232,15 @@ fn system_table(cluster: &Cluster, (database, name): &Name) -> Option<Rows> {
                 let texts = [&label.0, &label.1, &load.table, &load.state.name(false)].map(|text| text.as_str().into());
                 [&[(load.id as usize).into()][..], &texts, &[load.rows.into(), cluster.held.contains(label).into()]]
                     .concat()
+            }),
+        ),
+        "sim.attachments" => Rows::new(
+            "db table_name name",
+            tables.flat_map(|(database, name, table)| {
+                let grants = cluster.grants.iter().filter(|(id, _)| *id == table.id).map(|(_, user)| user);
+                let views = cluster.views.iter().filter(|(_, id)| *id == table.id).map(|(view, _)| &view.1);
+                let all = grants.chain(views).chain(&table.schema.rollups);
+                all.map(move |attached| vec![database.clone(), name.clone(), attached.as_str().into()])
             }),
         ),
         "sim.faults" => Rows::new(

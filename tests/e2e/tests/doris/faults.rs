@@ -37,16 +37,6 @@ fn a_large_load_is_sent_again_from_the_spool(db: Pair) {
     assert!(db.rows() == db.source.rows("SELECT * FROM t ORDER BY 1"));
 }
 
-#[test]
-fn a_forgotten_label_stops_a_table_that_would_take_rows_twice() {
-    let db = Pair::new(Flavor::Doris);
-    db.target.create("t", COLUMNS, "");
-    db.fill(1, 10);
-    db.target.fault("t", "evict-label");
-    db.job("tables: [{source: t, writeMode: Insert}]").run().exits(1).says("forgotten");
-    assert_eq!(db.target.count("t"), 10);
-}
-
 fn a_load_that_never_arrived_is_not_taken_for_a_forgotten_one(db: Pair) {
     db.fill(1, 10);
     let link = Proxy::to(&db.target.backend.to_string());
@@ -54,9 +44,13 @@ fn a_load_that_never_arrived_is_not_taken_for_a_forgotten_one(db: Pair) {
         let table = mode.to_lowercase() + "_copy";
         db.target.create(&table, COLUMNS, "");
         let job = db.job_through(&link, &format!("tables: [{{source: t, target: {table}, writeMode: {mode}}}]"));
-        link.cut_after(1);
-        job.run().succeeds();
-        assert_eq!((link.sprung(), db.target.count(&table)), (true, 10));
+        link.stall_at("n10", 1);
+        let running = job.spawn(&["run"]);
+        link.wait_until_sprung();
+        link.cut();
+        link.resume();
+        running.finish().succeeds();
+        assert_eq!(db.target.count(&table), 10);
     }
 }
 
@@ -81,11 +75,12 @@ fn a_killed_first_load_goes_in_once(db: Pair) {
     assert_eq!(db.target.count("late"), 10);
 
     db.target.create("emptied", COLUMNS, "");
-    link.stall_reply_to("emptied/_stream_load", 1);
+    db.target.fault("emptied", "hold-commit");
     let (old, job) = started("emptied");
-    eventually("the load has landed", || db.target.count("emptied") == 10);
+    eventually("the commit waits", || db.target.count("sim.loads WHERE held") == 1);
     old.kill();
-    link.resume();
+    db.target.execute("SIM RELEASE");
+    eventually("the load has landed", || db.target.count("emptied") == 10);
     db.target.execute("TRUNCATE TABLE emptied");
     job.run().succeeds();
     assert_eq!(db.target.count("emptied"), 10);

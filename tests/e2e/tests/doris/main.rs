@@ -1,6 +1,6 @@
 //! Doris and StarRocks as the targets of a SyncJob. Every result here rests on `doris-sim`.
 
-use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, Proxy};
+use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, Options, Proxy};
 
 /// Runs each function once for each flavor, as `FUNCTION::FLAVOR`.
 macro_rules! on_both {
@@ -20,8 +20,10 @@ macro_rules! on_both {
 }
 
 mod faults;
+mod fence;
 mod modes;
 mod rivals;
+mod servers;
 mod simulator;
 mod values;
 
@@ -36,6 +38,23 @@ impl Pair {
         let source = Db::new(Kind::Postgres);
         source.execute("CREATE TABLE t (id int PRIMARY KEY, name varchar(40))");
         Pair { source, target: Doris::new(flavor) }
+    }
+
+    fn of_doris<const N: usize>(flags: [&str; N]) -> Pair {
+        Pair { target: Doris::with(Flavor::Doris, &Options::args(flags)), ..Pair::new(Flavor::Doris) }
+    }
+
+    /// A stream that has copied `t (id, name)`, with one row, and the Oracle that it reads.
+    fn stream(&self) -> (Db, Job) {
+        let source = Db::new(Kind::Oracle);
+        source.execute(
+            "CREATE TABLE t (id NUMBER(9) PRIMARY KEY, name VARCHAR2(9));
+             ALTER TABLE t ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS;
+             INSERT INTO t VALUES (1, 'a')",
+        );
+        let stream = Job::stream(&source, self.target.endpoint_with(serde_json::json!({"flushInterval": "100ms"})), T);
+        stream.run().succeeds();
+        (source, stream)
     }
 
     fn job(&self, spec: &str) -> Job {

@@ -128,3 +128,16 @@ fn cloud_mode_and_a_single_back_end_work() {
     job.run().succeeds();
     assert_eq!(db.target.count("t"), 2);
 }
+
+#[test]
+fn a_created_table_gets_the_sequence_column_that_is_asked_for() {
+    let db = Pair::new(Flavor::Doris);
+    db.source.execute("CREATE TABLE v (id int PRIMARY KEY, ver int); INSERT INTO v VALUES (1, 5)");
+    let mut job = db.job("tables: [{source: v, versionColumn: ver}]");
+    job.check().exits(1).says("doris.tableProperties");
+    job.target = db.target.endpoint_with(json!({"tableProperties": {"function_column.sequence_col": "ver"}}));
+    job.run().succeeds();
+    db.source.execute("UPDATE v SET ver = 4");
+    job.run().succeeds();
+    assert_eq!(db.target.rows("SELECT * FROM v"), ["1|5"]);
+}

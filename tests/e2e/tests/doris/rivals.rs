@@ -1,6 +1,8 @@
 //! Several resources that write one table.
 
-use crate::Pair;
+use redoflow_e2e::Flavor;
+
+use crate::{COLUMNS, Pair};
 
 on_both!(a_rival_is_seen_until_it_is_disowned);
 
@@ -19,7 +21,6 @@ fn a_rival_is_seen_until_it_is_disowned(db: Pair) {
     overwrite.run().succeeds();
     assert_eq!(db.rows(), ["1|n1"]);
 
-    // The claim outlasts the table that Overwrite has replaced.
     other.spec = "tables: [{source: t, deletes: {compareKeysEvery: 0s}}]".into();
     other.run().exits(1).says("syncjob/default/test");
 }
@@ -31,4 +32,42 @@ fn a_soft_delete_spares_a_row_in_another_scope(db: Pair) {
     db.job("tables: [{source: t}]").run().succeeds();
     db.job("tables: [{source: t, targetScope: id < 3, deletes: {when: id > 1}}]").run().succeeds();
     assert_eq!(db.rows(), ["1|n1", "3|n3"]);
+}
+
+#[test]
+fn a_scope_outside_the_key_deletes_only_in_a_table_of_its_own() {
+    let db = Pair::new(Flavor::Doris);
+    db.target.create("t", COLUMNS, "id");
+    db.fill(1, 2);
+    let deleting =
+        |scope| format!("tables: [{{source: t, where: id = 1, targetScope: \"{scope}\", deletes: {{when: id = 0}}}}]");
+    let mut first = db.job(&deleting("NAME = 'n1'"));
+    first.run().succeeds();
+
+    let mut other = db.job("tables: [{source: t, where: id = 2}]");
+    other.name = "other".into();
+    other.check().exits(1).says("outside the key");
+    other.run().exits(1).says("syncjob/default/test");
+    assert_eq!(db.rows(), ["1|n1"]);
+
+    first.spec = deleting("id = 1 AND 'name' <> ''");
+    first.run().succeeds();
+    other.run().succeeds();
+    assert_eq!(db.rows(), ["1|n1", "2|n2"]);
+
+    first.spec = deleting("`name` = 'n1'");
+    first.check().exits(1).says("outside the key").says("syncjob/default/other");
+}
+
+#[test]
+fn a_stream_updates_a_row_that_a_younger_resource_wrote() {
+    let db = Pair::new(Flavor::Doris);
+    let (source, stream) = db.stream();
+    let _following = stream.spawn(&["run"]);
+    source.execute("INSERT INTO t VALUES (2, 'b')");
+    redoflow_e2e::eventually("it follows", || db.target.count("t") == 2);
+    db.fill(1, 1);
+    db.job(crate::T).run().succeeds();
+    source.execute("UPDATE t SET name = 'later' WHERE id = 1");
+    redoflow_e2e::eventually_eq(|| db.rows(), ["1|later", "2|b"]);
 }

@@ -59,3 +59,48 @@ fn two_columns_are_widened_in_one_run(db: Pair) {
     job.run().succeeds();
     assert_eq!(db.target.rows("SELECT * FROM v"), ["1|1.125|much longer"]);
 }
+
+#[test]
+fn another_time_zone_stalls_a_table_without_a_key() {
+    let db = Pair::new(redoflow_e2e::Flavor::Doris);
+    db.source.execute(
+        "CREATE TABLE v (note text, at timestamptz);
+         INSERT INTO v VALUES ('a', '2024-01-01 12:00+00'), ('b', '2024-01-02 12:00+00')",
+    );
+    let mut job =
+        db.job("tables: [{source: v, writeMode: Insert, watermark: {columns: [at], lateCommits: LookbackOnly}}]");
+    job.run().succeeds();
+    job.target = db.target.endpoint_with(serde_json::json!({"timeZone": "America/New_York"}));
+    db.source.execute("INSERT INTO v VALUES ('c', '2024-01-03 12:00+00')");
+    job.run().fails("SchemaChanged").says("time zone back");
+    job.target = db.target.endpoint();
+    job.run().succeeds();
+    assert_eq!(db.target.rows("SELECT note FROM v ORDER BY 1"), ["a", "b", "c"]);
+}
+
+#[test]
+fn another_time_zone_voids_the_mark() {
+    let db = Pair::new(redoflow_e2e::Flavor::Doris);
+    db.source.execute(
+        "CREATE TABLE v (id int PRIMARY KEY, at timestamptz);
+         INSERT INTO v VALUES (1, '2024-01-01 12:00+00'), (2, '2024-01-02 12:00+00')",
+    );
+    let mut job = db.job("tables: [{source: v, watermark: {columns: [id], lateCommits: LookbackOnly}}]");
+    job.run().succeeds();
+    job.run().succeeds();
+    job.target = db.target.endpoint_with(serde_json::json!({"timeZone": "Asia/Tokyo"}));
+    job.run().succeeds();
+    assert_eq!(db.target.count("v WHERE at LIKE '% 21:%'"), 2);
+}
+
+#[test]
+fn another_time_zone_has_a_stream_copy_its_table_again() {
+    let db = Pair::new(redoflow_e2e::Flavor::Doris);
+    let (source, mut stream) = db.stream();
+    source.execute("ALTER TABLE t ADD seen TIMESTAMP(0) WITH TIME ZONE");
+    source.execute("UPDATE t SET seen = TIMESTAMP '2024-01-01 12:00:00 +00:00'");
+    stream.run().succeeds();
+    stream.target = db.target.endpoint_with(serde_json::json!({"timeZone": "Asia/Tokyo"}));
+    stream.run().succeeds();
+    assert_eq!(db.target.rows("SELECT seen FROM t"), ["2024-01-01 21:00:00"]);
+}
