@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
-use redoflow_e2e::{Cells, Db, Doris, Endpoint, Flavor, Kind, Options, Server, Session};
+use redoflow_e2e::{Cells, Db, Doris, Endpoint, Flavor, Kind, Options, Server, Session, eventually};
 
 use crate::case::{Row, System};
 use crate::model::{Found, Snapshot, by_key};
@@ -187,6 +187,16 @@ impl Site {
     /// Runs statements in a session of Oracle's that commits only when it is told to.
     pub fn write(&mut self, writer: usize, sql: &str) {
         self.writers.entry(writer).or_insert_with(|| self.place.session()).execute(sql);
+    }
+
+    /// Doris changes a table's columns in the background.
+    pub fn alter(&mut self, sql: &str) {
+        self.execute(sql);
+        if self.system == System::Doris {
+            eventually("the schema change has finished", || {
+                self.session.rows("SHOW ALTER TABLE COLUMN").iter().all(|job| job.contains("FINISHED"))
+            });
+        }
     }
 
     pub fn roll_back_writers(&mut self) {

@@ -20,6 +20,7 @@ pub enum Step {
     /// Statements of one of the sessions whose transactions overlap.
     Writer(usize, String),
     Target(String),
+    AlterTarget(String),
     Check,
     /// The stream runs until it has caught up. It may be asked to copy its tables again.
     Run {
@@ -81,7 +82,7 @@ impl Display for Case {
             match step {
                 Step::Source(sql) => writeln!(out, "source: {sql}")?,
                 Step::Writer(writer, sql) => writeln!(out, "source, session {writer}: {sql}")?,
-                Step::Target(sql) => writeln!(out, "target: {sql}")?,
+                Step::Target(sql) | Step::AlterTarget(sql) => writeln!(out, "target: {sql}")?,
                 Step::Check => writeln!(out, "redoflow check")?,
                 Step::Run { snapshot, expected } => {
                     let flag = if *snapshot { " --snapshot" } else { "" };

@@ -57,6 +57,10 @@ impl Player<'_> {
                 self.target.execute(sql);
                 self.last_seen = None;
             }
+            Step::AlterTarget(sql) => {
+                self.target.alter(sql);
+                self.last_seen = None;
+            }
             Step::Check => {
                 self.count("checks that must pass");
                 let (outcome, before, after) = self.command(&["check"]);

@@ -154,7 +154,7 @@ impl History<'_> {
 
     fn drop_target_column(&mut self, mirror: usize) {
         let ledger = &mut self.model.ledgers[mirror];
-        self.steps.push(Step::Target(format!("ALTER TABLE {} DROP COLUMN note", ledger.mirror.name)));
+        self.steps.push(Step::AlterTarget(format!("ALTER TABLE {} DROP COLUMN note", ledger.mirror.name)));
         ledger.altered.insert("note");
         ledger.may_copy_again = true;
     }
@@ -162,7 +162,7 @@ impl History<'_> {
     fn add_own_column(&mut self, index: usize) {
         let (schema, ledger) = (&mut self.model.schema, &mut self.model.ledgers[index]);
         let definition = format!("{} DEFAULT '{OWN_DEFAULT}'", schema.target.definition(&Column::new("own", TEXT)));
-        self.steps.push(Step::Target(schema.target.add_column(&ledger.mirror.name, &definition)));
+        self.steps.push(Step::AlterTarget(schema.target.add_column(&ledger.mirror.name, &definition)));
         self.steps.push(stamp_own_column(&ledger.mirror.name));
         schema.mirrors[index].has_own_column = true;
         ledger.mirror.has_own_column = true;
