@@ -105,6 +105,15 @@ impl<'a> Scope<'a> {
                 let ty = super::ddl::column_type(&mut Syntax::new(spelling)?, self.cluster.config.starrocks)?;
                 self.map(expr, move |value| text(&value).and_then(|text| ty.cast(&text, &TimeZone::UTC)).into())
             }
+            Expr::Case { operand: None, conditions, else_result, .. } => {
+                let branch = |it: &ast::CaseWhen| Ok((self.compile(&it.condition)?, self.compile(&it.result)?));
+                let branches = conditions.iter().map(branch).collect::<Result<Vec<_>>>()?;
+                let otherwise = else_result.as_ref().map_or(fixed(Value::Null), |result| self.compile(result))?;
+                Ok(Box::new(move |row| {
+                    let taken = branches.iter().find(|(condition, _)| condition(row).truth() == Some(true));
+                    taken.map_or(&otherwise, |(_, result)| result)(row)
+                }))
+            }
             Expr::Function(function) => self.function(function),
             other => unsupported(other),
         }

@@ -16,13 +16,15 @@ const LOG: &str = "writeMode: Insert, watermark: {columns: [id], lateCommits: Lo
 
 fn a_stale_stream_does_not_truncate_its_successors_rows(db: Pair) {
     let (source, stream) = db.stream();
-    let mut old = stream.spawn(&["run"]);
+    let ((link, through_link), mut stale) = (source.proxied(), stream.twin());
+    stale.source = through_link;
+    let old = stale.spawn(&["run"]);
     source.execute("INSERT INTO t VALUES (2, 'b')");
     eventually("it follows", || db.target.count("t") == 2);
-    old.signal("STOP");
+    link.stall();
     source.execute("TRUNCATE TABLE t; INSERT INTO t VALUES (3, 'c')");
-    stream.twin().run().succeeds();
-    old.signal("CONT");
+    stream.run().succeeds();
+    link.resume();
     old.finish().says("Superseded");
     assert_eq!(db.rows(), ["3|c"]);
 }
@@ -137,10 +139,9 @@ fn restored(db: &Pair, fields: &str) -> Job {
 fn a_restored_state_is_noticed_though_the_row_count_is_as_it_was() {
     let db = Pair::new(Flavor::Doris);
     let job = restored(&db, LOG);
-    db.source.execute("DELETE FROM t WHERE id = 2");
     db.target.execute("DELETE FROM t WHERE id = 2");
     job.run().succeeds();
-    assert_eq!(db.rows(), ["1|n1", "3|n3"]);
+    assert_eq!(db.rows(), ["1|n1", "2|n2", "3|n3"]);
 }
 
 #[test]
