@@ -138,3 +138,15 @@ fn a_mark_does_not_blank_a_column_that_has_a_default() {
     let marks = "markDeleted: {column: status, value: gone}, deletes: {compareKeysEvery: 0s}";
     db.job(&format!("tables: [{{source: t, {marks}}}]")).check().fails("InvalidSpec").says("has a default");
 }
+
+#[test]
+fn comparing_the_keys_of_one_day_needs_a_scope() {
+    let db = Pair::new(Kind::Sqlite);
+    db.both("CREATE TABLE t (id integer PRIMARY KEY, day text)");
+    let job = |scope: &str| {
+        let entry = format!("source: t, where: \"day = '${{day}}'\", deletes: {{compareKeysEvery: 0s}}{scope}");
+        db.job(&format!("variables: [{{name: day, format: '%F'}}]\ntables: [{{{entry}}}]"))
+    };
+    job("").check().fails("InvalidSpec").says("targetScope");
+    job(", targetScope: 1 = 1").run().succeeds();
+}
