@@ -127,6 +127,7 @@ impl Attempt {
         self.resume(&mut field, plan, evidence, &prepared, &empty).await?;
         self.check_target_probes(&mut field).await;
 
+        self.retry_landing_rejects(&mut field).await;
         self.compare_keys_first(&mut field).await;
         let tasks = field.tasks.clone();
         let unfinished = tasks.iter().filter(|task| !self.is_finished(task)).cloned().collect();

@@ -16,6 +16,7 @@ mod group;
 mod heirs;
 mod keyless;
 mod landing;
+mod landing_rejects;
 mod namesakes;
 mod overwrite;
 mod pass;

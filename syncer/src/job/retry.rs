@@ -9,9 +9,10 @@ use serde_json::{Map, Value as Json};
 
 use super::attempt::{Attempt, can_repeat};
 use super::field::Field;
+use super::landing_rejects::stored_source_key;
 use super::shares::Task;
 use crate::copy::{Transfer, read_batches, value_from_text};
-use crate::data::{self, Batch, Type};
+use crate::data::{self, Batch, Column, Type};
 use crate::db::{Action, KEYS_PER_LOOKUP};
 use crate::error::RejectKind;
 use crate::plan::{Load, Plan};
@@ -28,12 +29,12 @@ pub(super) struct Outstanding {
     selections_vary: bool,
 }
 
-struct Record {
-    id: RecordId,
-    /// The text of the key's columns.
+pub(super) struct Record {
+    pub id: RecordId,
+    /// The text of the key's columns, or without a key of the source's.
     key: Map<String, Json>,
     /// This run selects the same rows as the one that rejected it. One for another day, say, cannot tell its fate.
-    is_selected: bool,
+    pub is_selected: bool,
 }
 
 impl Outstanding {
@@ -48,7 +49,7 @@ impl Outstanding {
             for kept in batch.rows().map(Kept::of) {
                 let Some(loads) = loads.get(kept.table) else { continue };
                 let mut key: Map<String, Json> = serde_json::from_str(kept.row).unwrap_or_default();
-                key.retain(|name, _| loads.iter().any(|load| load.write.key_columns().any(|key| key.name == *name)));
+                key.retain(|name, _| loads.iter().any(|load| naming_columns(load).iter().any(|key| key.name == *name)));
                 let selects = |load: &&Load| {
                     let reads_all = load.entry.where_sql.is_none() && load.entry.query.is_none();
                     reads_all || kept.id.selection() == Some(&RecordId::selection_of(&load.entry))
@@ -66,13 +67,20 @@ impl Outstanding {
         Ok(outstanding)
     }
 
-    fn of(&self, load: &Load) -> &[Record] {
+    pub fn of(&self, load: &Load) -> &[Record] {
         self.by_table.get(&load.table.name.to_string()).map_or(&[], Vec::as_slice)
     }
 
     /// Whether a row of the table could not be deleted, which only a key comparison may try again.
     pub fn has_removals(&self, load: &Load) -> bool {
         self.of(load).iter().any(|record| record.id.kind() == Some(RejectKind::Removal))
+    }
+}
+
+fn naming_columns(load: &Load) -> Vec<Column> {
+    match load.write.key.is_empty() {
+        true => stored_source_key(load).map(|(_, in_target)| in_target).unwrap_or_default(),
+        false => load.write.key_columns().cloned().collect(),
     }
 }
 
@@ -145,24 +153,28 @@ impl Attempt {
 
     /// Appends the record's key as the target has it, and says whether it has one.
     fn push_key(&self, load: &Load, record: &Record, keys: &mut Batch) -> bool {
+        let key: Vec<Column> = load.write.key_columns().cloned().collect();
+        record.id.kind() != Some(RejectKind::Unkeyed) && !key.is_empty() && self.push_values(record, &key, keys)
+    }
+
+    /// Appends a row of the record's values in `columns`, and says whether it has them all.
+    pub(super) fn push_values(&self, record: &Record, columns: &[Column], rows: &mut Batch) -> bool {
         let limits = &self.copier.target.pool().dialect().capabilities().limits;
-        let mut push = |column: &data::Column| {
+        let mut push = |column: &Column| {
             // Where a column takes any kind of value, the text does not say which kind it was.
             if column.ty == Type::Other && limits.any_value {
                 return None;
             }
             let value = value_from_text(record.key.get(&column.name)?.as_str()?, column).ok()?;
-            data::fit(value.row(0).get(0), column.ty, column, limits, keys).ok()
+            data::fit(value.row(0).get(0), column.ty, column, limits, rows).ok()
         };
-        let is_keyed = record.id.kind() != Some(RejectKind::Unkeyed)
-            && !load.write.key.is_empty()
-            && load.write.key_columns().all(|column| push(column).is_some());
-        if is_keyed {
-            keys.end_row();
+        let has_all = columns.iter().all(|column| push(column).is_some());
+        if has_all {
+            rows.end_row();
         } else {
-            keys.abandon_row();
+            rows.abandon_row();
         }
-        is_keyed
+        has_all
     }
 
     /// Removes the records that are out of date, and makes the resource `Degraded` for the others.
@@ -172,13 +184,14 @@ impl Attempt {
         let mut outdated = Vec::new();
         let mut seen = BTreeSet::new();
         for task in all_tasks.iter().filter(|task| task.leads && seen.insert(&task.load.table.name)) {
-            let was_tried = !field.failed_tables.contains(&task.load.table.name);
+            let can_retry = self.can_read_again(task) || self.landing_rejects(task).is_some();
+            let was_tried = can_retry && !field.failed_tables.contains(&task.load.table.name);
             let mut missing = 0;
             let mut unselected = Vec::new();
             for record in self.outstanding.of(&task.load) {
                 if target.rejects().has_recorded(&record.id) {
                     continue;
-                } else if !was_tried || !self.can_read_again(task) {
+                } else if !was_tried {
                     missing += 1;
                 } else if record.is_selected {
                     outdated.push(record.id.clone());

@@ -189,10 +189,11 @@ impl Watch<'_> {
         if self.is_keyless() {
             return each;
         }
-        // The fingerprint lacks `versionColumn`, which may have held rows back.
+        // The fingerprint lacks `versionColumn` and `targetScope`, which may have held rows and deletes back.
+        let scope = self.load.write.scope.as_deref().unwrap_or_default();
         let version = self.load.write.version.map_or("", |index| &self.load.write.columns[index].name);
         let inputs = self.inputs().flat_map(|column| self.describe_input(column));
-        digest::of_texts(inputs.chain([each.as_str(), version, &self.survey.session_sql]), 2 * WIDTH)
+        digest::of_texts(inputs.chain([each.as_str(), version, scope, &self.survey.session_sql]), 2 * WIDTH)
     }
 
     /// For [`redoflow_crds::state::job::Basis::probed`].

@@ -10,6 +10,7 @@ on_each_database!(
     a_row_whose_key_is_corrected_lands,
     a_discarded_row_stays_given_up,
     a_late_parent_takes_its_rejected_children_along,
+    a_landing_table_gets_each_rejected_row_once,
 );
 
 const BY_ID: &str = "errorLimit: {rows: 5}\ntables: [{source: t, watermark: {columns: [id]}}]";
@@ -181,4 +182,22 @@ fn rows_that_shared_a_key_land_once_one_has_another() {
     db.source.execute("UPDATE t SET amount = 4 WHERE id = 1");
     job.run().succeeds().never_says("RowsRejected");
     db.assert_equal("t");
+}
+
+fn a_landing_table_gets_each_rejected_row_once(db: Pair) {
+    db.source.execute("CREATE TABLE t (id {int} PRIMARY KEY, amount {int}, version {int})");
+    db.target.execute("CREATE TABLE t (id {int}, amount {int}, version {int}, CHECK (amount > 0))");
+    db.target.execute("CREATE TABLE kept (id {int}, amount {int}, version {int})");
+    db.source.insert("t", ["1, -1, 1", "2, -2, 2", "3, -3, 3", "4, 4, 4"]);
+    let job = db.job(
+        "errorLimit: {rows: 5}
+tables: [{source: t, writeMode: Insert, watermark: {columns: [version], lateCommits: LookbackOnly},
+  postSql: [INSERT INTO kept SELECT * FROM t, DELETE FROM t]}]",
+    );
+    job.run().succeeds().says("RowsRejected");
+    db.source.execute("UPDATE t SET amount = 1 WHERE id = 1; UPDATE t SET amount = 2, version = 5 WHERE id = 2");
+    job.run().succeeds().says("RowsRejected");
+    db.source.execute("DELETE FROM t WHERE id = 3");
+    job.run().succeeds().never_says("RowsRejected");
+    assert_eq!(db.target.rows("SELECT * FROM kept ORDER BY 1"), ["1|1|1", "2|2|5", "4|4|4"]);
 }
