@@ -10,6 +10,8 @@ use crate::spool::Tape;
 
 /// The changes that no partial rollback took back, in their order.
 pub struct Entries {
+    /// An SCN at which the transaction had locked all its rows, and had not committed.
+    pub scn_before_commit: u64,
     /// The captured tables whose rows were changed.
     pub tables: Vec<usize>,
     /// The tables whose redo does not say what became of their rows. Their changes that were taken back are given too.
@@ -34,9 +36,24 @@ struct Gathered {
 }
 
 impl Entries {
-    pub(super) fn new(tape: Tape, mut undone: Undone, tables: Vec<usize>, mut doubtful: BTreeSet<usize>) -> Self {
+    pub(super) fn new(
+        tape: Tape,
+        mut undone: Undone,
+        scn_before_commit: u64,
+        tables: Vec<usize>,
+        mut doubtful: BTreeSet<usize>,
+    ) -> Self {
         doubtful.append(&mut undone.doubtful_tables);
-        Entries { tables, doubtful_tables: doubtful, tape, undone, passed: 0, is_ahead: false, gathered: None }
+        Entries {
+            scn_before_commit,
+            tables,
+            doubtful_tables: doubtful,
+            tape,
+            undone,
+            passed: 0,
+            is_ahead: false,
+            gathered: None,
+        }
     }
 
     pub fn rewind(&mut self) {

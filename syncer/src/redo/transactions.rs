@@ -23,6 +23,7 @@ pub struct Committed {
     pub time: Option<DateTime>,
     /// Where mining must resume once this transaction is in the target.
     pub restart_scn: u64,
+    last_change_scn: u64,
     entries: Tape,
     has_undo: bool,
     tables: Vec<usize>,
@@ -38,7 +39,8 @@ impl Committed {
     pub fn entries(&mut self, spool: &Spool) -> Result<Entries> {
         let mut tape = std::mem::replace(&mut self.entries, Tape::new(spool));
         let undone = if self.has_undo { Undone::find(&mut tape, spool)? } else { Undone::default() };
-        Ok(Entries::new(tape, undone, std::mem::take(&mut self.tables), std::mem::take(&mut self.doubtful_tables)))
+        let (tables, doubtful) = (std::mem::take(&mut self.tables), std::mem::take(&mut self.doubtful_tables));
+        Ok(Entries::new(tape, undone, self.last_change_scn.min(self.scn - 1), tables, doubtful))
     }
 }
 
@@ -63,6 +65,7 @@ struct Open {
 
 struct Body {
     first_scn: u64,
+    last_scn: u64,
     began: Option<DateTime>,
     entries: Tape,
     has_undo: bool,
@@ -119,6 +122,7 @@ impl Transactions {
         });
         self.memory_bytes -= body.entries.memory_bytes();
         body.add(&entry, has_row_ids);
+        body.last_scn = body.last_scn.max(record.scn);
         body.entries.spill_above(MEMORY_FOR_ONE)?;
         self.memory_bytes += body.entries.memory_bytes();
         if self.memory_bytes > MEMORY_FOR_ALL {
@@ -135,6 +139,7 @@ impl Transactions {
         whole.grouping.end();
         for mut helper in bodies {
             whole.has_undo |= helper.has_undo;
+            whole.last_scn = whole.last_scn.max(helper.last_scn);
             whole.grouping.absorb(helper.grouping);
             while helper.entries.advance()? {
                 whole.entries.push(&[helper.entries.record()]);
@@ -218,6 +223,7 @@ impl Body {
     fn new(record: &Record<'_>, spool: &Spool) -> Self {
         Body {
             first_scn: record.scn,
+            last_scn: record.scn,
             began: record.time,
             entries: Tape::new(spool),
             has_undo: false,
@@ -241,6 +247,7 @@ impl Body {
             thread: end.thread,
             time: end.time,
             restart_scn: self.first_scn,
+            last_change_scn: self.last_scn,
             entries: self.entries,
             has_undo: self.has_undo,
             tables: self.grouping.standing.into_keys().collect(),

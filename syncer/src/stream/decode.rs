@@ -109,6 +109,7 @@ impl Decoder<'_> {
             (Type::Bytes { .. }, _) => Content::Bytes,
             (_, Storage::Text) => Content::Text(self.encodings.text),
             (_, Storage::Lob) if column.declared != "NCLOB" => Content::Text(self.encodings.text.of_clobs()),
+            (_, Storage::Lob) => Content::Text(self.encodings.national.of_clobs()),
             _ => Content::Text(self.encodings.national),
         }
     }

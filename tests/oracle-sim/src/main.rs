@@ -54,6 +54,9 @@ struct Args {
     /// The database character set.
     #[arg(long, value_enum, ignore_case = true, default_value = "al32utf8")]
     charset: Charset,
+    /// Have the national character set UTF8, in place of AL16UTF16.
+    #[arg(long)]
+    national_utf8: bool,
     /// Allow strings of 32,767 bytes, as `MAX_STRING_SIZE = EXTENDED` does.
     #[arg(long)]
     extended_strings: bool,
@@ -65,6 +68,9 @@ struct Args {
 fn main() -> std::io::Result<()> {
     let args = Args::parse();
     args.charset.install();
+    if args.national_utf8 {
+        Charset::make_national_utf8();
+    }
     if args.extended_strings {
         Type::extend_strings();
     }

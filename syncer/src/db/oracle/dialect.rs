@@ -130,7 +130,12 @@ impl Dialect for OracleDialect {
     }
 
     fn select_item(&self, sql: &str, column: &Column) -> String {
-        read::select_item(sql, column)
+        match self.facts.get() {
+            Some(facts) if facts.garbles_national_text() && Kind::of(column).is_national() => {
+                read::select_national_as_lob(sql, column)
+            }
+            _ => read::select_item(sql, column),
+        }
     }
 
     fn first_rows(&self, query: &str, rows: u64) -> String {

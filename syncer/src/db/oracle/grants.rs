@@ -7,8 +7,15 @@ use super::dialect::{quote, table_sql};
 use super::session::Facts;
 use crate::db::{Privilege, TableName};
 
+pub(super) const RDS_UTIL: &str = "rdsadmin.rdsadmin_util";
+pub(super) const RDS_CONFIGURATION: &str = "RDSADMIN.RDS_CONFIGURATION";
+
 pub(super) const MINING_VIEWS: &[&str] =
     &["V_$DATABASE", "V_$LOG", "V_$LOGFILE", "V_$ARCHIVED_LOG", "V_$THREAD", "V_$LOGMNR_CONTENTS", "GV_$TRANSACTION"];
+
+/// A stream does without these, but then refuses some databases that it could mine.
+const HELPFUL_VIEWS: &[&str] = &["GV_$LOCKED_OBJECT"];
+const HELPFUL_VIEWS_FROM_12C: &[&str] = &["DBA_SUPPLEMENTAL_LOGGING"];
 
 /// A table made in another schema belongs to that schema, so every use of it needs an ANY privilege too.
 const IN_OTHER_SCHEMA: &[&str] = &[
@@ -42,7 +49,10 @@ pub fn script(user: &str, privileges: &[Privilege], facts: Option<&Facts>) -> Ve
         script.push("ALTER SESSION SET CONTAINER = CDB$ROOT".into());
         script.push(format!("ALTER USER {grantee} SET CONTAINER_DATA = ALL CONTAINER = CURRENT"));
     }
-    script.extend(needs.system.iter().map(|right| format!("GRANT {right} TO {grantee}{everywhere}")));
+    script.extend(needs.system.iter().map(|right| grant(right, &user, facts) + everywhere));
+    if facts.is_some_and(|facts| facts.is_amazon_rds) && privileges.contains(&Privilege::MineRedo) {
+        script.push(format!("GRANT SELECT ON {RDS_CONFIGURATION} TO {grantee}"));
+    }
     if let Some(facts) = facts.filter(|_| common) {
         script.push(format!("ALTER SESSION SET CONTAINER = {}", quote(&facts.container)));
     }
@@ -54,6 +64,16 @@ pub fn script(user: &str, privileges: &[Privilege], facts: Option<&Facts>) -> Ve
         script.push(format!("GRANT {} ON {} TO {grantee}", Vec::from_iter(rights).join(", "), table_sql(&table)));
     }
     script
+}
+
+/// On Amazon RDS nobody may grant rights on SYS's objects, except through a procedure.
+pub(super) fn grant(right: &str, user: &str, facts: Option<&Facts>) -> String {
+    match right.split_once(" ON SYS.").filter(|_| facts.is_some_and(|facts| facts.is_amazon_rds)) {
+        Some((right, object)) => {
+            format!("EXEC {RDS_UTIL}.grant_sys_object('{object}', '{}', '{right}')", user.replace('\'', "''"))
+        }
+        None => format!("GRANT {right} TO {}", quote(user)),
+    }
 }
 
 #[derive(Default)]
@@ -91,6 +111,8 @@ impl Needs {
                     "EXECUTE ON SYS.DBMS_LOGMNR",
                 ]);
                 self.views(MINING_VIEWS);
+                self.views(HELPFUL_VIEWS);
+                self.views(if before_12c { &[] } else { HELPFUL_VIEWS_FROM_12C });
             }
         }
     }

@@ -26,6 +26,11 @@ pub fn select_item(sql: &str, column: &Column) -> String {
     }
 }
 
+/// For a national character set other than UTF-16, in which a LOB is still sent.
+pub fn select_national_as_lob(sql: &str, column: &Column) -> String {
+    if Kind::of(column) == Kind::Nclob { sql.to_owned() } else { format!("TO_NCLOB({sql})") }
+}
+
 /// An XML or JSON document as a CLOB; anything else as it is.
 pub fn as_lob(sql: &str, kind: Kind) -> String {
     match kind {

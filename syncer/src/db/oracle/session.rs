@@ -48,10 +48,17 @@ pub struct Facts {
     /// Empty before 12c.
     pub container: String,
     pub character_set: String,
+    /// The Thin driver reads national text as UTF-16, whatever this is.
+    pub national_set: String,
     pub tablespace: String,
+    pub is_amazon_rds: bool,
 }
 
 impl Facts {
+    pub fn garbles_national_text(&self) -> bool {
+        self.national_set == "UTF8"
+    }
+
     pub fn is_utf8(&self) -> bool {
         matches!(self.character_set.as_str(), "AL32UTF8" | "UTF8")
     }
@@ -103,12 +110,14 @@ impl Session {
         }
         let version = self.facts.version;
         let container = if version.0 >= 12 { "SYS_CONTEXT('USERENV', 'CON_NAME')" } else { "NULL" };
-        let [user, schema, container, character_set, tablespace] = self.row(&format!(
+        let [user, schema, container, character_set, national_set, tablespace, rds_admin] = self.row(&format!(
             "SELECT SYS_CONTEXT('USERENV', 'SESSION_USER'), SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA'), {container}, \
-             p.VALUE, u.DEFAULT_TABLESPACE FROM NLS_DATABASE_PARAMETERS p, USER_USERS u \
-             WHERE p.PARAMETER = 'NLS_CHARACTERSET'"
+             p.VALUE, n.VALUE, u.DEFAULT_TABLESPACE, (SELECT USERNAME FROM ALL_USERS WHERE USERNAME = 'RDSADMIN') \
+             FROM NLS_DATABASE_PARAMETERS p, NLS_DATABASE_PARAMETERS n, USER_USERS u \
+             WHERE p.PARAMETER = 'NLS_CHARACTERSET' AND n.PARAMETER = 'NLS_NCHAR_CHARACTERSET'"
         ))?;
-        self.facts = Facts { version, user, schema, container, character_set, tablespace };
+        let is_amazon_rds = !rds_admin.is_empty();
+        self.facts = Facts { version, user, schema, container, character_set, national_set, tablespace, is_amazon_rds };
         Ok(self.facts.clone())
     }
 

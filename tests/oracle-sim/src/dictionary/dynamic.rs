@@ -15,6 +15,14 @@ pub const VIEWS: &[View] = &[
         rows: database,
     },
     View {
+        name: "DBA_SUPPLEMENTAL_LOGGING",
+        columns: "MINIMAL PRIMARY_KEY ALL_COLUMN",
+        rows: |env, _| {
+            let levels = [Logging::Minimal, Logging::PrimaryKey, Logging::All];
+            vec![levels.iter().map(|level| yes_no(env.db.logging.contains(level)).into()).collect()]
+        },
+    },
+    View {
         name: "V$INSTANCE",
         columns: "INSTANCE_NUMBER# INSTANCE_NAME VERSION",
         rows: |env, _| vec![row![1, env.db.name(), "19.0.0.0.0"]],

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use encoding_rs::GBK;
 
 static IS_GBK: AtomicBool = AtomicBool::new(false);
+static NATIONAL_IS_UTF8: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Charset {
@@ -17,6 +18,15 @@ pub enum Charset {
 impl Charset {
     pub fn install(self) {
         IS_GBK.store(self == Self::Zhs16gbk, Relaxed);
+    }
+
+    pub fn make_national_utf8() {
+        NATIONAL_IS_UTF8.store(true, Relaxed);
+    }
+
+    /// Otherwise it is AL16UTF16, in which an NCLOB is kept either way.
+    pub fn national_is_utf8() -> bool {
+        NATIONAL_IS_UTF8.load(Relaxed)
     }
 
     pub fn current() -> Self {

@@ -106,7 +106,9 @@ impl Reply {
             _ if ty == Type::Null => return,
             Value::Null => self.zeros(1),
             _ if ty.is_lob() && !inline => lobs.send_locator(value, self),
-            Value::Text(text) if !ty.is_national() => self.bytes(text.as_bytes()),
+            Value::Text(text) if !ty.is_national() || crate::value::Charset::national_is_utf8() && !ty.is_lob() => {
+                self.bytes(text.as_bytes())
+            }
             Value::RowId(id) => self
                 .raw(&[14])
                 .number(id.object as usize)

@@ -81,11 +81,11 @@ impl Applier {
         let Some(first) = keys.first() else { return Ok(true) };
         let (source, route) = (&self.copier.source, &self.routes[first.route]);
         for moment in [Moment::BeforeCommit, Moment::AfterCommit] {
-            let scan = scan_of(source, route, &Vec::from_iter(keys), moment, self.current.scn);
+            let scan = scan_of(source, route, &Vec::from_iter(keys), moment, self.filler.commit);
             let add = |batch: Batch| batch.rows().try_for_each(|row| touched.push(row.as_bytes(), &[]));
             match read_batches(source, &scan.selecting(vec![row_id_item()]), add).await {
                 Err(error) if error.reason == Reason::SnapshotTooOld => return Ok(false),
-                read => read?,
+                read => read.map_err(|error| error.at(&route.feed().table.name).of_feed(route.name()))?,
             }
         }
         Ok(true)
@@ -119,7 +119,7 @@ impl Applier {
             let round = &addresses[done..addresses.len().min(done + self.filler.pace.rows())];
             let mut found = self.filler.pace.begin();
             for moment in [Moment::BeforeCommit, Moment::AfterCommit] {
-                if !found.read(&self.copier.source, &self.routes[index], round, moment, self.current.scn).await? {
+                if !found.read(&self.copier.source, &self.routes[index], round, moment, self.filler.commit).await? {
                     return Ok(false);
                 }
             }

@@ -22,12 +22,19 @@ pub(super) enum Moment {
     Now,
 }
 
-impl Moment {
-    /// It is not certain that a flashback query sees a commit at its very SCN.
-    fn snapshot(self, commit: u64) -> Option<Snapshot> {
-        match self {
-            Moment::BeforeCommit => Some(Snapshot((commit - 1).to_string())),
-            Moment::AfterCommit => Some(Snapshot((commit + 1).to_string())),
+/// The SCNs that show the rows on either side of a commit. Whether a flashback query sees a commit at the SCN of its
+/// COMMIT row, or one earlier or later, is not certain.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Commit {
+    pub before: u64,
+    pub after: u64,
+}
+
+impl Commit {
+    fn snapshot(self, moment: Moment) -> Option<Snapshot> {
+        match moment {
+            Moment::BeforeCommit => Some(Snapshot(self.before.to_string())),
+            Moment::AfterCommit => Some(Snapshot(self.after.to_string())),
             Moment::Now => None,
         }
     }
@@ -93,7 +100,7 @@ impl Found {
         route: &Route,
         addresses: &[Address],
         moment: Moment,
-        commit: u64,
+        commit: Commit,
     ) -> Result<bool> {
         for by_row_id in [false, true] {
             let wanted: Vec<&Address> = addresses.iter().filter(|address| address.is_row_id == by_row_id).collect();
@@ -116,7 +123,7 @@ impl Found {
             match read.await {
                 Err(_) if self.is_overfull() => {}
                 Err(error) if error.reason == Reason::SnapshotTooOld && moment != Moment::Now => return Ok(false),
-                read => read.map_err(|error| error.at(&route.feed().table.name))?,
+                read => read.map_err(|error| error.at(&route.feed().table.name).of_feed(route.name()))?,
             }
         }
         Ok(true)
@@ -141,7 +148,7 @@ pub(super) fn row_id_item() -> (String, Column) {
 }
 
 /// The route's rows at these addresses, which are all keys or all ROWIDs.
-pub(super) fn scan_of(source: &Pool, route: &Route, addresses: &[&Address], moment: Moment, commit: u64) -> Scan {
+pub(super) fn scan_of(source: &Pool, route: &Route, addresses: &[&Address], moment: Moment, commit: Commit) -> Scan {
     let keys: Batch = addresses.iter().map(|address| Row::from_bytes(&address.values)).collect();
     let predicate = if addresses[0].is_row_id {
         let (_, column) = row_id_item();
@@ -151,7 +158,7 @@ pub(super) fn scan_of(source: &Pool, route: &Route, addresses: &[&Address], mome
         let columns: Vec<_> = route.source_key.iter().map(|input| route.inputs[*input].clone()).collect();
         key_predicate(source.dialect(), &columns, &keys)
     };
-    route.feed().rows.scan.clone().and([predicate]).at(moment.snapshot(commit))
+    route.feed().rows.scan.clone().and([predicate]).at(commit.snapshot(moment))
 }
 
 /// How many rows to look up at once. It follows the size of those that were read last.

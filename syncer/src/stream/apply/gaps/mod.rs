@@ -13,7 +13,7 @@ mod values;
 
 use redoflow_crds::{Operation, WriteMode};
 
-use self::lookup::{Address, Found, Moment, Pace};
+use self::lookup::{Address, Commit, Found, Moment, Pace};
 use self::memory::Memory;
 use super::Applier;
 use super::changes::Change;
@@ -39,11 +39,12 @@ pub(super) struct Gaps {
 pub(super) struct Filler {
     memory: Memory,
     pace: Pace,
+    commit: Commit,
 }
 
 impl Filler {
     pub fn new(spool: &Spool) -> Self {
-        Filler { memory: Memory::new(spool), pace: Pace::default() }
+        Filler { memory: Memory::new(spool), pace: Pace::default(), commit: Commit::default() }
     }
 
     pub fn begin_transaction(&mut self) {
@@ -117,11 +118,11 @@ impl Applier {
                     after.push(self.address(index, row, gaps)?);
                 }
             }
-            let (source, scn) = (&self.copier.source, self.current.scn);
-            found.read(source, route, &before, Moment::BeforeCommit, scn).await?;
-            let has_undo = found.read(source, route, &after, Moment::AfterCommit, scn).await?;
+            let (source, commit) = (&self.copier.source, self.filler.commit);
+            found.read(source, route, &before, Moment::BeforeCommit, commit).await?;
+            let has_undo = found.read(source, route, &after, Moment::AfterCommit, commit).await?;
             if !has_undo && !is_history(route) {
-                found.read(source, route, &after, Moment::Now, scn).await?;
+                found.read(source, route, &after, Moment::Now, commit).await?;
             }
         }
         Ok(found)
@@ -178,5 +179,6 @@ impl Applier {
             SupplementalLoggingOff,
             "the commit at SCN {scn} changed {table} while it did not log whole rows; run `{fix}` if it still does not, and {way_out}"
         )
+        .of_feed(route.name())
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::lookup::Address;
+use super::lookup::{Address, Commit};
 use super::{Gaps, needs_past, values};
 use crate::Result;
 use crate::data::Batch;
@@ -26,6 +26,7 @@ pub(super) enum Decoded {
 
 impl Applier {
     pub(in crate::stream::apply) fn preview(&mut self, entries: &mut Entries) -> Result<()> {
+        self.filler.commit = Commit { before: entries.scn_before_commit, after: self.current.scn + 1 };
         let is_previewed = |index: &usize| self.takes(*index) && self.routes[*index].logging.has_gaps;
         let of_tables = entries.tables.iter().flat_map(|table| &self.by_table[*table]);
         let routes: Vec<usize> = of_tables.copied().filter(is_previewed).collect();
