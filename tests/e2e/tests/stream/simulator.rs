@@ -12,7 +12,7 @@ fn python_oracledb_runs_sql_and_mines_it() {
         "1|Ann|2024-02-29 01:02:03|1.5|None",
         "2|仓库|None|-0.25|5000",
         "ORA-00001",
-        r#"insert into "APP"."T"("ID","NAME","BORN","SCORE","BODY") values ('1','Ann',TO_DATE('29-FEB-24', 'DD-MON-RR'),'1.5',NULL);"#,
+        r#"insert into "APP"."T"("ID","NAME","BORN","SCORE","BODY") values ('1','Ann',TO_DATE('29-FEB-24', 'DD-MON-RR'),'1.5',EMPTY_CLOB());"#,
     ];
     assert_eq!(String::from_utf8_lossy(&output.stdout).lines().collect::<Vec<_>>(), expected);
 }
