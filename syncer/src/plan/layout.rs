@@ -17,6 +17,10 @@ pub(super) fn of(columns: &[Column]) -> String {
 
 /// Whether the layout had this column, with this type.
 pub(super) fn holds(layout: &str, column: &Column) -> bool {
+    place(layout, column).is_some()
+}
+
+pub(super) fn place(layout: &str, column: &Column) -> Option<usize> {
     let mark = mark(column);
-    layout.as_bytes().chunks(WIDTH).any(|known| known == mark.as_bytes())
+    layout.as_bytes().chunks(WIDTH).position(|known| known == mark.as_bytes())
 }

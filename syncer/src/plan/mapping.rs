@@ -82,6 +82,8 @@ pub(super) struct Mapper<'a> {
     pub target: Option<&'a Table>,
     /// The source is the same kind of database, so a created column keeps its name's case.
     pub keeps_case: bool,
+    /// Columns that the target has lost, and that the spec may name all the same.
+    pub dropped: &'a [String],
 }
 
 impl Mapper<'_> {
@@ -150,6 +152,9 @@ impl Mapper<'_> {
 
     /// The name of the target column that the user's `field` names, or would have created.
     pub fn target_name(&self, typed: &str, field: &str) -> Result<String> {
+        if let Some(dropped) = names::find(typed, self.dropped.iter().map(String::as_str))? {
+            return Ok(dropped.to_owned());
+        }
         match self.target {
             Some(table) => find_column(table, typed, field).map(|column| column.name.clone()),
             None => Ok(names::unquote(typed).unwrap_or_else(|| self.dialect.usual_name(typed.trim()))),

@@ -26,8 +26,9 @@ use std::sync::Arc;
 
 pub use entry::Entry;
 pub use grants::Privileges;
-pub use load::{Feed, Load, Marker};
+pub use load::{Feed, Filled, Load, Marker};
 pub use mapping::{Mapped, Origin, ROWID};
+pub use pairs::Link;
 use redoflow_crds::{Common, WriteMode};
 pub use sql_text::lasting_part;
 
@@ -49,6 +50,8 @@ pub struct Plan {
     set_aside: Vec<Arc<Load>>,
     /// What kept other loads from being planned.
     pub problems: Vec<Problem>,
+    /// All that the entries select, planned or not, each with whether only a wildcard does.
+    pub links: BTreeMap<Link, bool>,
 }
 
 pub struct Problem {
@@ -67,6 +70,10 @@ pub struct Planner<'a> {
     /// The [`Feed::layout`] that each feed had last time, by its name. Only a column that has changed since
     /// widens its target, so one that was made narrow on purpose stays so.
     pub layouts: BTreeMap<String, String>,
+    /// What each feed of a stream filled last time, by its name.
+    pub filled: BTreeMap<String, Filled>,
+    /// These are planned as if no entry had them.
+    pub left_out: BTreeSet<Link>,
     /// Gives each load its [`Feed::computed`] columns too, after the others. Such a load can be compared, not written.
     pub maps_computed: bool,
     /// The resource that is to write, which must own the rows that it would remove.
@@ -87,6 +94,8 @@ impl<'a> Planner<'a> {
             spec,
             entries,
             layouts: BTreeMap::new(),
+            filled: BTreeMap::new(),
+            left_out: BTreeSet::new(),
             maps_computed: false,
             writer: Some(context.clone()),
         })
@@ -107,6 +116,7 @@ impl<'a> Planner<'a> {
             loads: Vec::new(),
             set_aside: Vec::new(),
             problems: Vec::new(),
+            links: BTreeMap::new(),
         };
         let mut pairs = Vec::new();
         for entry in &self.entries {
@@ -115,7 +125,8 @@ impl<'a> Planner<'a> {
                 Err(error) => plan.note(entry, None, vec![error])?,
             }
         }
-        let (pairs, conflicts) = pairs::settle(pairs);
+        plan.links = pairs::links(&pairs);
+        let (pairs, conflicts) = pairs::settle(pairs::without(pairs, &self.left_out));
         for Conflict { entry, target, error } in conflicts {
             plan.note(entry, Some(&target), vec![error])?;
         }

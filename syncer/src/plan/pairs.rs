@@ -1,6 +1,6 @@
 //! Settles what happens where entries meet: several that take one table, or several tables that reach one target.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Entry;
@@ -13,6 +13,26 @@ pub(super) struct Pair<'a> {
     pub precision: Precision,
     pub target: TableName,
     pub sources: Vec<Relation>,
+}
+
+/// A source table, and a target table that it goes to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Link {
+    pub source: TableName,
+    pub target: TableName,
+}
+
+impl Link {
+    /// Whether a feed of this name is one of this link's.
+    pub fn has_feed(&self, feed: &str) -> bool {
+        feed.strip_prefix(&self.to_string()).is_some_and(|rest| rest.is_empty() || rest.starts_with(" #"))
+    }
+}
+
+impl std::fmt::Display for Link {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} -> {}", self.source, self.target)
+    }
 }
 
 /// How an entry's `source` chose its tables.
@@ -44,6 +64,28 @@ impl<'a> Pair<'a> {
     fn conflict(&self, error: Error) -> Conflict<'a> {
         Conflict { entry: self.entry, target: self.target.clone(), error }
     }
+}
+
+/// See [`super::Plan::links`].
+pub(super) fn links(pairs: &[Pair<'_>]) -> BTreeMap<Link, bool> {
+    let mut links = BTreeMap::new();
+    for pair in pairs {
+        for source in pair.source_tables() {
+            let link = Link { source: source.clone(), target: pair.target.clone() };
+            *links.entry(link).or_insert(true) &= pair.precision == Precision::Wildcard;
+        }
+    }
+    links
+}
+
+pub(super) fn without<'a>(mut pairs: Vec<Pair<'a>>, left_out: &BTreeSet<Link>) -> Vec<Pair<'a>> {
+    for Pair { sources, target, .. } in &mut pairs {
+        let is_left_out =
+            |source: &TableName| left_out.contains(&Link { source: source.clone(), target: target.clone() });
+        sources.retain(|source| !source.table().is_some_and(is_left_out));
+    }
+    pairs.retain(|pair| !pair.sources.is_empty());
+    pairs
 }
 
 /// Gives the pairs that stand, in their order. No pair of a target with a conflict does.

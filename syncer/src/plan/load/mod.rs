@@ -1,11 +1,13 @@
 //! One entry's work on one target table.
 
+mod evolution;
 mod feed;
 mod request;
 mod shaping;
 
 use std::sync::Arc;
 
+pub use evolution::Filled;
 pub use feed::Feed;
 pub(super) use request::Request;
 
@@ -20,6 +22,8 @@ pub struct Load {
     pub table: Table,
     pub exists: bool,
     pub ddl: Vec<String>,
+    /// `ddl` brings back a column that was dropped from the target, so the rows that are there lack its values.
+    pub restores_column: bool,
     /// How a source row is written. Its action is `Append` for `Overwrite`, `History` and a keyless `Insert`.
     pub write: Write,
     pub marker: Option<Marker>,

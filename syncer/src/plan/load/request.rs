@@ -62,11 +62,7 @@ impl Request<'_> {
         if let Some(table) = existing.as_mut().filter(|_| is_like) {
             unconverted::admit_unknown_types(dialect, table);
         }
-        let mapper =
-            Mapper { entry: self.entry, schema_changes, dialect, target: existing.as_ref(), keeps_case: is_like };
-
-        let mut problems = Problems::new();
-        let mut inputs = Vec::new();
+        let mut sources = Vec::new();
         for from in self.sources {
             let mut table = self.describe_source(from, source).await.map_err(one)?;
             if let Some(existing) = existing.as_ref().filter(|_| self.is_one_database) {
@@ -76,6 +72,25 @@ impl Request<'_> {
             if is_like {
                 unconverted::admit_unknown_types(dialect, &mut table);
             }
+            sources.push(table);
+        }
+        let mut dropped = Vec::new();
+        if let Some(table) = &mut existing {
+            dropped = self.dropped_columns(&sources, table);
+            ddl.extend(self.follow_renamed_key(&sources, table).map_err(one)?);
+        }
+        let mapper = Mapper {
+            entry: self.entry,
+            schema_changes,
+            dialect,
+            target: existing.as_ref(),
+            keeps_case: is_like,
+            dropped: &dropped,
+        };
+
+        let mut problems = Problems::new();
+        let mut inputs = Vec::new();
+        for (from, table) in self.sources.iter().zip(sources) {
             let mapped = mapper.map(from, &table, source, &mut problems).await;
             let computed = mapper.computed(&table);
             inputs.push(Input { name: self.feed_name(&table.name), from, table, mapped, computed });
@@ -93,6 +108,11 @@ impl Request<'_> {
         let choices = self.choose_types(&mapper, &inputs, &key, source, target).await.map_err(one)?;
         let (mut table, alterations, mut names) = self.shape(&mapper, &inputs, &key, &choices, &mut problems);
         ddl.extend(alterations);
+        if existing.is_some() && problems.is_empty() {
+            ddl.extend(self.lift_not_null(&inputs, &key, &mut table).map_err(one)?);
+        }
+        let restores_column =
+            dropped.iter().any(|dropped| names.iter().any(|it| names::same_but_for_case(it, dropped)));
         problems.extend(inputs.iter().flat_map(|input| mismatches(input, &table)));
         problems.extend(self.unfilled(&table, &names).filter(|_| mapping_is_whole));
         problems.extend(self.check_ownership(&table, &key).err());
@@ -114,6 +134,7 @@ impl Request<'_> {
         let feeds = inputs.into_iter().map(|input| self.feed(input, &write)).collect::<Result<_>>().map_err(one)?;
         let (entry, exists) = (self.entry.clone(), existing.is_some());
         let load = Load {
+            restores_column,
             entry,
             table,
             exists,
@@ -134,7 +155,7 @@ impl Request<'_> {
     }
 
     /// A feed that no longer shares its target keeps the name under which its position was saved.
-    fn feed_name(&self, source: &TableName) -> String {
+    pub(super) fn feed_name(&self, source: &TableName) -> String {
         let plain = format!("{source} -> {}", self.target);
         let marked = format!("{plain} #{}", crate::names::digest(self.identity()));
         if self.shared || self.planner.layouts.contains_key(&marked) { marked } else { plain }
