@@ -13,7 +13,7 @@ use super::{Answer, terminal};
 use crate::context::{Options, SnapshotRequest};
 use crate::db::Counts;
 use crate::progress::Figures;
-use crate::{Result, job, stream};
+use crate::{Error, Result, job, stream};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -60,20 +60,30 @@ async fn run_one(local: &Local) -> Answer {
     let outcome = terminal::show_progress(&context.progress, work).await;
     let (figures, took) = (context.progress.figures().clone(), began.elapsed());
     let scn = figures.stream.as_ref().and_then(|stream| stream.scn);
+    let stalled = figures.stream.as_ref().and_then(|stream| stream.stalled.clone()).unwrap_or_default();
     let mut json = json!({"seconds": took.as_secs_f64(), "rows": figures.total(), "tables": figures.tables});
     let mut text = summary(&figures);
-    text.push(format!("{} {}", local.title(), verdict(outcome.is_ok(), figures.total(), took)));
+    text.push(format!("{} {}", local.title(), verdict(outcome.is_ok(), stalled.len(), figures.total(), took)));
+    if !stalled.is_empty() {
+        let describe = |(table, error): &(String, Error)| json!({"table": table, "reason": error.reason, "message": error.message});
+        json["stalledTables"] = stalled.iter().map(describe).collect();
+    }
     if let Some(scn) = scn {
         json["scn"] = json!(scn.to_string());
-        text.push(format!("Everything up to SCN {scn} is in the target."));
+        let but = if stalled.is_empty() { "" } else { ", except in the tables that wait" };
+        text.push(format!("Everything up to SCN {scn} is in the target{but}."));
     }
     let aside = context.target.url().is_ok_and(|url| url == "jsonl:-");
-    local.answer(Answer { aside, ..Answer::new(text.join("\n"), json) }, outcome.err())
+    local.answer(
+        Answer { aside, ..Answer::new(text.join("\n"), json) },
+        outcome.err().into_iter().chain(stream::stalled_summary(&stalled, usize::MAX)),
+    )
 }
 
-fn verdict(succeeded: bool, total: Counts, took: Duration) -> String {
+fn verdict(succeeded: bool, stalled: usize, total: Counts, took: Duration) -> String {
     let (seconds, rate) = (took.as_secs_f64(), HumanCount((total.read as f64 / took.as_secs_f64()) as u64));
     match succeeded {
+        true if stalled > 0 => format!("left tables behind: {} rows read in {seconds:.1}s.", HumanCount(total.read)),
         true => format!("succeeded: {} rows read in {seconds:.1}s ({rate}/s).", HumanCount(total.read)),
         false => format!("failed after {seconds:.1}s."),
     }

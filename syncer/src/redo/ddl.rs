@@ -30,20 +30,49 @@ pub enum Effect {
     PartitionsReplaced,
     /// The table was made, dropped or renamed.
     TableReplaced,
+    /// Logging was turned off or on, so for some time before or after this rows may have come without redo.
+    Logging,
+    /// Its definition has changed in some other way, as when a column or constraint lets NULL in.
+    Altered,
 }
 
-/// Empty for a statement that changes neither columns nor rows: a grant, an index, a constraint.
+/// Empty for a statement that changes no table: a grant, an index, a comment.
 pub fn effects(sql: &str) -> Vec<Effect> {
     let words = words(sql);
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     match words.as_slice() {
-        ["ALTER", "TABLE", rest @ ..] => clauses(after_table_name(rest)).flat_map(clause_effects).collect(),
+        ["ALTER", "TABLE", rest @ ..] => alterations(after_table_name(rest)),
         ["TRUNCATE", "TABLE", ..] => vec![Effect::Truncate],
         ["TRUNCATE", ..] => vec![Effect::RowsRemoved],
         ["FLASHBACK", "TABLE", ..] => vec![Effect::RowsChanged, Effect::TableReplaced],
         ["CREATE" | "DROP", "TABLE", ..] | ["RENAME", ..] => vec![Effect::TableReplaced],
         _ => Vec::new(),
     }
+}
+
+fn alterations(words: &[&str]) -> Vec<Effect> {
+    let mut effects: Vec<Effect> = clauses(words).flat_map(clause_effects).collect();
+    let is_about_logging = |word: &&str| matches!(*word, "LOGGING" | "NOLOGGING" | "UNRECOVERABLE");
+    // What follows USING INDEX describes that index, and LOGGING can be the name of a column.
+    let mut own_words = words.iter().copied().take_while(|word| *word != "USING");
+    let is_about_columns = effects.iter().any(|effect| {
+        matches!(
+            effect,
+            Effect::Add(..)
+                | Effect::AddFilled(_)
+                | Effect::Modify(..)
+                | Effect::Drop(_)
+                | Effect::SetUnused(_)
+                | Effect::Rename(..)
+        )
+    });
+    if own_words.any(|word| is_about_logging(&word) && (word != "LOGGING" || !is_about_columns)) {
+        effects.push(Effect::Logging);
+    }
+    if effects.is_empty() {
+        effects.push(Effect::Altered);
+    }
+    effects
 }
 
 /// Unquoted words in upper case, quoted ones after a `"`, and punctuation.
@@ -186,6 +215,11 @@ mod tests {
             ("alter table t merge partitions a, b into partition c", vec![RowsMoved, PartitionsReplaced]),
             ("alter table t move online", vec![RowsMoved]),
             ("drop table t AS \"BIN$abc==$0\"", vec![TableReplaced]),
+            ("alter table t nologging", vec![Logging]),
+            ("alter table t modify partition p1 logging", vec![Logging]),
+            ("alter table t move nologging", vec![RowsMoved, Logging]),
+            ("alter table t add logging varchar2(1)", vec![text("LOGGING")]),
+            ("alter table t add primary key (id) using index nologging", vec![Altered]),
             ("rename t to u", vec![TableReplaced]),
         ];
         for (sql, expected) in cases {
@@ -194,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn most_statements_change_nothing() {
+    fn most_statements_change_no_rows() {
         let harmless = [
             "alter table t add constraint f foreign key (a) references p (a) on delete set null",
             "alter table t add primary key (id)",
@@ -207,7 +241,7 @@ mod tests {
             "",
         ];
         for sql in harmless {
-            assert_eq!(effects(sql), [], "{sql}");
+            assert!(matches!(effects(sql)[..], [] | [Altered]), "{sql}");
         }
     }
 }

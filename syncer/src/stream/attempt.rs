@@ -1,26 +1,30 @@
-//! One attempt: plans, takes the target over, and applies what the follower sends until something ends it.
+//! One attempt: takes the target over, and applies what the follower sends until something ends it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
-use redoflow_crds::{CdcStreamSpec, OnRedoMissing};
+use jiff::Timestamp;
+use redoflow_crds::state::stream::Scn;
+use redoflow_crds::{CdcStreamSpec, OnRedoMissing, OnTableError};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::apply::{Applier, Replan};
-use super::check::{inspect, open_planner, source_tables};
+use super::check::source_tables;
+use super::clock::{ServerClock, offset_of};
 use super::follow::{Event, Follower, Mark};
+use super::prepare::{Prepared, prepare};
 use super::route::Route;
 use super::snapshot::Wave;
 use super::start::Start;
+use super::triage::{Findings, Triage};
+use super::waiting::Waiting;
 use super::way_out;
 use crate::copy::Copier;
 use crate::db::TableName;
-use crate::db::oracle::mining::{Miner, Stored, Wanted};
-use crate::plan::{Plan, Planner};
-use crate::redo::{Assembler, Captured};
+use crate::db::oracle::mining::{Observation, Stored, Wanted};
+use crate::plan::{Link, Planner};
+use crate::redo::{Assembler, Captured, Committed};
 use crate::spool::Spool;
 use crate::{Context, Error, Reason, Result, error, names};
 
@@ -29,6 +33,8 @@ const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// While changes keep coming, source transactions are committed together for this long.
 const LONGEST_GROUP: Duration = Duration::from_secs(1);
 const SHORT_HEADROOM: Duration = Duration::from_secs(3600);
+/// While both are behind, the stream and a group that catches up take turns of this length.
+const TURN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ending {
@@ -40,29 +46,47 @@ pub(super) enum Ending {
     LookAhead,
 }
 
+/// What one attempt leaves for the next.
+#[derive(Default)]
+pub(super) struct Handover {
+    /// How it ended, unless it failed.
+    pub ending: Option<Ending>,
+    /// The failure of a table that is to be set aside.
+    pub failure: Option<Error>,
+    /// The group that is to catch up, in place of the stream going on.
+    pub catch_up: Option<String>,
+    pub has_run_ddl: bool,
+    pub waiting: Waiting,
+}
+
 struct Attempt<'a> {
     spec: &'a CdcStreamSpec,
     context: &'a Context,
+    handover: &'a mut Handover,
     planner: Planner<'a>,
+    links: BTreeMap<Link, bool>,
+    findings: Findings,
     applier: Applier,
+    clock: ServerClock,
+    forces_logging: bool,
+    /// For a group that catches up: the first SCN that it leaves to the stream.
+    goal: Option<u64>,
+    has_caught_up: bool,
+    began: Instant,
+    began_at: Scn,
     committed_at: Instant,
+    /// When the last transaction that was applied had committed.
+    applied_as_of: Option<Timestamp>,
     /// The next wave of a snapshot needs a position from after this.
     wave_ended: Instant,
     failed_waves: u32,
     mark: Option<Mark>,
 }
 
-/// `last` is how the attempt before it ended, unless that failed.
-pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<Ending>) -> Result<Ending> {
-    let planner = open_planner(spec, context).await?;
-    let miner = Miner::open(&planner.source).await?;
-    // If this fails, the inspection says why.
-    let planned_scn = miner.call(|mining| mining.survey()).await.map_or(0, |survey| survey.current_scn);
-    let plan = inspect(&planner, &miner, context).await?;
-    plan.require_sound()?;
-    let created = forget_missing_targets(&plan, context).await?;
-    let plan = planner.prepare(plan).await?;
-    plan.require_sound()?;
+pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, handover: &mut Handover) -> Result<Ending> {
+    let last = handover.ending.take();
+    let Prepared { planner, miner, plan, findings, observation, created, has_run_ddl } = prepare(spec, context).await?;
+    handover.has_run_ddl = has_run_ddl;
 
     let tables: Vec<_> = source_tables(&plan).into_keys().collect();
     let names = tables.clone();
@@ -70,24 +94,33 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<En
         Ok((names.iter().map(|name| mining.stored(name)).collect::<Result<Vec<_>>>()?, mining.encodings()?))
     });
     let (stored, encodings) = read.await?;
-    let routes = Route::all(spec, &plan, &tables, &stored);
-    let server_offset = server_offset(&plan).await?;
+    let mut routes = Route::all(spec, &plan, &tables, &stored);
     let start = Start {
         spec,
         context,
         plan: &plan,
+        findings: &findings,
         routes: &routes,
         miner: &miner,
         stored: &stored,
-        server_offset,
+        observation,
         created,
         redo_is_lost: last == Some(Ending::StartOver),
+        failure: handover.failure.as_ref(),
+        catch_up: handover.catch_up.as_deref(),
     };
     let (target, positions) = start.resolve().await?;
+    let planned_scn = observation.clock.scn.0;
+    let goal = positions.lane.goal(planned_scn);
+    handover.failure = None;
+    handover.catch_up.take_if(|_| goal.is_none());
 
-    let captured = captured(tables, stored, &routes);
+    routes.retain(|route| positions.checkpoint.tables.contains_key(route.name()));
+    let captured = only_routed(captured(tables, stored, &routes), &mut routes);
     let (spool, (events, received)) = (Spool::new(&context.spool), mpsc::channel(4));
-    let any_schema = sources(spec).filter_map(|source| names::split_schema(source).0).any(names::is_pattern);
+    let is_unwatched = |link: &Link| !captured.iter().any(|table| table.name.schema == link.source.schema);
+    let any_schema = plan.links.keys().any(is_unwatched)
+        || sources(spec).filter_map(|source| names::split_schema(source).0).any(names::is_pattern);
     let wanted = Wanted::new(&captured, any_schema);
     let (assembler, incarnation) =
         (Assembler::new(&captured, &positions.reached, &spool), positions.reached.incarnation.clone());
@@ -98,12 +131,33 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<En
     );
 
     let copier = Copier::new(&plan.source, &target, &spec.common, context);
+    let clock = ServerClock::new(positions.checkpoint.clock.clone(), observation.clock);
+    let began_at = positions.reached.scn;
+    let server_offset = offset_of(&observation.clock);
     let mut applier = Applier::new(context, copier, routes, positions, spool, encodings, server_offset);
     applier.planned_scn = planned_scn;
     applier.looks_ahead = last == Some(Ending::LookAhead);
     let now = Instant::now();
-    let mut attempt =
-        Attempt { spec, context, planner, applier, committed_at: now, wave_ended: now, failed_waves: 0, mark: None };
+    let mut attempt = Attempt {
+        spec,
+        context,
+        handover,
+        planner,
+        links: plan.links,
+        findings,
+        applier,
+        clock,
+        forces_logging: observation.forces_logging,
+        goal,
+        has_caught_up: false,
+        began: now,
+        began_at,
+        committed_at: now,
+        applied_as_of: None,
+        wave_ended: now,
+        failed_waves: 0,
+        mark: None,
+    };
     match attempt.run(received).await {
         Err(error) if attempt.applier.may_be_corrected => {
             tracing::debug!("looking for a correction further on: {error}");
@@ -111,6 +165,10 @@ pub(super) async fn run(spec: &CdcStreamSpec, context: &Context, last: Option<En
         }
         outcome => outcome,
     }
+}
+
+fn sources(spec: &CdcStreamSpec) -> impl Iterator<Item = &str> {
+    spec.tables.iter().filter_map(|table| table.common.source.as_deref())
 }
 
 fn captured(tables: Vec<TableName>, stored: Vec<Stored>, routes: &[Route]) -> Vec<Captured> {
@@ -124,37 +182,18 @@ fn captured(tables: Vec<TableName>, stored: Vec<Stored>, routes: &[Route]) -> Ve
     captured
 }
 
-fn sources(spec: &CdcStreamSpec) -> impl Iterator<Item = &str> {
-    spec.tables.iter().filter_map(|table| table.common.source.as_deref())
-}
-
-/// A table that is about to be created has none of the rows that its checkpoint stands for.
-async fn forget_missing_targets(plan: &Plan, context: &Context) -> Result<BTreeSet<TableName>> {
-    let missing: Vec<_> = plan.loads.iter().filter(|load| !load.exists && !load.ddl.is_empty()).collect();
-    let forget = |state: &mut crate::state::State| {
-        let feeds = missing.iter().flat_map(|load| &load.feeds);
-        state
-            .checkpoint
-            .stream
-            .iter_mut()
-            .for_each(|stream| feeds.clone().for_each(|feed| _ = stream.tables.remove(&feed.name)));
-        Ok(())
-    };
-    if !missing.is_empty() {
-        context.store.update(&forget).await?;
+/// Keeps the tables that a route reads, and gives the routes their new places.
+fn only_routed(mut tables: Vec<Captured>, routes: &mut [Route]) -> Vec<Captured> {
+    tables.retain(|table| routes.iter().any(|route| route.feed().table.name == table.name));
+    for route in routes {
+        route.table = tables.partition_point(|table| table.name < route.feed().table.name);
     }
-    Ok(missing.iter().map(|load| load.table.name.clone()).collect())
-}
-
-async fn server_offset(plan: &Plan) -> Result<Offset> {
-    let mut connection = plan.source.get().await?;
-    let clock = connection.clock().await?;
-    connection.release();
-    Ok(clock.zone.to_offset(clock.now))
+    tables
 }
 
 impl Attempt<'_> {
     async fn run(&mut self, mut events: mpsc::Receiver<Result<Event>>) -> Result<Ending> {
+        self.publish_waiting();
         self.applier.commit().await?;
         let ending = loop {
             self.publish();
@@ -162,6 +201,7 @@ impl Attempt<'_> {
                 break Ok(Ending::Done);
             };
             let ending = match event.unwrap_or_else(|| Err(error!(InternalError, "the miner has ended"))) {
+                Ok(Event::Observation(observation)) => self.observe(observation),
                 Ok(Event::Transactions(transactions)) => self.apply(transactions).await?,
                 Ok(Event::Mark(mark)) => self.reach(mark).await?,
                 Err(error) => break self.explain(error),
@@ -174,15 +214,25 @@ impl Attempt<'_> {
             }
         };
         self.commit().await?;
+        if let Some(goal) = self.goal {
+            if self.has_caught_up {
+                self.applier.positions.rejoin(goal);
+            }
+            self.handover.catch_up.take_if(|_| ending != Ok(Ending::StartOver));
+        }
         self.applier.positions.save().await?;
         self.publish();
+        self.publish_waiting();
         ending
     }
 
     fn explain(&self, error: Error) -> Result<Ending> {
+        let may_start_over = self.spec.on_redo_missing() == OnRedoMissing::Snapshot
+            || self.applier.positions.needs_no_redo()
+            || self.goal.is_some();
         if error.reason != Reason::RedoMissing {
             Err(error.at("source"))
-        } else if self.spec.on_redo_missing() == OnRedoMissing::Snapshot || self.applier.positions.needs_no_redo() {
+        } else if may_start_over {
             tracing::warn!("{error}; the tables will be copied again");
             Ok(Ending::StartOver)
         } else {
@@ -190,12 +240,26 @@ impl Attempt<'_> {
         }
     }
 
-    async fn apply(&mut self, transactions: Vec<crate::redo::Committed>) -> Result<Option<Ending>> {
+    fn observe(&mut self, observation: Observation) -> Option<Ending> {
+        self.clock.note(observation.clock);
+        self.applier.positions.checkpoint.clock = self.clock.readings().to_vec();
+        (observation.forces_logging != self.forces_logging).then_some(Ending::PlanAgain)
+    }
+
+    async fn apply(&mut self, transactions: Vec<Committed>) -> Result<Option<Ending>> {
         for transaction in transactions {
+            if let Some(goal) = self.goal.filter(|goal| transaction.scn >= *goal) {
+                return Ok(Some(self.end_catch_up(goal)));
+            }
+            if let Some(time) = transaction.time {
+                self.applier.server_offset = self.clock.offset_of_commit(transaction.scn, time);
+                self.applied_as_of = self.applier.server_offset.to_timestamp(time).ok();
+            }
             let is_news = transaction.scn > self.applier.planned_scn;
+            let has_patterns = || sources(self.spec).any(names::is_pattern);
             match self.applier.apply(transaction).await? {
                 Some(Replan::Surely) if is_news => return Ok(Some(Ending::PlanAgain)),
-                Some(Replan::IfTablesDiffer) if is_news && self.tables_differ().await? => {
+                Some(Replan::IfTablesDiffer) if is_news && has_patterns() && self.is_plan_outdated().await? => {
                     return Ok(Some(Ending::PlanAgain));
                 }
                 _ => {}
@@ -204,28 +268,76 @@ impl Attempt<'_> {
         Ok(None)
     }
 
-    async fn tables_differ(&mut self) -> Result<bool> {
-        if !sources(self.spec).any(names::is_pattern) {
-            return Ok(false);
-        }
+    async fn is_plan_outdated(&mut self) -> Result<bool> {
         self.commit().await?;
-        let plan = self.planner.resolve().await?;
-        let feeds = plan.loads.iter().flat_map(|load| &load.feeds).map(|feed| feed.name.as_str());
-        Ok(!plan.problems.is_empty() || feeds.ne(self.applier.routes.iter().map(Route::name)))
+        let began = Instant::now();
+        let triage = Triage::new(self.spec, self.applier.positions.whole());
+        let is_outdated = self.findings.are_outdated(triage, &mut self.planner, &self.links).await?;
+        self.handover.waiting.look.postpone(began.elapsed());
+        Ok(is_outdated)
     }
 
     async fn reach(&mut self, mark: Mark) -> Result<Option<Ending>> {
         self.applier.positions.advance(mark.scn, mark.restart_scn);
+        if let Some(goal) = self.goal {
+            return Ok(self.reach_while_catching_up(mark.scn, goal));
+        }
         let (scn, is_fresh) = (mark.scn, mark.caught_up.is_some_and(|chosen| chosen >= self.wave_ended));
         let current_as_of = mark.current_as_of.or(self.mark.take().and_then(|earlier| earlier.current_as_of));
         self.mark = Some(Mark { current_as_of, ..mark });
-        if is_fresh && scn >= self.applier.planned_scn && self.applier.positions.has_snapshots() {
+        let is_current = scn >= self.applier.planned_scn;
+        if is_fresh && is_current && self.applier.positions.has_snapshots() {
             self.commit().await?;
             self.publish();
             self.copy(scn).await?;
+            self.publish_waiting();
         }
-        let caught_up = scn >= self.applier.planned_scn && !self.applier.positions.has_snapshots();
-        Ok((caught_up && self.context.options.until_caught_up).then_some(Ending::Done))
+        let caught_up = is_current && !self.applier.positions.has_snapshots();
+        if caught_up || is_current && self.began.elapsed() > TURN {
+            self.turn_to_waiting(caught_up).await
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Gives the tables that wait their turn, if one is due.
+    async fn turn_to_waiting(&mut self, caught_up: bool) -> Result<Option<Ending>> {
+        let (checkpoint, ends) = (&self.applier.positions.checkpoint, self.context.options.until_caught_up);
+        if let Some(group) = self.handover.waiting.begin_retry(checkpoint, &self.findings, ends) {
+            // What this commit refuses is the stream's own trouble, so the group's turn begins only after it.
+            self.commit().await?;
+            self.handover.catch_up = Some(group);
+            return Ok(Some(Ending::PlanAgain));
+        }
+        if ends {
+            return Ok(caught_up.then_some(Ending::Done));
+        }
+        let is_due = !self.findings.stalls.is_empty() && self.handover.waiting.look.is_due();
+        Ok((is_due && self.is_plan_outdated().await?).then_some(Ending::PlanAgain))
+    }
+
+    /// The other tables stand still meanwhile. So a group that can commit gives way after its turn, and one that has
+    /// to look too far ahead is copied again, which the others need not wait for.
+    fn reach_while_catching_up(&mut self, scn: u64, goal: u64) -> Option<Ending> {
+        let spares_others =
+            self.spec.on_table_error() == OnTableError::SetAside && !self.context.options.until_caught_up;
+        if scn >= goal {
+            Some(self.end_catch_up(goal))
+        } else if !spares_others {
+            None
+        } else if self.applier.looks_ahead {
+            (self.began.elapsed() > self.spec.max_lag().max(TURN)).then_some(Ending::StartOver)
+        } else {
+            let has_moved = self.applier.positions.reached.scn > self.began_at;
+            (has_moved && self.began.elapsed() > TURN).then_some(Ending::PlanAgain)
+        }
+    }
+
+    fn end_catch_up(&mut self, goal: u64) -> Ending {
+        let positions = &mut self.applier.positions;
+        positions.advance(goal, positions.reached.restart_scn.0);
+        self.has_caught_up = true;
+        Ending::PlanAgain
     }
 
     /// DDL, or undo that runs out, ends only this wave. The next has a newer SCN.
@@ -250,7 +362,7 @@ impl Attempt<'_> {
         let (waited, least) =
             (self.committed_at.elapsed(), self.applier.copier.target.pool().dialect().capabilities().commit_interval);
         match self.applier.has_changes() {
-            true => waited >= least && (is_drained || waited >= LONGEST_GROUP),
+            true => waited >= least && (is_drained || self.applier.is_full() || waited >= LONGEST_GROUP),
             false => waited >= IDLE_COMMIT,
         }
     }
@@ -261,20 +373,33 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// The figures say only what has been committed.
-    fn publish(&self) {
+    fn publish_waiting(&mut self) {
+        self.handover.waiting.publish(&self.applier.positions.whole(), &self.findings, &self.context.progress);
+    }
+
+    /// The figures say only what has been committed, and nothing of a group that catches up.
+    fn publish(&mut self) {
         let (applier, progress) = (&self.applier, &self.context.progress);
-        let instant = |time: DateTime| applier.server_offset.to_timestamp(time).ok();
         let mut figures = progress.figures();
         figures.last_advance = Some(Instant::now());
+        if self.goal.is_some() {
+            return;
+        }
         let stream = figures.stream.get_or_insert_default();
         stream.snapshotting = applier.positions.has_snapshots();
-        stream.current_as_of = stream.current_as_of.max(applier.committed_as_of.and_then(instant));
         stream.scn = applier.positions.checkpoint.scn();
-        let Some(mark) = self.mark.as_ref().filter(|_| !applier.has_changes()) else { return };
+        if applier.has_changes() {
+            return;
+        }
+        stream.current_as_of = stream.current_as_of.max(self.applied_as_of);
+        let Some(mark) = &self.mark else { return };
         (stream.scn, stream.current_as_of) =
             (Some(applier.positions.reached.scn.0), stream.current_as_of.max(mark.current_as_of));
-        stream.oldest_transaction = mark.oldest_open.clone().and_then(|(xid, began)| Some((xid, instant(began)?)));
+        stream.oldest_transaction = None;
+        if let Some((xid, began)) = &mark.oldest_open {
+            // The oldest open transaction is what holds the restart SCN back.
+            stream.oldest_transaction = self.clock.moment(mark.restart_scn, *began).map(|began| (xid.clone(), began));
+        }
         let headroom =
             mark.retention.as_ref().map(|logs| logs.needed_began.duration_since(logs.oldest_began).unsigned_abs());
         stream.redo_headroom = headroom;

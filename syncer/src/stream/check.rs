@@ -1,19 +1,31 @@
 //! Finds, without writing, all that would stop a stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use redoflow_crds::state::stream::TableCheckpoint;
 use redoflow_crds::{CdcStreamSpec, WriteMode};
 
 use super::route;
 use crate::db::oracle::mining::Miner;
 use crate::db::{Privilege, Table, TableName};
-use crate::plan::{Entry, Plan, Planner, Privileges, Problem};
-use crate::{Context, Reason, Result, error};
+use crate::plan::{Entry, Filled, Plan, Planner, Privileges, Problem};
+use crate::redo::Layout;
+use crate::{Context, Error, Result, error};
+
+pub(super) struct Inspection {
+    /// A source table's problem is there once for each of its feeds.
+    pub plan: Plan,
+    /// What keeps every table from being mined.
+    pub database: Vec<Error>,
+}
 
 /// The plan, with every problem in it.
 pub async fn check(spec: &CdcStreamSpec, context: &Context) -> Result<Plan> {
     let planner = open_planner(spec, context).await?;
-    let mut plan = inspect(&planner, &Miner::open(&planner.source).await?, context).await?;
+    let Inspection { mut plan, database } = inspect(&planner, &Miner::open(&planner.source).await?).await?;
+    plan.problems.extend(database.into_iter().map(|error| Problem { entry: 0, target: None, error }));
+    let mut seen = BTreeSet::new();
+    plan.problems.retain(|problem| seen.insert(problem.error.message.clone()));
     for load in plan.loads.clone() {
         let errors = plan.probe(&load).await.into_iter().map(|error| error.at(load.entry.path()));
         plan.problems.extend(errors.map(|error| Problem {
@@ -35,8 +47,28 @@ pub(super) async fn open_planner<'a>(spec: &'a CdcStreamSpec, context: &Context)
     let mut planner = Planner::open(&spec.common, Vec::new(), context).await?;
     planner.entries = Entry::of_stream(spec, planner.target.dialect().capabilities().takes_events);
     let saved = context.store.load().await?.checkpoint.stream.unwrap_or_default();
-    planner.layouts = saved.tables.into_iter().map(|(name, table)| (name, table.columns)).collect();
+    for (feed, table) in saved.tables {
+        planner.filled.insert(feed.clone(), filled_by(&table, &planner));
+        planner.layouts.insert(feed, table.columns);
+    }
     Ok(planner)
+}
+
+/// A checkpoint from 0.1.0 names only the source's columns.
+fn filled_by(table: &TableCheckpoint, planner: &Planner<'_>) -> Filled {
+    if !table.filled.is_empty() {
+        return Filled { all: table.filled.clone(), never_null: table.never_null.clone() };
+    }
+    let dialect = planner.target.dialect();
+    let keeps_case = dialect.is_like(planner.source.dialect());
+    let layout = Layout(table.layout.clone());
+    let names = layout.names().chain(table.stale_columns.iter().map(String::as_str));
+    Filled { all: names.map(|name| dialect.created_name(name, keeps_case)).collect(), never_null: BTreeSet::new() }
+}
+
+pub(super) fn distinct(errors: impl IntoIterator<Item = Error>) -> impl Iterator<Item = Error> {
+    let mut seen = BTreeSet::new();
+    errors.into_iter().filter(move |error| seen.insert(error.message.clone()))
 }
 
 /// Each once, with the first entry that reads it.
@@ -47,36 +79,42 @@ pub(super) fn source_tables(plan: &Plan) -> BTreeMap<TableName, (usize, Table)> 
 }
 
 /// Plans, and adds what keeps the database or a table from being mined.
-pub(super) async fn inspect(planner: &Planner<'_>, miner: &Miner, context: &Context) -> Result<Plan> {
+pub(super) async fn inspect(planner: &Planner<'_>, miner: &Miner) -> Result<Inspection> {
     let mut plan = planner.resolve().await?;
-    let (tables, progress) = (source_tables(&plan), context.progress.clone());
+    let tables = source_tables(&plan);
     let found = miner.call(move |mining| {
-        let mut found: Vec<_> = mining.database_problems()?.into_iter().map(|error| (0, error.at("source"))).collect();
-        let logs_all_columns = mining.logs_all_columns()?;
-        for (entry, table) in tables.values() {
-            let mut errors = mining.table_problems(table, logs_all_columns)?;
-            match mining.unlogged_warning(&table.name)? {
-                Some(message) => progress.warn(Reason::TableUnlogged, &table.name.to_string(), message),
-                None => progress.clear_warning(Reason::TableUnlogged, &table.name.to_string()),
+        let database = mining.database_problems()?.into_iter().map(|error| error.at("source")).collect();
+        let (logs_all_columns, forces_logging) = (mining.logs_all_columns()?, mining.forces_logging()?);
+        let mut by_table = BTreeMap::new();
+        for (name, (entry, table)) in tables {
+            let mut errors = mining.table_problems(&table, logs_all_columns)?;
+            if !forces_logging {
+                errors.extend(mining.unlogged_problem(&name)?);
             }
-            errors.extend(mining.flashback_problem(&table.name)?);
-            found.extend(errors.into_iter().map(|error| (*entry, error.at(format_args!("spec.tables[{entry}]")))));
+            errors.extend(mining.flashback_problem(&name)?);
+            let located = errors.into_iter().map(|error| error.at(format_args!("spec.tables[{entry}]")));
+            by_table.insert(name, located.collect::<Vec<_>>());
         }
-        Ok(found)
+        Ok((database, by_table))
     });
-    let mut found = found.await?;
+    let (database, by_table) = found.await?;
     let target = planner.target.dialect().capabilities();
     for load in &plan.loads {
-        let mut errors: Vec<_> = load.feeds.iter().filter_map(|feed| route::check(feed).err()).collect();
+        for feed in &load.feeds {
+            let mut errors = by_table[&feed.table.name].clone();
+            errors.extend(route::check(feed).err().map(|error| error.at(load.entry.path())));
+            let entry = load.entry.index;
+            let problem = |error: Error| Problem { entry, target: None, error: error.of_feed(&feed.name) };
+            plan.problems.extend(errors.into_iter().map(problem));
+        }
         if load.entry.mode == WriteMode::History && !target.transactions && !target.takes_events {
             let name = target.name;
-            errors.push(error!(
+            let error = error!(
                 Unsupported,
                 "{name} cannot commit a position with the rows, so a History could repeat changes; use a SQL target"
-            ));
+            );
+            plan.problems.push(Problem { entry: load.entry.index, target: None, error: error.at(load.entry.path()) });
         }
-        found.extend(errors.into_iter().map(|error| (load.entry.index, error.at(load.entry.path()))));
     }
-    plan.problems.extend(found.into_iter().map(|(entry, error)| Problem { entry, target: None, error }));
-    Ok(plan)
+    Ok(Inspection { plan, database })
 }

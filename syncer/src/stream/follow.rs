@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::db::Pool;
 use crate::db::oracle::error::{has_code, is_broken_text};
-use crate::db::oracle::mining::{Miner, Mining, Survey, Wanted};
+use crate::db::oracle::mining::{Miner, Mining, Observation, Survey, Wanted};
 use crate::redo::logs::{Gap, Window};
 use crate::redo::{Assembler, Charset, Committed, Verdict};
 use crate::{Error, Reason, Result, bail, error};
@@ -27,6 +27,8 @@ const FAILURES_IN_A_ROW: u32 = 8;
 const ROWS_PER_EVENT: u32 = 1024;
 
 pub(super) enum Event {
+    /// Precedes the transactions of a window, and was made after the last of them.
+    Observation(Observation),
     Transactions(Vec<Committed>),
     Mark(Mark),
 }
@@ -134,6 +136,7 @@ impl Follower {
         let from = survey.inventory.threads.iter().map(|thread| self.assembler.cursor(thread.id)).min().unwrap_or(0);
         let mut commits = 0;
         if window.end > progress.mined_to && window.end >= from {
+            self.send(Event::Observation(mining.observe()?))?;
             match self.read(mining, &survey, &window, progress.as_bytes) {
                 Err(error)
                     if (error.reason == Reason::RedoMissing || has_code(&error, LOG_REUSED))

@@ -7,28 +7,38 @@
 //!
 //! After a transient failure, or DDL that changes the plan, a new attempt starts from the saved position, exactly
 //! as a new process would after a kill.
+//!
+//! Tables can wait while the others go on: `triage` leaves them out of the plan, `aside` keeps their position, and
+//! `waiting` says when they get an attempt of their own, in a `lane` that ends where they rejoin the stream.
 
 mod apply;
+mod aside;
 mod attempt;
 mod check;
+mod clock;
 mod decode;
 mod follow;
 mod history;
+mod lane;
 mod logging;
 mod positions;
+mod prepare;
 mod route;
 mod snapshot;
 mod start;
+mod triage;
+mod waiting;
 
 use std::time::Duration;
 
 pub use check::{check, privileges};
 pub use positions::noted_position;
-use redoflow_crds::CdcStreamSpec;
+use redoflow_crds::{CdcStreamSpec, OnTableError};
+pub use waiting::summary as stalled_summary;
 
 use crate::retry::Backoff;
 use crate::{Context, Error, Reason, Result};
-use attempt::Ending;
+use attempt::{Ending, Handover};
 
 /// How long a stream that is told to stop may take to commit what it has.
 const GRACE: Duration = Duration::from_secs(5);
@@ -49,24 +59,49 @@ pub async fn run(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
 
 async fn retrying(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
     let mut backoff = Backoff::new(context.options.until_caught_up.then_some(RETRIES));
-    let (mut last, mut missed) = (None, None);
+    let mut handover = Handover::default();
+    let mut missed = None;
     loop {
-        let missed_before = missed.take();
-        match attempt::run(spec, context, last.take()).await {
+        let outcome = attempt::run(spec, context, &mut handover).await;
+        let missed_before = missed.take().filter(|_| !handover.has_run_ddl);
+        let error = match outcome {
             Ok(Ending::Done) => return Ok(()),
-            Ok(ending) => last = Some(ending),
-            // A drop can come between the plan and a read. What a new plan misses too is really wanted.
-            Err(Error { reason: Reason::ColumnNotFound | Reason::TableNotFound, message, .. })
-                if missed_before.as_ref() != Some(&message) =>
-            {
-                missed = Some(message)
+            Ok(ending) => {
+                handover.ending = Some(ending);
+                continue;
             }
-            Err(error) => match backoff.after(error, context).await {
-                Err(error) if error.reason == Reason::Interrupted && context.stop.is_cancelled() => return Ok(()),
-                outcome => outcome?,
-            },
+            Err(error) => error,
+        };
+        // A drop can come between the plan and a read. What a new plan misses too is really wanted.
+        let is_missing = matches!(error.reason, Reason::ColumnNotFound | Reason::TableNotFound);
+        if is_missing && missed_before.as_ref() != Some(&error.message) {
+            missed = Some(error.message);
+            continue;
+        }
+        let was_catching_up = handover.catch_up.take().is_some();
+        if let Some(feed) = feed_to_set_aside(spec, context, &error).await {
+            // A try that finds the redo lacking goes straight on to the copy.
+            if !(was_catching_up && aside::needs_a_copy(&error)) {
+                handover.waiting.note_failure(feed, &error);
+            }
+            handover.failure = Some(error);
+            continue;
+        }
+        match backoff.after(error, context).await {
+            Err(error) if error.reason == Reason::Interrupted && context.stop.is_cancelled() => return Ok(()),
+            outcome => outcome?,
         }
     }
+}
+
+/// The feed that `error` blames, if the stream may go on without it.
+async fn feed_to_set_aside<'a>(spec: &CdcStreamSpec, context: &Context, error: &'a Error) -> Option<&'a str> {
+    use Reason::*;
+    let concerns_all = matches!(error.reason, AuthenticationFailed | TlsFailed | SecretMissing | DatabaseNotFound);
+    let feed = error.feed.as_deref().filter(|_| error.reason.needs_person() && !concerns_all)?;
+    let saved = context.store.load().await.ok()?.checkpoint.stream?;
+    let is_joining = aside::is_joining(saved.tables.get(feed)?);
+    (is_joining || spec.on_table_error() == OnTableError::SetAside).then_some(feed)
 }
 
 /// What to do where changes cannot be had from the redo.

@@ -10,8 +10,10 @@ use redoflow_crds::state::stream::{
     Applied, Position, Scn, Snapshot, SnapshotCause, StreamCheckpoint, TableCheckpoint,
 };
 
+use super::lane::Lane;
+use crate::db::Pool;
 use crate::redo::Committed;
-use crate::write::{Note, Noted};
+use crate::write::{Note, Noted, Target};
 use crate::{Context, Result, bail, names};
 
 const POSITION: &str = "position";
@@ -23,8 +25,10 @@ type Revision = (i64, u64);
 
 pub(super) struct Positions {
     context: Context,
+    target: Pool,
     epoch: i64,
-    /// Its position is the one that the target last committed.
+    pub lane: Lane,
+    /// The part that belongs to `lane`. Its position is the one that the target last committed.
     pub checkpoint: StreamCheckpoint,
     /// Where the stream is once the open transaction commits.
     pub reached: Position,
@@ -88,28 +92,54 @@ pub(super) fn range_note(feed: &str, range: usize, since: Option<Scn>) -> Note {
     Note { part: format!("copied/{}/{range}", names::digest([feed])), text: since.unwrap_or_default().into() }
 }
 
+/// Its first snapshot has not begun, so the target has none of its rows.
+pub(super) fn is_untouched(table: &TableCheckpoint) -> bool {
+    table.since.is_none() && table.snapshot.as_ref().is_some_and(|due| due.cause == SnapshotCause::First)
+}
+
 /// Passes over the table's changes until a snapshot has begun to make up for them.
 pub(super) fn make_due(table: &mut TableCheckpoint, cause: SnapshotCause) {
-    let untouched =
-        table.since.is_none() && table.snapshot.as_ref().is_some_and(|due| due.cause == SnapshotCause::First);
-    let cause = if untouched { SnapshotCause::First } else { cause };
+    let cause = if is_untouched(table) { SnapshotCause::First } else { cause };
     (table.since, table.snapshot) = (None, Some(Snapshot { cause, ..Snapshot::default() }));
     table.revision.1 += 1;
 }
 
 impl Positions {
-    pub fn new(context: &Context, epoch: i64, checkpoint: StreamCheckpoint, notes: &BTreeMap<String, Noted>) -> Self {
+    pub fn new(
+        context: &Context,
+        target: &Target,
+        checkpoint: StreamCheckpoint,
+        notes: &BTreeMap<String, Noted>,
+    ) -> Self {
         let noted = checkpoint.tables.keys().map(|feed| (feed.clone(), noted_revision(notes, feed))).collect();
         let reached = checkpoint.position.clone().unwrap_or_default();
         Positions {
             context: context.clone(),
-            epoch,
+            target: target.pool().clone(),
+            epoch: target.epoch(),
+            lane: Lane::default(),
             checkpoint,
             reached,
             noted,
             tables_changed: true,
             saved_at: Instant::now(),
         }
+    }
+
+    /// From now on only the tables of `group` move, or without one those that are not set aside.
+    pub fn enter_lane(&mut self, group: Option<&str>) {
+        self.lane = Lane::enter(&mut self.checkpoint, group);
+        self.reached = self.checkpoint.position.clone().unwrap_or_default();
+        self.noted.retain(|feed, _| self.checkpoint.tables.contains_key(feed));
+    }
+
+    /// See [`Lane::rejoin`].
+    pub fn rejoin(&mut self, goal: u64) {
+        self.lane.rejoin(&mut self.checkpoint, goal);
+    }
+
+    pub fn whole(&self) -> StreamCheckpoint {
+        self.lane.whole(&self.checkpoint)
     }
 
     pub fn table(&self, feed: &str) -> &TableCheckpoint {
@@ -153,7 +183,7 @@ impl Positions {
         if self.tables_changed {
             self.save().await?;
         }
-        let mut notes = position_notes(&self.reached);
+        let mut notes = self.lane.label(position_notes(&self.reached));
         for ((feed, table), noted) in self.checkpoint.tables.iter().zip(self.noted.values_mut()) {
             if std::mem::replace(noted, table.revision) != table.revision {
                 notes.push(Note { part: revision_part(feed), text: serde_json::json!(table.revision).to_string() });
@@ -174,7 +204,8 @@ impl Positions {
                 table.revision.0 = self.epoch;
             }
         }
-        let (epoch, checkpoint) = (self.epoch, &self.checkpoint);
+        self.checkpoint.file_end = self.target.tail().and_then(|tail| tail.end());
+        let (epoch, checkpoint) = (self.epoch, self.whole());
         let replace = |state: &mut crate::state::State| {
             if state.checkpoint.epoch != epoch {
                 bail!(Superseded, "a newer run of this resource has taken over, so this one stops");

@@ -21,7 +21,7 @@ use crate::data::Batch;
 use crate::db::{Relation, Scan, Snapshot};
 use crate::plan::Load;
 use crate::write::Backlog;
-use crate::{Reason, Result};
+use crate::{Error, Reason, Result};
 
 /// A wave starts no new range after this.
 const WAVE: Duration = Duration::from_secs(10);
@@ -90,12 +90,12 @@ impl<'a> Wave<'a> {
         }
         for group in groups.iter().rev() {
             if group[0].load.entry.deletes && self.cause(group) == SnapshotCause::Gap {
-                self.copier.prune_into(&group[0].load, &self.backlog).await?;
+                self.copier.prune_into(&group[0].load, &self.backlog).await.map_err(blame(group))?;
             }
         }
         self.settle().await?;
         for group in groups.iter().rev() {
-            self.finish(group).await?;
+            self.finish(group).await.map_err(blame(group))?;
         }
         Ok(())
     }
@@ -140,8 +140,8 @@ impl<'a> Wave<'a> {
     async fn copy_level(&mut self, level: &[&Group<'a>], deadline: Option<Instant>) -> Result<bool> {
         let mut transfers = Vec::new();
         for group in level {
-            self.begin(group).await?;
-            transfers.extend(self.transfers(group).await?);
+            self.begin(group).await.map_err(blame(group))?;
+            transfers.extend(self.transfers(group).await.map_err(blame(group))?);
         }
         // Which changes count is decided by `since`, so it is saved before any row is written.
         self.positions.save().await?;
@@ -152,7 +152,7 @@ impl<'a> Wave<'a> {
             transfers.by_ref().take(copier.target.pool().size()).map(copy).collect();
         // Those under way are left to finish after a failure, so that none commits unrecorded.
         while let Some((routes, range, outcome)) = running.next().await {
-            match outcome {
+            match outcome.map_err(blame(&routes)) {
                 Ok(copied) => {
                     left -= 1;
                     match copied.is_waiting {
@@ -161,8 +161,7 @@ impl<'a> Wave<'a> {
                     }
                 }
                 Err(error) => {
-                    failure =
-                        failure.filter(|first: &crate::Error| first.reason != Reason::SnapshotTooOld).or(Some(error));
+                    failure = failure.filter(|first: &Error| first.reason != Reason::SnapshotTooOld).or(Some(error));
                 }
             }
             if failure.is_none() && !self.is_over(deadline) {
@@ -302,6 +301,11 @@ impl<'a> Wave<'a> {
         }
         Ok(())
     }
+}
+
+fn blame<'a>(group: &Group<'a>) -> impl FnOnce(Error) -> Error + use<'a> {
+    let feed = group[0].name();
+    move |error| error.of_feed(feed)
 }
 
 /// Rows that must be seen together, to find duplicates or to order parents first, go as one range.

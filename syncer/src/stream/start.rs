@@ -2,33 +2,45 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::tz::Offset;
-use redoflow_crds::state::stream::{Position, Scn, SnapshotCause, StreamCheckpoint, TableCheckpoint};
+use redoflow_crds::state::stream::{Position, Scn, SetAside, SnapshotCause, StreamCheckpoint, TableCheckpoint};
 use redoflow_crds::{CdcStreamSpec, OnRedoMissing, StartFrom, WriteMode};
 
-use super::positions::{Positions, drop_damaged_position, make_due, noted_position, noted_revision, range_note};
+use super::aside::{Grouping, is_joining};
+use super::clock::offset_of;
+use super::lane::noted_catch_up;
+use super::positions::{
+    Positions, drop_damaged_position, is_untouched, make_due, noted_position, noted_revision, range_note,
+};
 use super::route::Route;
+use super::triage::Findings;
 use super::way_out;
 use crate::db::TableName;
-use crate::db::oracle::mining::{Miner, Stored};
-use crate::plan::Plan;
+use crate::db::oracle::mining::{Miner, Observation, Stored, Survey};
+use crate::plan::{Filled, Plan};
 use crate::state::Checkpoint;
 use crate::write::{Noted, Onlooker, Target};
 use crate::{Context, Error, Result, bail, names};
+
+const MOST_DEPARTED: usize = 2000;
 
 pub(super) struct Start<'a> {
     pub spec: &'a CdcStreamSpec,
     pub context: &'a Context,
     pub plan: &'a Plan,
+    pub findings: &'a Findings,
     pub routes: &'a [Route],
     pub miner: &'a Miner,
     /// By the index of a route's table.
     pub stored: &'a [Stored],
-    pub server_offset: Offset,
+    pub observation: Observation,
     /// The target tables that this attempt has created.
     pub created: BTreeSet<TableName>,
-    /// Give the position up, as the redo that it needs is gone.
+    /// Give up the position of the stream, or of the group in `catch_up`, as the redo that it needs is gone.
     pub redo_is_lost: bool,
+    /// It blames a feed that is to be set aside.
+    pub failure: Option<&'a Error>,
+    /// The group that this attempt is for.
+    pub catch_up: Option<&'a str>,
 }
 
 impl Start<'_> {
@@ -43,6 +55,9 @@ impl Start<'_> {
         let mut checkpoint = takeover.checkpoint.stream.unwrap_or_default();
         believe_notes(&mut checkpoint, &notes)?;
 
+        // Asked before the start is chosen, since a transaction that commits just after it shows in no later list.
+        let starts_now = checkpoint.scn().is_none() && self.spec.start_from() == StartFrom::Now;
+        let before_now = if starts_now { Some(self.restart_scn(None).await?) } else { None };
         let survey = self.miner.call(|mining| mining.survey()).await?;
         let database = self.plan.source.server().identity.clone();
         if checkpoint.position.as_ref().is_some_and(|position| position.database != database) {
@@ -52,7 +67,9 @@ impl Start<'_> {
             );
         }
         let first_scn = self.first_scn(&checkpoint, survey.current_scn).await?;
-        let is_fresh = checkpoint.position.is_none();
+        let starts_over = self.redo_is_lost && self.catch_up.is_none();
+        let first_scn = first_scn.filter(|_| !starts_over);
+        self.resume_file(&checkpoint, &survey)?;
         let has_new_table = self.fit_tables(&mut checkpoint, first_scn, survey.current_scn, &onlooker);
         self.heed_request(&mut checkpoint)?;
 
@@ -63,13 +80,11 @@ impl Start<'_> {
         if is_reincarnated && !may_start_over {
             let cause = "the database was opened with RESETLOGS, so the target may hold changes that it has lost";
             bail!(SourceChanged, "{cause}; {}", way_out(self.context));
-        } else if is_reincarnated || self.redo_is_lost {
+        } else if is_reincarnated || starts_over {
             checkpoint.position = None;
-            for route in self.routes {
-                let table = checkpoint.tables.get_mut(route.name()).expect("each feed has a checkpoint");
-                make_due(table, SnapshotCause::Gap);
-                (table.layout, table.layout_scn) = (self.stored[route.table].layout.0.clone(), Scn(survey.current_scn));
-            }
+            checkpoint.set_aside.clear();
+            let feeds = checkpoint.tables.keys().cloned().collect();
+            self.copy_anew(&mut checkpoint, &feeds, survey.current_scn);
         }
         let position = match checkpoint.position.take() {
             Some(position) if !has_new_table => position,
@@ -77,10 +92,12 @@ impl Start<'_> {
                 Position { restart_scn: position.restart_scn.min(self.restart_scn(None).await?), ..position }
             }
             None => {
-                let first_scn = first_scn.filter(|_| is_fresh && !self.redo_is_lost);
                 let (scn, restart_scn) = (
                     Scn(first_scn.map_or(survey.current_scn, |scn| scn.saturating_sub(1))),
-                    self.restart_scn(first_scn).await?,
+                    match before_now {
+                        Some(scn) => scn,
+                        None => self.restart_scn(first_scn).await?,
+                    },
                 );
                 Position {
                     database,
@@ -92,12 +109,71 @@ impl Start<'_> {
             }
         };
         (checkpoint.position, checkpoint.start_at) = (Some(position), None);
-        let mut positions = Positions::new(self.context, takeover.target.epoch(), checkpoint, &notes);
+        let forced_since = checkpoint.logging_forced_since.unwrap_or(self.observation.clock.scn);
+        checkpoint.logging_forced_since = self.observation.forces_logging.then_some(forced_since);
+        Grouping::new(self.routes, self.findings, takeover.target.epoch()).regroup(&mut checkpoint, self.failure);
+        let is_planned = |group: &SetAside| group.feeds.iter().all(|feed| !self.findings.held.contains_key(feed));
+        let catch_up = self.catch_up.filter(|name| checkpoint.set_aside.get(*name).is_some_and(is_planned));
+        if let Some(name) = catch_up {
+            self.prepare_catch_up(&mut checkpoint, name, survey.current_scn).await?;
+        }
+
+        let mut positions = Positions::new(self.context, &takeover.target, checkpoint, &notes);
         positions.save().await?;
+        if !positions.checkpoint.set_aside.is_empty() {
+            // A lane notes the revisions of its own tables only.
+            takeover.target.session().await?.finish(&positions.before_commit().await?).await?;
+            positions.enter_lane(catch_up);
+        }
         Ok((takeover.target, positions))
     }
 
-    /// To go on without the noted position could repeat or skip changes.
+    /// Removes from a file the events that are about to be written again, unless the redo for that is gone.
+    fn resume_file(&self, checkpoint: &StreamCheckpoint, survey: &Survey) -> Result<()> {
+        let Some(tail) = self.plan.target.tail() else { return Ok(()) };
+        let can_repeat = checkpoint.position.as_ref().is_some_and(|position| {
+            position.incarnation == survey.incarnation && survey.inventory.whole_since(position.restart_scn.0).is_ok()
+        });
+        tail.resume(checkpoint.file_end.as_ref().filter(|_| can_repeat), &self.context.writer)
+    }
+
+    /// For feeds whose changes, DDL included, the redo will not bring.
+    fn copy_anew(&self, checkpoint: &mut StreamCheckpoint, feeds: &BTreeSet<String>, now: u64) {
+        for (feed, table) in checkpoint.tables.iter_mut().filter(|(feed, _)| feeds.contains(*feed)) {
+            make_due(table, SnapshotCause::Gap);
+            let route = self.routes.iter().find(|route| route.name() == feed);
+            table.layout = route.map(|route| self.stored[route.table].layout.0.clone()).unwrap_or_default();
+            table.layout_scn = Scn(now);
+        }
+    }
+
+    /// A group that cannot get its changes from the redo rejoins the stream at once, to be copied again.
+    async fn prepare_catch_up(&self, checkpoint: &mut StreamCheckpoint, name: &str, now: u64) -> Result<()> {
+        let mut group = checkpoint.set_aside[name].clone();
+        let tables = || group.feeds.iter().map(|feed| &checkpoint.tables[feed]);
+        let is_due = |table: &&TableCheckpoint| table.since.is_none();
+        // The others' changes could not pass the foreign keys to a table that is stale.
+        let has_gap =
+            tables().filter(is_due).flat_map(|table| &table.snapshot).any(|it| it.cause == SnapshotCause::Gap);
+        if self.redo_is_lost || has_gap || tables().all(|table| is_due(&table)) {
+            self.copy_anew(checkpoint, &group.feeds, now);
+            checkpoint.set_aside.remove(name);
+            let before_open = self.restart_scn(None).await?;
+            if let Some(position) = &mut checkpoint.position {
+                position.restart_scn = position.restart_scn.min(before_open);
+            }
+            return Ok(());
+        }
+        if tables().any(|table| is_due(&table)) {
+            group.position.restart_scn = group.position.restart_scn.min(self.restart_scn(None).await?);
+        }
+        for (_, table) in checkpoint.tables.iter_mut().filter(|(feed, _)| group.feeds.contains(*feed)) {
+            table.revision.1 += 1;
+        }
+        checkpoint.set_aside.insert(name.to_owned(), group);
+        Ok(())
+    }
+
     fn require_readable(&self, notes: &mut BTreeMap<String, Noted>, checkpoint: &Checkpoint) -> Result<()> {
         let saved = checkpoint.stream.as_ref().filter(|stream| stream.position.is_some());
         let request = self.context.options.snapshot.as_ref().filter(|request| request.table.is_none());
@@ -134,7 +210,7 @@ impl Start<'_> {
 
     /// The SCN from which a stream that begins without a snapshot applies commits.
     async fn first_scn(&self, checkpoint: &StreamCheckpoint, now: u64) -> Result<Option<u64>> {
-        let (start, offset) = (self.spec.start.clone().unwrap_or_default(), self.server_offset);
+        let (start, offset) = (self.spec.start.clone().unwrap_or_default(), offset_of(&self.observation.clock));
         let scn = match (checkpoint.start_at, self.spec.start_from(), start.time) {
             _ if checkpoint.position.is_some() => None,
             (Some(scn), ..) => Some(scn.0),
@@ -153,8 +229,7 @@ impl Start<'_> {
     }
 
     /// Nothing says which transactions were open at a past SCN, so all the redo that there is gets searched for them.
-    async fn restart_scn(&self, first_scn: Option<u64>) -> Result<Scn> {
-        let past = first_scn.filter(|_| self.spec.start_from() != StartFrom::Now);
+    async fn restart_scn(&self, past: Option<u64>) -> Result<Scn> {
         let find = self.miner.call(move |mining| match past {
             Some(scn) => Ok(mining.survey()?.inventory.whole_since(scn).unwrap_or(scn)),
             None => mining.before_open_transactions(),
@@ -183,8 +258,10 @@ impl Start<'_> {
                 earlier => {
                     let mut table =
                         TableCheckpoint { fingerprint, since: first_scn.map(Scn), ..TableCheckpoint::default() };
-                    let was_written =
-                        earlier.is_some() || checkpoint.position.is_none() && onlooker.has_written(&load.table);
+                    let was_written = earlier.is_some()
+                        || checkpoint.departed.contains(&names::digest([route.name()]))
+                        || checkpoint.position.is_none() && onlooker.has_written(&load.table);
+                    table.joining = checkpoint.position.is_some() && self.has_turned_up(route, earlier.as_ref());
                     if first_scn.is_none() {
                         make_due(
                             &mut table,
@@ -200,10 +277,27 @@ impl Start<'_> {
             }
             table.columns.clone_from(&route.feed().layout);
             table.zone.clone_from(&route.feed().zone);
+            table.source_id.clone_from(&route.feed().table.id);
+            Filled { all: table.filled, never_null: table.never_null } = Filled::by(route.feed());
             route.refresh_stale_columns(&mut table);
             checkpoint.tables.insert(route.name().to_owned(), table);
         }
+        for (feed, table) in saved {
+            if self.findings.held.contains_key(&feed) {
+                checkpoint.tables.insert(feed, table);
+            } else if !is_untouched(&table) {
+                note_departure(&mut checkpoint.departed, &feed);
+            }
+        }
         has_new_table
+    }
+
+    /// Whether only a wildcard selects the table, and it is not the one that `earlier` was streaming.
+    fn has_turned_up(&self, route: &Route, earlier: Option<&TableCheckpoint>) -> bool {
+        let is_streamed = earlier.is_some_and(|earlier| {
+            !is_joining(earlier) && (earlier.source_id.is_empty() || earlier.source_id == route.feed().table.id)
+        });
+        !is_streamed && self.plan.links.iter().any(|(link, by_wildcard)| *by_wildcard && link.has_feed(route.name()))
     }
 
     /// Columns that are matched by name are left out, so that an added one needs no snapshot.
@@ -232,28 +326,38 @@ impl Start<'_> {
         else {
             return Ok(());
         };
-        let is_named = |route: &&Route, typed: &str| {
-            let ((schema, name), table) = (names::split_schema(typed), &route.feed().table.name);
+        let is_named = |table: &TableName, typed: &str| {
+            let (schema, name) = names::split_schema(typed);
             let fits = |typed: &str, own: &str| matches!(names::find(typed, [own]), Ok(Some(_)));
             fits(name, &table.name) && schema.is_none_or(|schema| fits(schema, &table.schema))
         };
-        let named: Vec<_> = self
-            .routes
-            .iter()
-            .filter(|route| request.table.as_ref().is_none_or(|typed| is_named(route, typed)))
+        let planned = self.routes.iter().map(|route| (route.name(), &route.feed().table.name));
+        let held = self.findings.held.iter().map(|(feed, held)| (feed.as_str(), &held.source));
+        let named: Vec<_> = planned
+            .chain(held)
+            .filter(|(_, table)| request.table.as_ref().is_none_or(|typed| is_named(table, typed)))
             .collect();
-        if let (Some(typed), []) = (&request.table, &named[..]) {
+        // A table that waits to join is copied when it does.
+        let is_selected = |typed: &&String| self.plan.links.keys().any(|link| is_named(&link.source, typed));
+        if let Some(typed) = request.table.as_ref().filter(|typed| named.is_empty() && !is_selected(typed)) {
             bail!(
                 TableNotFound,
                 "a snapshot of {typed} was asked for, and the stream has no such source table; ask again"
             );
         }
-        for route in named {
-            checkpoint.tables.entry(route.name().to_owned()).and_modify(|table| make_due(table, SnapshotCause::Gap));
+        for (feed, _) in named {
+            checkpoint.tables.entry(feed.to_owned()).and_modify(|table| make_due(table, SnapshotCause::Gap));
         }
         checkpoint.snapshot_request.clone_from(&request.token);
         Ok(())
     }
+}
+
+fn note_departure(departed: &mut Vec<String>, feed: &str) {
+    let digest = names::digest([feed]);
+    departed.retain(|other| *other != digest);
+    departed.push(digest);
+    departed.drain(..departed.len().saturating_sub(MOST_DEPARTED));
 }
 
 /// The target may be ahead of the saved state after a crash, or behind it after a restore.
@@ -273,16 +377,34 @@ fn believe_notes(checkpoint: &mut StreamCheckpoint, notes: &BTreeMap<String, Not
             snapshot.done.extend((0..=snapshot.cut_points.len()).filter(is_noted));
         }
     }
+    believe_catch_up(checkpoint, notes);
     let (Some(saved), Some(noted)) = (&checkpoint.position, noted_position(notes)?) else { return Ok(()) };
     if noted.incarnation != saved.incarnation {
         return Ok(());
     }
-    let may_have_lost_rows =
-        |table: &&mut TableCheckpoint| table.snapshot.is_some() || table.copied_at > Some(noted.scn);
-    let tables = checkpoint.tables.values_mut().filter(|_| noted.scn < saved.scn);
-    tables.filter(may_have_lost_rows).for_each(|table| make_due(table, SnapshotCause::Gap));
+    for (feed, table) in checkpoint.tables.iter_mut().filter(|_| noted.scn < saved.scn) {
+        let is_aside = checkpoint.set_aside.values().any(|group| group.feeds.contains(feed));
+        let has_rejoined = table.since > Some(noted.scn) && table.revision > noted_revision(notes, feed);
+        if table.snapshot.is_some() || table.copied_at > Some(noted.scn) || is_aside || has_rejoined {
+            make_due(table, SnapshotCause::Gap);
+        }
+    }
     // A table that was added since has lowered the saved restart SCN, and no note may have followed yet.
     let restart_scn = noted.restart_scn.min(if noted.scn == saved.scn { saved.restart_scn } else { noted.restart_scn });
     checkpoint.position = Some(Position { restart_scn, ..noted });
     Ok(())
+}
+
+fn believe_catch_up(checkpoint: &mut StreamCheckpoint, notes: &BTreeMap<String, Noted>) {
+    let Some((name, noted)) = noted_catch_up(notes) else { return };
+    let Some(group) = checkpoint.set_aside.get_mut(&name) else { return };
+    match noted {
+        Ok(Some(position)) => group.position = position,
+        // Nothing says which changes the group has.
+        _ => {
+            for (_, table) in checkpoint.tables.iter_mut().filter(|(feed, _)| group.feeds.contains(*feed)) {
+                make_due(table, SnapshotCause::Gap);
+            }
+        }
+    }
 }

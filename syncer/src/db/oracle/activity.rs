@@ -1,6 +1,7 @@
 //! What the server and its other sessions are doing now.
 
-use jiff::tz::TimeZone;
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
 
 use super::dialect::quote;
 use super::error::is_denied;
@@ -14,13 +15,21 @@ pub const TRANSACTION_VIEWS: &[&str] = &["GV_$TRANSACTION", "GV_$INSTANCE", "GV_
 
 pub(super) const OR_LOOKBACK: &str = "or set `watermark.lateCommits: LookbackOnly`";
 
+/// SQL for what [`parse_clock`] reads.
+pub(super) const CLOCK: &str = "TO_CHAR(SYSTIMESTAMP, 'YYYY-MM-DD HH24:MI:SS.FF6TZH:TZM')";
+
+pub(super) fn parse_clock(reading: &str) -> Result<(Timestamp, Offset)> {
+    let unreadable = || error!(SqlFailed, "the server's clock reads {reading}");
+    let Some(Value::TimestampTz(at, offset)) = text::parse_point_in_time(reading) else { return Err(unreadable()) };
+    Ok((offset.to_timestamp(at).map_err(|_| unreadable())?, offset))
+}
+
 impl Session {
     /// `SYSDATE` follows the zone of the server's operating system, of which SQL shows only today's offset.
     pub fn clock(&mut self) -> Result<Clock> {
-        let [now] = self.row("SELECT TO_CHAR(SYSTIMESTAMP, 'YYYY-MM-DD HH24:MI:SS.FF6TZH:TZM') FROM DUAL")?;
-        let unreadable = || error!(SqlFailed, "the server's clock reads {now}");
-        let Some(Value::TimestampTz(at, offset)) = text::parse_point_in_time(&now) else { return Err(unreadable()) };
-        Ok(Clock { now: offset.to_timestamp(at).map_err(|_| unreadable())?, zone: TimeZone::fixed(offset) })
+        let [reading] = self.row(&format!("SELECT {CLOCK} FROM DUAL"))?;
+        let (now, offset) = parse_clock(&reading)?;
+        Ok(Clock { now, zone: TimeZone::fixed(offset) })
     }
 
     pub(super) fn is_standby(&mut self) -> Result<bool> {

@@ -58,9 +58,9 @@ impl Applier {
         self.check_reject_share(session.uncommitted(), retried)?;
         session.finish(&self.positions.before_commit().await?).await?;
 
-        let (time, target) = (self.uncommitted.take(), self.copier.target.pool().dialect().capabilities());
-        self.committed_as_of = time.flatten().or(self.committed_as_of);
-        self.positions.after_commit(time.is_some() && !target.transactions).await?;
+        let (had_changes, target) =
+            (std::mem::take(&mut self.uncommitted), self.copier.target.pool().dialect().capabilities());
+        self.positions.after_commit(had_changes && !target.transactions).await?;
         self.outstanding.refresh().await?;
         self.outstanding.report(&self.routes, &self.context.progress);
         Ok(())

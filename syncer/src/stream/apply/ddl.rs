@@ -41,6 +41,9 @@ impl Applier {
                     Effect::RowsRemoved | Effect::RowsChanged => {
                         self.copy_again(route, "DDL changed its rows without redo")
                     }
+                    Effect::Logging if !self.was_logging_forced() => {
+                        self.copy_again(route, "it may have been loaded while it was NOLOGGING")
+                    }
                     Effect::RowsMoved if self.routes[route].is_keyed_by_rowid() => {
                         self.copy_again(route, "its ROWIDs have changed")
                     }
@@ -49,6 +52,10 @@ impl Applier {
             }
         }
         Ok((effects != [Effect::Truncate]).then_some(Replan::Surely))
+    }
+
+    fn was_logging_forced(&self) -> bool {
+        self.positions.checkpoint.logging_forced_since.is_some_and(|since| since.0 <= self.current.scn)
     }
 
     fn follow_columns(&mut self, index: usize, effects: &[Effect]) {

@@ -41,15 +41,14 @@ use super::way_out;
 use crate::copy::Copier;
 use crate::redo::{Committed, Encodings, Entry, Kind, Layout};
 use crate::spool::Spool;
-use crate::{Context, Result, bail};
+use crate::{Context, Result, error};
 
 pub(super) struct Applier {
     pub copier: Copier,
     pub routes: Vec<Route>,
     pub positions: Positions,
+    /// The server's UTC offset when the transaction that is applied next committed.
     pub server_offset: Offset,
-    /// The commit time of the last transaction that is in the target.
-    pub committed_as_of: Option<DateTime>,
     /// The plan has seen the DDL up to here.
     pub planned_scn: u64,
     /// Commit nothing before `planned_scn`, so that a refused change is netted with its correction.
@@ -69,8 +68,8 @@ pub(super) struct Applier {
     journal: Journal,
     outstanding: Outstanding,
     has_committed: bool,
-    /// The commit time of the last transaction that is not in the target yet.
-    uncommitted: Option<Option<DateTime>>,
+    /// Some transaction is not in the target yet.
+    uncommitted: bool,
     current: Current,
 }
 
@@ -105,7 +104,7 @@ impl Applier {
         let mut by_table = vec![Vec::new(); routes.iter().map(|route| route.table + 1).max().unwrap_or(0)];
         routes.iter().enumerate().for_each(|(index, route)| by_table[route.table].push(index));
         let rules = Rules::of(&routes);
-        let (committed_as_of, planned_scn, views, changes, uncommitted, current) = Default::default();
+        let (planned_scn, views, changes, uncommitted, current) = Default::default();
         let context = context.clone();
         Applier {
             journal: Journal::new(&rules, &spool),
@@ -119,7 +118,6 @@ impl Applier {
             routes,
             positions,
             server_offset,
-            committed_as_of,
             planned_scn,
             context,
             spool,
@@ -133,7 +131,7 @@ impl Applier {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.uncommitted.is_some()
+        self.uncommitted
     }
 
     /// After DDL it says whether the plan may have to change.
@@ -164,7 +162,7 @@ impl Applier {
         self.route_changes().await?;
         self.look_up_doubtful_rows(&mut entries).await?;
         self.positions.pass(&transaction);
-        self.uncommitted = Some(transaction.time);
+        self.uncommitted = true;
         Ok(replan)
     }
 
@@ -200,11 +198,12 @@ impl Applier {
                 Kind::Unseen => self.copy_again(index, "some of its changes may not have been seen"),
                 Kind::Unsupported => {
                     let (name, scn) = (&self.routes[index].feed().table.name, self.current.scn);
-                    bail!(
+                    let error = error!(
                         RedoUnreadable,
                         "LogMiner cannot say what the commit at SCN {scn} changed in {name}; {}",
                         way_out(&self.context)
                     );
+                    return Err(error.of_feed(self.routes[index].name()));
                 }
                 _ => self.add_change(index, entry)?,
             }

@@ -30,9 +30,12 @@ macro_rules! on {
 }
 
 mod applying;
+mod clock;
 mod constraints;
 mod ddl;
 mod decode;
+mod events;
+mod evolving;
 mod history;
 mod lobs;
 mod logs;
@@ -42,7 +45,9 @@ mod recorded;
 mod rejects;
 mod simulator;
 mod starting;
+mod unlogged;
 mod values;
+mod waiting;
 
 enum Target {
     Sql(Db),

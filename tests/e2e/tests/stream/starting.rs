@@ -24,18 +24,6 @@ fn a_transaction_open_across_the_snapshot_arrives_whole(db: Pair) {
 }
 
 #[test]
-fn a_table_that_could_be_loaded_without_redo_is_a_warning() {
-    let db = Pair::simulated(&[]);
-    db.create("t", USERS);
-    db.source.execute("ALTER TABLE t NOLOGGING");
-    let job = db.job(T);
-    job.check().succeeds().says("TableUnlogged");
-    job.run().succeeds().says(r#"ALTER TABLE "APP"."T" LOGGING"#);
-    db.source.execute("ALTER DATABASE FORCE LOGGING");
-    job.run().succeeds().never_says("TableUnlogged");
-}
-
-#[test]
 fn every_problem_is_named_at_once_and_nothing_is_written() {
     let db = Pair::simulated(&[]);
     db.source.execute(&format!("CREATE TABLE t ({USERS}); ALTER DATABASE DROP SUPPLEMENTAL LOG DATA"));
@@ -215,6 +203,27 @@ fn a_target_that_was_restored_gets_its_changes_again() {
     job.run().succeeds();
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)");
     std::fs::rename(backup, db.sql().path()).unwrap();
+    job.run().succeeds();
+    db.assert_equal(ALL);
+}
+
+#[test]
+fn a_checkpoint_that_is_set_takes_the_whole_of_a_transaction_that_spans_it() {
+    let db = Pair::into("postgres");
+    db.create("t", USERS);
+    let job = db.started(&format!("start: {{from: Now}}\n{T}"));
+    let mut open = db.source.begin();
+    open.execute("INSERT INTO t VALUES (1, 'before')");
+    let scn = db.source.value("SELECT CURRENT_SCN FROM V$DATABASE");
+    open.execute("INSERT INTO t VALUES (2, 'after')");
+    open.commit();
+    // This is what `checkpoint set --scn` leaves.
+    let mut state = job.state();
+    state["checkpoint"]["stream"] = serde_json::json!({"startAt": scn});
+    state["checkpoint"]["lineage"] = "renewed".into();
+    let mut files = std::fs::read_dir(job.state_dir()).unwrap().map(|file| file.unwrap().path());
+    let file = files.find(|file| file.extension().is_some_and(|extension| extension == "json")).unwrap();
+    std::fs::write(file, state.to_string()).unwrap();
     job.run().succeeds();
     db.assert_equal(ALL);
 }

@@ -1,6 +1,7 @@
 //! LogMiner: a session of its own that lists the logs and reads `V$LOGMNR_CONTENTS`.
 
 mod contents;
+mod logging;
 mod logs;
 mod readiness;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use contents::Wanted;
+pub use logging::Observation;
 pub use logs::Survey;
 pub use readiness::{Stored, enable_logging};
 

@@ -88,7 +88,7 @@ impl Mining<'_> {
         Ok(Vec::from_iter((!grants.is_empty()).then(refusal)))
     }
 
-    fn unless_denied<const N: usize>(&mut self, sql: &str) -> Result<Option<[String; N]>> {
+    pub(super) fn unless_denied<const N: usize>(&mut self, sql: &str) -> Result<Option<[String; N]>> {
         match self.session.rows(sql, &[]) {
             Err(error) if is_denied(&error) => Ok(None),
             rows => Ok(rows?.pop()),
@@ -138,17 +138,6 @@ impl Mining<'_> {
             ));
         }
         Ok(problems)
-    }
-
-    /// A direct-path load into such a table leaves no rows in the redo. Its tablespace may force logging all the same,
-    /// which few users may see, so this is no problem that stops a stream.
-    pub fn unlogged_warning(&mut self, name: &TableName) -> Result<Option<String>> {
-        let unlogged = "SELECT 1 FROM ALL_TABLES WHERE OWNER = :1 AND TABLE_NAME = :2 AND LOGGING = 'NO'";
-        let is_exposed = !self.session.rows::<1>(unlogged, &[&name.schema, &name.name])?.is_empty()
-            && self.unless_denied("SELECT FORCE_LOGGING FROM V$DATABASE")?.is_some_and(|[forced]| forced == "NO");
-        let fix = format!("ALTER TABLE {} LOGGING", table_sql(name));
-        Ok(is_exposed
-            .then(|| format!("{name} is NOLOGGING, so a direct-path load would not reach the target; run: {fix}")))
     }
 
     /// `None` if the user may read the table as of an earlier moment.

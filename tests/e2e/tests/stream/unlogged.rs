@@ -1,0 +1,44 @@
+//! NOLOGGING tables. A row that is deleted from the target stands for one that a direct-path load brought without redo.
+
+use redoflow_e2e::Job;
+
+use crate::{ALL, Pair, T, USERS};
+
+fn started(db: &Pair) -> Job {
+    db.create("t", USERS);
+    db.source.insert("t", ["1, 'loaded'"]);
+    let job = db.started(T);
+    db.execute("DELETE FROM t");
+    job
+}
+
+#[test]
+fn a_table_that_was_without_logging_for_a_while_is_copied_again() {
+    for mending in ["ALTER TABLE t LOGGING", "ALTER DATABASE FORCE LOGGING"] {
+        let db = Pair::simulated(&[]);
+        let job = started(&db);
+        db.source.execute(&format!("ALTER TABLE t NOLOGGING; {mending}"));
+        job.run().succeeds();
+        db.assert_equal(ALL);
+    }
+}
+
+#[test]
+fn a_running_stream_stops_when_logging_ends() {
+    let db = Pair::simulated(&[]);
+    db.source.execute("ALTER DATABASE FORCE LOGGING");
+    let job = started(&db);
+    db.source.execute("ALTER TABLE t NOLOGGING");
+    job.run().succeeds();
+    let running = db.following(&job);
+    db.source.execute("ALTER DATABASE NO FORCE LOGGING");
+    running.finish().fails("TableUnlogged");
+    db.source.execute("ALTER DATABASE FORCE LOGGING");
+    job.run().succeeds();
+    db.assert_equal(ALL);
+
+    db.source.execute("ALTER TABLE t LOGGING; ALTER DATABASE NO FORCE LOGGING");
+    let running = db.following(&job);
+    db.source.execute("ALTER TABLE t NOLOGGING");
+    running.finish().fails("TableUnlogged");
+}
