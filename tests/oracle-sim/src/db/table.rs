@@ -1,5 +1,6 @@
 //! A table: its definition, every version of each row, and its indexes.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -52,6 +53,8 @@ pub struct Column {
     pub not_null: bool,
     pub generation: Generation,
     pub default_on_null: bool,
+    /// Its collation is `BINARY_CI`.
+    pub ignores_case: bool,
     pub invisible: bool,
     /// An unused column, the expression of an index, or the guard of columns that were added with a default.
     pub system: bool,
@@ -82,6 +85,7 @@ impl Column {
             not_null: false,
             generation,
             default_on_null: false,
+            ignores_case: false,
             invisible: false,
             system: false,
             never_in_row: false,
@@ -124,6 +128,8 @@ pub enum ConstraintKind {
 pub struct Index {
     pub name: String,
     pub columns: Vec<usize>,
+    /// By the place in `columns`: it holds the values in upper case. Set when the index is added to its table.
+    pub folds: Vec<bool>,
     pub unique: bool,
     /// Made for the constraint of the same name.
     pub implicit: bool,
@@ -137,8 +143,15 @@ pub struct Index {
 impl Index {
     pub fn key(&self, row: &[Value]) -> Vec<Value> {
         let mut key = Vec::with_capacity(self.columns.len() + 1);
-        key.extend(self.columns.iter().map(|column| row[*column].clone()));
+        key.extend((0..self.columns.len()).map(|place| self.value(row, place).into_owned()));
         key
+    }
+
+    fn value<'a>(&self, row: &'a [Value], place: usize) -> Cow<'a, Value> {
+        match &row[self.columns[place]] {
+            text @ Value::Text(_) if self.folds[place] => Cow::Owned(text.text().to_uppercase().into()),
+            value => Cow::Borrowed(value),
+        }
     }
 
     fn entry(&self, row: &[Value], slot: usize) -> Vec<Value> {
@@ -148,11 +161,11 @@ impl Index {
     }
 
     pub fn matches(&self, row: &[Value], key: &[Value]) -> bool {
-        self.columns.iter().zip(key).all(|(column, value)| row[*column] == *value)
+        (0..self.columns.len()).zip(key).all(|(place, value)| *self.value(row, place) == *value)
     }
 
     pub fn same_key(&self, a: &[Value], b: &[Value]) -> bool {
-        self.columns.iter().all(|column| a[*column] == b[*column])
+        (0..self.columns.len()).all(|place| self.value(a, place) == self.value(b, place))
     }
 
     pub fn slot_of(entry: &[Value]) -> usize {
@@ -321,6 +334,7 @@ impl Table {
 
     /// Fills and adds an index. Returns false, adding nothing, if it is unique and two rows share a key.
     pub fn add_index(&mut self, mut index: Index) -> bool {
+        index.folds = index.columns.iter().map(|column| self.columns[*column].ignores_case).collect();
         let versions =
             self.slots.iter().enumerate().flat_map(|(slot, versions)| versions.iter().map(move |v| (slot, v)));
         index.entries = versions.filter_map(|(slot, version)| Some(index.entry(version.row.as_ref()?, slot))).collect();

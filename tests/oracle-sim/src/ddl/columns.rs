@@ -141,6 +141,7 @@ impl Definer<'_> {
 }
 
 fn define(column: &mut Column, definition: &ColumnDefinition) {
+    column.ignores_case = definition.ignores_case.unwrap_or(column.ignores_case);
     column.invisible = definition.invisible.unwrap_or(column.invisible);
     column.default_on_null |= definition.default_on_null;
     column.not_null =

@@ -12,7 +12,16 @@ fn positions(table: &Table, names: &[String]) -> Result<Vec<usize>> {
 
 fn new_index(name: &str, columns: &[usize], unique: bool) -> Index {
     let (name, columns, entries) = (name.into(), columns.into(), Default::default());
-    Index { name, columns, unique, implicit: false, listed: true, deferral: Deferral::Never, entries }
+    Index {
+        name,
+        columns,
+        folds: Vec::new(),
+        unique,
+        implicit: false,
+        listed: true,
+        deferral: Deferral::Never,
+        entries,
+    }
 }
 
 fn check_indexable(table: &Table, columns: &[usize], is_key: bool) -> Result<()> {

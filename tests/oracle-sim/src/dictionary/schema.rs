@@ -173,7 +173,7 @@ fn column_rows(columns: &[Column], is_mandatory: impl Fn(usize) -> bool) -> Rows
             [column.is_hidden(), column.is_virtual() || ty == Type::Xml, generated_by_user]
                 .map(|flag| yes_no(flag).into()),
         );
-        row.push(unit.map(|_| "USING_NLS_COMP").into());
+        row.push(unit.map(|_| if column.ignores_case { "BINARY_CI" } else { "USING_NLS_COMP" }).into());
         row
     };
     columns.iter().enumerate().map(describe).collect()

@@ -122,6 +122,11 @@ impl Planner<'_> {
             ast::Expr::Path(path) => self.path(path),
             ast::Expr::Call(call) => self.call(call),
             ast::Expr::Named(_, value) => self.expr(value),
+            // The call keeps the column's index, which is in another collation, from being used.
+            ast::Expr::Binary(value) => {
+                let value = self.expr(value)?;
+                Ok(Typed::call(value.ty, vec![value], |args, _| Ok(args[0].clone())))
+            }
             ast::Expr::Cast(value, ty) => self.expr(value)?.cast(*ty),
             ast::Expr::Case(branches, otherwise) => {
                 let branch = |(test, value): &(ast::Expr, ast::Expr)| Ok((self.condition(test)?, self.expr(value)?));
@@ -158,6 +163,10 @@ impl Planner<'_> {
             ast::Expr::Compare(_, left, _) if left.members().len() > 1 => {
                 bail!(1796, "this operator cannot be used with lists")
             }
+            ast::Expr::Compare(how, left, right) if self.ignores_case([left, right]) => {
+                let upper = |side: &ast::Expr| ast::Expr::call("UPPER", vec![side.clone()]);
+                self.expr(&upper(left))?.compared(*how, self.expr(&upper(right))?)?
+            }
             ast::Expr::Compare(how, left, right) => self.expr(left)?.compared(*how, self.expr(right)?)?,
             ast::Expr::Not(inner) => Condition::Not(self.condition(inner)?.into()),
             ast::Expr::IsNull(value) => Condition::IsNull(self.expr(value)?.expr),
@@ -181,6 +190,18 @@ impl Planner<'_> {
             }
             _ => bail!(920, "invalid relational operator"),
         })
+    }
+
+    /// A collation that is named outranks a column's.
+    fn ignores_case(&self, sides: [&ast::Expr; 2]) -> bool {
+        let is_caseless = |side: &&ast::Expr| {
+            let ast::Expr::Path(path) = side else { return false };
+            let (name, qualifiers) = path.split_last().expect("a path has a name");
+            let relations = self.scopes.iter().rev().flat_map(|scope| &scope.relations);
+            let relations = relations.filter(|it| qualifiers.is_empty() || it.alias.as_ref() == qualifiers.last());
+            relations.flat_map(|it| &it.columns).find(|it| it.name == *name).is_some_and(|it| it.ignores_case)
+        };
+        sides.iter().any(is_caseless) && !sides.iter().any(|side| matches!(side, ast::Expr::Binary(_)))
     }
 
     pub(super) fn subquery(&mut self, query: &ast::Query) -> Result<Subquery> {

@@ -39,6 +39,8 @@ pub enum Expr {
     Or(Vec<Expr>),
     Not(Box<Expr>),
     IsNull(Box<Expr>),
+    /// `COLLATE BINARY`.
+    Binary(Box<Expr>),
     /// The text, the pattern and the escape character.
     Like(Vec<Expr>),
     In(Box<Expr>, Box<Query>),
@@ -327,6 +329,7 @@ pub struct ColumnDefinition {
     pub name: String,
     pub ty: Option<Type>,
     pub not_null: Option<bool>,
+    pub ignores_case: Option<bool>,
     pub invisible: Option<bool>,
     pub default: Option<Stored<Expr>>,
     pub default_on_null: bool,

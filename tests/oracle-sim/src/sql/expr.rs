@@ -93,6 +93,9 @@ impl Parser<'_> {
         }
         self.take("+");
         let value = self.primary()?;
+        if self.take("COLLATE BINARY") {
+            return Ok(Expr::Binary(value.into()));
+        }
         Ok(if self.take("AT TIME ZONE") { Expr::call("AT TIME ZONE", vec![value, self.primary()?]) } else { value })
     }
 
