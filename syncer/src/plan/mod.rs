@@ -226,7 +226,7 @@ impl Plan {
             reads.push((&self.target, &load.table.name, load.owned_rows(self.target.dialect(), &load.write.columns)));
         }
         // A delete first looks for the rows that it would cascade to.
-        let deletes = !load.entry.streamed && load.marker.is_none() && (load.entry.deletes || load.entry.prunes);
+        let deletes = load.marker.is_none() && (load.entry.deletes || load.entry.prunes);
         let cascading = load.table.referrers.iter().filter(|key| deletes && key.lets_deletes_pass());
         for key in cascading.chain(self.detaching_keys(load)) {
             let scan = Scan::new(self.target.dialect(), Relation::Table(key.child.clone()), []);

@@ -77,15 +77,21 @@ impl Applier {
     }
 
     fn copies(&self) -> Copies {
-        let lacks_ranges = |route: &usize| {
-            let snapshot = self.positions.table(self.routes[*route].name()).snapshot.as_ref();
-            snapshot.is_some_and(|snapshot| snapshot.done.len() <= snapshot.cut_points.len())
-        };
-        let all = || 0..self.routes.len();
-        Copies {
-            due: all().filter(|&route| self.is_stale(route)).collect(),
-            unfinished: all().filter(|route| self.is_stale(*route) || lacks_ranges(route)).collect(),
+        let mut copies = Copies::default();
+        for (index, route) in self.routes.iter().enumerate() {
+            let table = self.positions.table(route.name());
+            let Some(snapshot) = &table.snapshot else { continue };
+            if table.since.is_none() {
+                copies.due.insert(index);
+            }
+            if snapshot.done.len() <= snapshot.cut_points.len() {
+                copies.unfinished.insert(index);
+            }
+            if snapshot.done.is_empty() {
+                copies.unread.insert(index);
+            }
         }
+        copies
     }
 
     /// Adds what has to be read from either side. Gives the number of rejected rows that are tried again.

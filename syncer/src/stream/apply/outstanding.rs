@@ -29,8 +29,8 @@ pub(super) struct Outstanding {
     by_key: HashMap<usize, HashMap<Vec<u8>, Vec<RecordId>>>,
     /// The records of tables that the stream no longer has.
     strangers: u64,
-    /// Those that the next commit removes.
-    released: Vec<RecordId>,
+    /// Those that the next commit removes, each with its table.
+    released: Vec<(RecordId, usize)>,
     counted_at: Option<Instant>,
     is_reported: bool,
 }
@@ -138,9 +138,9 @@ impl Outstanding {
 
     fn release(&mut self, ids: impl IntoIterator<Item = RecordId>) {
         for id in ids {
-            if self.records.remove(&id).is_some() {
+            if let Some(table) = self.records.remove(&id) {
                 self.target.rejects().release([&id]);
-                self.released.push(id);
+                self.released.push((id, table));
                 self.is_reported = false;
             }
         }
@@ -149,8 +149,20 @@ impl Outstanding {
     /// Comes after the commit's writes, so that even without transactions a row is never both missing and unlisted.
     pub async fn remove_released(&mut self, session: &mut Session) -> Result<()> {
         let rejects = self.target.rejects();
-        let mut released = std::mem::take(&mut self.released);
-        released.retain(|id| !rejects.has_recorded(id));
+        let (mut released, mut counts) = (Vec::new(), session.counts());
+        for (id, table) in std::mem::take(&mut self.released) {
+            if !rejects.has_recorded(&id) {
+                released.push(id);
+                continue;
+            }
+            // It has failed again as it was, which must not raise the share that `errorLimit.percent` bounds.
+            let mut names = self.rules[table].load.feeds.iter().map(|feed| &feed.name);
+            let name = names.find(|name| counts.get(*name).is_some_and(|counts| counts.rejected > 0));
+            if let Some(counts) = name.and_then(|name| counts.get_mut(name)) {
+                counts.rejected -= 1;
+            }
+        }
+        session.set_counts(counts);
         match rejects.tables() {
             Some(tables) if !released.is_empty() => tables.remove(session.transaction().await?, &released).await,
             _ => Ok(()),

@@ -7,7 +7,8 @@ use super::event::encode_reject;
 use super::rules::Rules;
 use crate::Result;
 use crate::copy::SORT_BYTES;
-use crate::data::{Batch, Row};
+use crate::data::{Batch, Row, Type};
+use crate::plan::Load;
 use crate::spool::{Sorted, Sorter, Spool};
 use crate::transform::Reject;
 use crate::write::Target;
@@ -84,7 +85,7 @@ impl Work {
         let (phase, rank) = match step {
             Step::Reject => (0, 0),
             Step::Earlier(_) => (1, parents_first),
-            Step::Remove if load.marker.is_some() || !load.table.has_children() => (2, 0),
+            Step::Remove if is_removed_first(load) => (2, 0),
             Step::Evict | Step::Move | Step::Clear | Step::Replace | Step::Write => (3, parents_first),
             Step::Remove => (4, u32::MAX - parents_first),
             Step::Marked | Step::MarkedIfNew => (5, parents_first),
@@ -102,6 +103,12 @@ impl Work {
     pub fn finish(self) -> Result<Tasks> {
         Ok(Tasks { sorted: self.sorter.finish()?, place: Place::default(), rows: Batch::new() })
     }
+}
+
+fn is_removed_first(load: &Load) -> bool {
+    // The target may spell such a key its own way, and then a later delete could hit the row that was just written.
+    let may_be_respelt = load.write.key_columns().any(|column| column.ty == Type::Other);
+    load.marker.is_some() || !load.table.has_children() || may_be_respelt
 }
 
 /// A batch for one step of one route.

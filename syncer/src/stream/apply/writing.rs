@@ -17,11 +17,14 @@ use crate::write::{Backlog, Destination, Moves, Session, fill_absent};
 const FOLLOWED: &str = "its rows followed a change of their parent's key in the target";
 
 /// The routes whose tables are out of date until a snapshot has copied them.
+#[derive(Default)]
 pub(super) struct Copies {
     /// It has not begun.
     pub due: BTreeSet<usize>,
     /// These, and those for which it is under way.
     pub unfinished: BTreeSet<usize>,
+    /// Those of them that have no range done, so that every row is yet to be read.
+    pub unread: BTreeSet<usize>,
 }
 
 pub(super) struct Writing<'a> {
@@ -170,8 +173,14 @@ impl<'a> Writing<'a> {
             }
         }
         while let Some(load) = self.blocked_by_stale_table()? {
+            let is_unread = |(index, route): (usize, &Route)| {
+                !Arc::ptr_eq(&route.load, &load) || self.copies.unread.contains(&index)
+            };
+            // A snapshot that is under way brings the rows, though a first one removes none.
+            if self.holds_removals(&load)? || !self.routes.iter().enumerate().all(is_unread) {
+                self.spoil(&load, "its changes depend on a table that waits for a snapshot");
+            }
             self.backlog.forget(&load);
-            self.spoil(&load, "its changes depend on a table that waits for a snapshot");
         }
         if self.backlog.is_empty() { Ok(()) } else { self.backlog.settle(self.session).await }
     }
@@ -186,13 +195,9 @@ impl<'a> Writing<'a> {
             if !load.is_idempotent() || !self.backlog.holds(load) {
                 continue;
             }
-            let mut has_removals = false;
-            self.backlog.each_removal(self.session.target(), load, |_| {
-                has_removals = true;
-                Ok(())
-            })?;
-            let lacks_parents =
-                self.backlog.rows_to_write(load) > 0 && unfinished.iter().any(|other| load.depends_on(other));
+            let has_removals = self.holds_removals(load)?;
+            let lacks_parents = self.backlog.rows_to_write(load) > 0
+                && unfinished.iter().any(|other| load.table.refers_to(&other.table));
             let is_in_the_way =
                 |other: &&Load| other.table.name == load.table.name || has_removals && other.depends_on(load);
             if lacks_parents || due.iter().any(is_in_the_way) {
@@ -200,6 +205,15 @@ impl<'a> Writing<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn holds_removals(&self, load: &Arc<Load>) -> Result<bool> {
+        let mut has_any = false;
+        self.backlog.each_removal(self.session.target(), load, |_| {
+            has_any = true;
+            Ok(())
+        })?;
+        Ok(has_any)
     }
 
     fn spoil(&mut self, load: &Arc<Load>, why: &'static str) {

@@ -1,6 +1,6 @@
 //! Keys that several rows share for a while, and rows that change their keys.
 
-use redoflow_e2e::Kind;
+use redoflow_e2e::{Db, Kind, Options};
 
 use crate::{ALL, Pair, T, USERS};
 
@@ -218,4 +218,10 @@ fn a_caseless_key_does_not_stand_for_another_row(db: Pair) {
     db.source.execute("DELETE FROM t WHERE code = 'A'; UPDATE t SET code = 'C' WHERE code = 'B'");
     job.run().succeeds();
     assert_eq!(db.rows("SELECT * FROM t"), ["C|big|NULL", "a|small|1", "b|small|1"]);
+}
+
+/// A real server takes a collation only with extended strings.
+#[test]
+fn a_caseless_key_in_oracle_does_not_stand_for_another_row() {
+    a_caseless_key_does_not_stand_for_another_row(Pair::of(Db::simulator(Options::default()), "oracle"));
 }

@@ -71,3 +71,16 @@ fn rejected_rows_land_once_the_target_is_mended_or_can_be_given_up() {
     assert_eq!(db.rows(ALL), ["1|ok", "3|too long"]);
     assert_eq!(db.rows(REJECTED), [""; 0]);
 }
+
+#[test]
+fn a_first_snapshot_that_stopped_goes_on_after_the_correction() {
+    let db = Pair::into("postgres");
+    db.create("t", "id NUMBER(10) PRIMARY KEY, boss NUMBER(10)");
+    db.execute("CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t); INSERT INTO t VALUES (900, NULL)");
+    db.source.insert("t", ["1, NULL", "2, 404"]);
+    let job = db.job(T);
+    job.run().fails("RowRejected").says("id=2");
+    db.source.execute("INSERT INTO t VALUES (3, 1); UPDATE t SET boss = 3 WHERE id = 2");
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM t"), ["1|NULL", "2|3", "3|1", "900|NULL"]);
+}
