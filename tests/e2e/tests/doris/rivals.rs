@@ -27,6 +27,16 @@ fn a_rival_is_seen_until_it_is_disowned(db: Pair) {
 
 on_both!(a_soft_delete_spares_a_row_in_another_scope);
 
+on_both!(an_upsert_takes_over_no_row_from_outside_its_scope);
+
+fn an_upsert_takes_over_no_row_from_outside_its_scope(db: Pair) {
+    db.fill(1, 2);
+    db.job("tables: [{source: t}]").run().succeeds();
+    db.source.execute("UPDATE t SET name = 'n1'");
+    db.job("tables: [{source: t, targetScope: name = 'n1'}]").run().fails("outside `targetScope`");
+    assert_eq!(db.rows(), ["1|n1", "2|n2"]);
+}
+
 fn a_soft_delete_spares_a_row_in_another_scope(db: Pair) {
     db.fill(1, 3);
     db.job("tables: [{source: t}]").run().succeeds();
