@@ -32,6 +32,10 @@ pub enum Privilege {
     Update(TableName),
     Delete(TableName),
     Alter(TableName),
+    /// [`super::Connection::tables_behind`].
+    SeeView(TableName),
+    /// The foreign keys of tables on which the user has no right.
+    SeeAllKeys,
     /// In this schema.
     CreateTables(String),
     /// [`super::Connection::open_transactions`].

@@ -22,7 +22,7 @@ impl Privileges {
         let mut needs = Privileges::default();
         needs.source.insert(Privilege::Connect);
         needs.target.insert(Privilege::Connect);
-        for load in &plan.loads {
+        for load in plan.loads.iter().chain(&plan.set_aside) {
             let tables = load.feeds.iter().filter(|feed| matches!(feed.rows.scan.from, Relation::Table(_)));
             needs.source.extend(tables.map(|feed| Privilege::Select(feed.table.name.clone())));
 
@@ -43,10 +43,13 @@ impl Privileges {
                 ),
                 (load.exists && (overwrites || removes && load.marker.is_none()), Privilege::Delete(name.clone())),
                 (load.exists && !load.ddl.is_empty(), Privilege::Alter(name.clone())),
+                (load.entry.prunes && load.table.behind.is_some(), Privilege::SeeView(name.clone())),
+                (load.exists && (overwrites || load.entry.deletes && load.marker.is_none()), Privilege::SeeAllKeys),
             ];
             needs.target.extend(rights.into_iter().filter_map(|(needed, right)| needed.then_some(right)));
             // A delete first looks for the rows that it would cascade to.
             let referrers = load.table.referrers.iter().filter(|_| overwrites || removes);
+            let referrers = referrers.chain(plan.detaching_keys(load));
             needs.target.extend(referrers.map(|key| Privilege::Select(key.child.clone())));
         }
         let mut own_tables = Vec::new();

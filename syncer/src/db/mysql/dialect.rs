@@ -161,19 +161,20 @@ impl Dialect for MysqlDialect {
                     continue;
                 }
                 Privilege::Select(table) => (qualified(table), "SELECT"),
-                Privilege::Insert(table) => (qualified(table), "SELECT INSERT"),
-                Privilege::Update(table) => (qualified(table), "SELECT UPDATE"),
-                Privilege::Delete(table) => (qualified(table), "SELECT DELETE"),
+                Privilege::Insert(table) => (qualified(table), "SELECT,INSERT"),
+                Privilege::Update(table) => (qualified(table), "SELECT,UPDATE"),
+                Privilege::Delete(table) => (qualified(table), "SELECT,DELETE"),
                 Privilege::Alter(table) => (qualified(table), "ALTER"),
                 Privilege::CreateTables(schema) => {
                     let escaped = schema.replace('\\', "\\\\").replace('_', "\\_").replace('%', "\\%");
                     let pattern = if self.has_partial_revokes { schema.clone() } else { escaped };
-                    (format!("{}.*", quote(&pattern)), "SELECT INSERT UPDATE DELETE CREATE ALTER DROP")
+                    (format!("{}.*", quote(&pattern)), "SELECT,INSERT,UPDATE,DELETE,CREATE,ALTER,DROP")
                 }
-                Privilege::SeeTransactions => ("*.*".into(), "PROCESS"),
+                Privilege::SeeView(view) => (qualified(view), "SELECT,SHOW VIEW"),
+                Privilege::SeeTransactions | Privilege::SeeAllKeys => ("*.*".into(), "PROCESS"),
                 Privilege::Connect | Privilege::Flashback(_) | Privilege::MineRedo => continue,
             };
-            rights.entry(object).or_default().extend(words.split(' '));
+            rights.entry(object).or_default().extend(words.split(','));
         }
         let (name, host) = user.rsplit_once('@').unwrap_or((user, "%"));
         let grant = |(object, words): (String, BTreeSet<&str>)| {

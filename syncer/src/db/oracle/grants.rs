@@ -99,6 +99,7 @@ impl Needs {
                 self.quota = true;
             }
             Privilege::CreateTables(_) => self.allow(IN_OTHER_SCHEMA),
+            Privilege::SeeView(_) | Privilege::SeeAllKeys => {}
             Privilege::SeeTransactions => self.views(TRANSACTION_VIEWS),
             Privilege::Flashback(table) => {
                 self.on(table, &["FLASHBACK"]);

@@ -164,6 +164,7 @@ impl Dialect for PostgresDialect {
             Privilege::Delete(table) => [on_table("SELECT", table), on_table("DELETE", table)].concat(),
             Privilege::Alter(table) => vec![format!("ALTER TABLE {} OWNER TO {user}", self.table(table))],
             Privilege::CreateTables(schema) => vec![on_schema("USAGE", schema), on_schema("CREATE", schema)],
+            Privilege::SeeView(_) | Privilege::SeeAllKeys => Vec::new(),
             Privilege::SeeTransactions | Privilege::Flashback(_) | Privilege::MineRedo => Vec::new(),
         });
         let mut seen = BTreeSet::new();

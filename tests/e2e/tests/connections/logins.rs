@@ -56,6 +56,20 @@ fn the_printed_grants_are_enough() {
 }
 
 #[test]
+fn the_printed_grants_let_a_mysql_login_see_what_its_deletes_reach() {
+    let (source, target, stranger) =
+        (with_a_row(Db::new(Kind::MariaDb)), Db::new(Kind::MariaDb), Db::new(Kind::MariaDb));
+    target.execute("CREATE TABLE kept (id {int} PRIMARY KEY); CREATE VIEW t AS SELECT * FROM kept");
+    target.admin(&format!("GRANT SELECT ON `{}`.* TO `{}`", target.name, stranger.name));
+    let endpoint = target.endpoint().login(&stranger.name, &stranger.password);
+    let job = Job::sync(&source, endpoint, "tables: [{source: t, writeMode: Overwrite}]");
+    let grants = job.spawn(&["check", "--grants"]).finish().succeeds().says("SHOW VIEW").says("PROCESS").json;
+    target.admin(&serde_json::from_value::<Vec<String>>(grants["target"].clone()).unwrap().join(";"));
+    job.run().succeeds();
+    assert_eq!(target.count("kept"), 1);
+}
+
+#[test]
 fn row_level_security_never_hides_rows_in_silence() {
     let db = with_a_row(Db::new(Kind::Postgres));
     db.execute("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
