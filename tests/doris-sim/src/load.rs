@@ -220,9 +220,10 @@ impl Plan {
 
     /// A partial update's keys that the table lacks: Doris filters them in strict mode, and else needs defaults.
     pub fn check_new_keys(&self, table: &Table, loaded: &mut Loaded) -> Result<()> {
-        let spares_deletes = !(self.strict && self.filters_absent_deletes);
+        let filters_deletes = self.strict && self.filters_absent_deletes;
         let is_new = |(row, delete): &(Row, bool)| {
-            !(*delete && spares_deletes) && !table.rows.contains_key(&row[..self.schema.key_length])
+            let is_absent = !table.rows.contains_key(&row[..self.schema.key_length]);
+            is_absent && (filters_deletes || !delete)
         };
         if !self.partial || !loaded.change.rows.iter().any(is_new) {
             return Ok(());

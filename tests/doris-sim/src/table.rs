@@ -14,6 +14,8 @@ pub const SEQUENCE: &str = "__DORIS_SEQUENCE_COL__";
 const FOLLOWER_LAG: Duration = Duration::from_millis(300);
 
 pub type Row = Vec<Value>;
+/// Each key that a change touched, and the row that it held before.
+type Undo = Vec<(Row, Option<Row>)>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Model {
@@ -60,8 +62,8 @@ pub struct Table {
     pub rows: BTreeMap<Row, Row>,
     /// The sequence values of deleted rows, which still keep older versions out.
     deleted: BTreeMap<Row, Value>,
-    /// When the last change was made, and what each of its keys held before.
-    undo: Option<(Instant, Vec<(Row, Option<Row>)>)>,
+    /// Of the last change, with its time.
+    undo: Option<(Instant, Undo)>,
     last_auto_increment: usize,
 }
 

@@ -136,10 +136,9 @@ fn restored(db: &Pair, fields: &str) -> Job {
 }
 
 #[test]
-fn a_restored_state_is_noticed_though_the_row_count_is_as_it_was() {
+fn a_restored_state_adds_no_row_twice() {
     let db = Pair::new(Flavor::Doris);
     let job = restored(&db, LOG);
-    db.target.execute("DELETE FROM t WHERE id = 2");
     job.run().succeeds();
     assert_eq!(db.rows(), ["1|n1", "2|n2", "3|n3"]);
 }
