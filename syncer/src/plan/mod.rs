@@ -261,7 +261,6 @@ impl Plan {
         load.table.referrers.iter().filter(move |key| {
             key.detaches_on_update
                 && updates(load)
-                && !load.entry.streamed
                 && load.write.updated_columns().any(|column| key.parent_columns.contains(&column.name))
                 && !self.loads.iter().any(|child| updates(child) && child.table.foreign_keys.contains(key))
         })

@@ -28,7 +28,7 @@ impl Applier {
     }
 
     async fn commit_journal(&mut self, was_refused: bool) -> Result<()> {
-        let retried = self.complete_journal().await?;
+        self.complete_journal().await?;
         let next = Journal::new(&self.journal.rules, &self.spool);
         let journal = std::mem::replace(&mut self.journal, next);
         let truncated: Vec<usize> = journal.truncated.keys().copied().collect();
@@ -55,7 +55,7 @@ impl Applier {
         for (route, view) in self.routes.iter().zip(std::mem::take(&mut self.views)).filter(|(_, view)| view.read > 0) {
             session.count(route.name(), Counts { read: view.read, ..Counts::default() });
         }
-        self.check_reject_share(session.uncommitted(), retried)?;
+        self.check_reject_share(session.uncommitted())?;
         session.finish(&self.positions.before_commit().await?).await?;
 
         let (had_changes, target) =
@@ -94,14 +94,13 @@ impl Applier {
         copies
     }
 
-    /// Adds what has to be read from either side. Gives the number of rejected rows that are tried again.
-    async fn complete_journal(&mut self) -> Result<u64> {
-        let mut retried = 0;
+    /// Adds what has to be read from either side.
+    async fn complete_journal(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.has_committed, true) {
             self.outstanding.refresh().await?;
         } else {
             let rejected = self.outstanding.load().await?;
-            retried = self.retry_rejects(rejected).await?;
+            self.retry_rejects(rejected).await?;
         }
         self.release_replaced_tables();
         self.witness_vacated_keys().await?;
@@ -110,7 +109,7 @@ impl Applier {
                 self.name_stored_keys(route).await?;
             }
         }
-        Ok(retried)
+        Ok(())
     }
 
     /// A snapshot tries every row again, and after a TRUNCATE none is left to try.
@@ -151,9 +150,9 @@ impl Applier {
         Ok(())
     }
 
-    fn check_reject_share(&self, mut counts: Counts, retried: u64) -> Result<()> {
+    fn check_reject_share(&self, mut counts: Counts) -> Result<()> {
         const FAIR_SAMPLE: u64 = 100;
-        if counts.rejected <= retried {
+        if counts.rejected == 0 {
             return Ok(());
         }
         counts += self.copier.progress.figures().total();

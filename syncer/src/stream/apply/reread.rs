@@ -1,17 +1,17 @@
 //! Asks the source about the keys for which its redo does not tell enough.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use redoflow_crds::Operation;
 
 use super::Applier;
 use super::event::{Event, Identity, Image};
-use super::journal::split_table;
+use super::journal::{Journal, split_table};
 use super::key;
 use super::outstanding::Keys;
 use crate::copy::{lookups, read_batches};
 use crate::data::{Batch, Row};
-use crate::db::{KEYS_PER_LOOKUP, Scan, Snapshot};
+use crate::db::{KEYS_PER_LOOKUP, Scan, Snapshot, Write};
 use crate::spool::Sorter;
 use crate::stream::route::Route;
 use crate::{Reason, Result};
@@ -55,11 +55,10 @@ impl Applier {
         self.reread(route, scan, |journal, key, image| journal.witness(route, key, image)).await
     }
 
-    /// Tries the rejected rows again, as the source now has them. Gives their number.
-    pub(super) async fn retry_rejects(&mut self, rejected: Keys) -> Result<u64> {
-        let mut tried = 0;
+    /// Tries the rejected rows again, as the source now has them.
+    pub(super) async fn retry_rejects(&mut self, rejected: Keys) -> Result<()> {
         for (table, keys) in rejected {
-            tried += keys.len() as u64;
+            let keys = self.without_contested_keys(table, keys).await?;
             for route in self.routes_of(table) {
                 let operations = &self.routes[route].operations;
                 if operations.contains(&Operation::Insert) && operations.contains(&Operation::Update) {
@@ -67,17 +66,33 @@ impl Applier {
                 }
             }
         }
-        Ok(tried)
+        Ok(())
+    }
+
+    /// Where several rows have a key and no version ranks them, none is better than another, so they stay rejected.
+    async fn without_contested_keys(&mut self, table: usize, keys: Batch) -> Result<Batch> {
+        let rules = &self.journal.rules[table];
+        if rules.load.keys_are_unique || rules.load.write.version.is_some() {
+            return Ok(keys);
+        }
+        let by_key = rules.by_key.clone();
+        let mut rows: HashMap<Vec<u8>, usize> = HashMap::new();
+        for route in self.routes_of(table) {
+            for scan in self.lookups_for_some(route, &keys) {
+                self.reread(route, scan, |_, key, _| {
+                    *rows.entry(canonical(&by_key, key)).or_default() += 1;
+                    Ok(())
+                })
+                .await?;
+            }
+        }
+        Ok(keys.rows().filter(|key| rows.get(&canonical(&by_key, *key)).is_none_or(|count| *count == 1)).collect())
     }
 
     async fn retry(&mut self, route: usize, keys: &Batch) -> Result<()> {
         let Some(scans) = self.lookups(route, keys) else { return Ok(()) };
         let by_key = self.journal.rules[route].by_key.clone();
-        let canonical = |key: Row<'_>| {
-            let mut bytes = Vec::new();
-            key::canonical(&by_key, key, &mut bytes);
-            bytes
-        };
+        let canonical = |key: Row<'_>| canonical(&by_key, key);
         let wanted: HashSet<Vec<u8>> = keys.rows().map(canonical).collect();
         let mut missing = wanted.clone();
         self.journal.begin_transaction();
@@ -125,7 +140,7 @@ impl Applier {
         &mut self,
         route: usize,
         scan: Scan,
-        mut take: impl FnMut(&mut super::journal::Journal, Row<'_>, Image<'_>) -> Result<()>,
+        mut take: impl FnMut(&mut Journal, Row<'_>, Image<'_>) -> Result<()>,
     ) -> Result<()> {
         let (feed, journal) = (self.routes[route].feed(), &mut self.journal);
         let transform = &feed.rows.transform;
@@ -155,6 +170,12 @@ impl Applier {
         };
         read.map_err(|error| error.at(&feed.table.name).of_feed(&feed.name))
     }
+}
+
+fn canonical(by_key: &Write, key: Row<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    key::canonical(by_key, key, &mut bytes);
+    bytes
 }
 
 fn has_index(route: &Route) -> bool {

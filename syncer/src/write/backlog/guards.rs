@@ -1,5 +1,5 @@
-//! Refuses the updates of a job that would harm rows which are not its own: one that takes over a row from outside
-//! `targetScope`, and one whose `ON UPDATE SET NULL` would clear the references of a table that it does not write.
+//! Refuses the updates that would harm rows which are not the resource's: one by which a job takes over a row from
+//! outside `targetScope`, and one whose `ON UPDATE SET NULL` would clear references in a table that it does not write.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -32,8 +32,9 @@ struct Guard {
 impl Guards {
     pub fn of(plan: &Plan, context: &Context) -> Guards {
         let mut by_feed = BTreeMap::new();
-        for load in plan.loads.iter().filter(|load| !load.entry.streamed) {
-            let guards: Arc<[Guard]> = of_scope(plan, load, context).into_iter().chain(of_keys(plan, load)).collect();
+        for load in &plan.loads {
+            let of_scope = if load.entry.streamed { None } else { of_scope(plan, load, context) };
+            let guards: Arc<[Guard]> = of_scope.into_iter().chain(of_keys(plan, load)).collect();
             if !guards.is_empty() {
                 by_feed.extend(load.feeds.iter().map(|feed| (feed.name.clone(), guards.clone())));
             }

@@ -186,6 +186,23 @@ fn a_new_row_inherits_nothing_from_the_one_that_left_its_key(db: Pair) {
 }
 
 #[test]
+fn an_update_does_not_clear_the_references_of_others() {
+    let db = Pair::into("postgres");
+    db.create("t", USERS);
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE);
+         CREATE TABLE theirs (name text REFERENCES t (name) ON UPDATE SET NULL)",
+    );
+    db.source.insert("t", ["1, 'a'", "2, 'b'"]);
+    let job = db.started(&format!("errorLimit: {{rows: 1}}\n{T}"));
+    db.execute("INSERT INTO theirs VALUES ('a')");
+    db.source.execute("UPDATE t SET name = name || '2'");
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|a", "2|b2"]);
+    assert_eq!(db.rows("SELECT * FROM theirs"), ["a"]);
+}
+
+#[test]
 fn conditions_apply_to_each_commit_and_not_to_a_new_row() {
     let db = Pair::into("postgres");
     db.create("t", "id NUMBER(10) PRIMARY KEY, name VARCHAR2(20), version NUMBER(10)");

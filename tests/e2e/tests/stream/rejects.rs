@@ -84,3 +84,17 @@ fn a_first_snapshot_that_stopped_goes_on_after_the_correction() {
     job.run().succeeds();
     assert_eq!(db.rows("SELECT * FROM t"), ["1|NULL", "2|3", "3|1", "900|NULL"]);
 }
+
+#[test]
+fn a_start_picks_none_of_the_rows_that_share_a_key() {
+    let db = Pair::into("postgres");
+    db.create("t", "id NUMBER(10), name VARCHAR2(20)");
+    db.source.insert("t", ["1, 'a'", "1, 'b'"]);
+    let job = db.started("errorLimit: {rows: 2}\ntables: [{source: t, primaryKey: [id]}]");
+    job.run().succeeds();
+    assert_eq!(db.rows(REJECTED), ["id=1", "id=1"]);
+    db.source.execute("DELETE FROM t WHERE name = 'a'");
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|b"]);
+    assert_eq!(db.rows(REJECTED), [""; 0]);
+}
