@@ -13,6 +13,24 @@ fn started(db: &Pair) -> Job {
 }
 
 #[test]
+fn a_table_or_partition_without_logging_is_refused_unless_the_database_forces_it() {
+    let db = Pair::simulated(&[]);
+    db.create("t", USERS);
+    let partitions = "PARTITION p1 VALUES LESS THAN (10), PARTITION p2 VALUES LESS THAN (MAXVALUE) NOLOGGING";
+    db.source.execute(&format!("CREATE TABLE u ({USERS}) PARTITION BY RANGE (id) ({partitions})"));
+    db.source.execute("ALTER TABLE u ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS; ALTER TABLE t NOLOGGING");
+    let job = db.job("tables: [{source: t}, {source: u}]");
+    for outcome in [job.check(), job.run()] {
+        let outcome = outcome.fails("TableUnlogged").says(r#"ALTER TABLE "APP"."T" LOGGING"#);
+        outcome.says(r#"ALTER TABLE "APP"."U" MODIFY PARTITION "P2" LOGGING"#).never_says("P1");
+    }
+    db.source.execute("ALTER DATABASE FORCE LOGGING");
+    job.run().succeeds();
+    db.source.execute("ALTER TABLE u MODIFY PARTITION p1 NOLOGGING");
+    job.run().succeeds().never_says("copied again");
+}
+
+#[test]
 fn a_table_that_was_without_logging_for_a_while_is_copied_again() {
     for mending in ["ALTER TABLE t LOGGING", "ALTER DATABASE FORCE LOGGING"] {
         let db = Pair::simulated(&[]);

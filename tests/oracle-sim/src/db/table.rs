@@ -28,6 +28,8 @@ pub struct Table {
     pub children: BTreeSet<TableId>,
     pub log_groups: Vec<(String, Logging)>,
     pub logging: bool,
+    /// Each with whether it is LOGGING. They are in the dictionary only, and all rows share one segment.
+    pub partitions: Vec<(String, bool)>,
     pub index_organized: bool,
     pub counted_rows: Option<usize>,
     /// Rises when the columns change, which makes earlier redo undecodable.
@@ -221,6 +223,7 @@ impl Table {
             children: BTreeSet::new(),
             log_groups: Vec::new(),
             logging: true,
+            partitions: Vec::new(),
             index_organized: false,
             counted_rows: None,
             version: 0,

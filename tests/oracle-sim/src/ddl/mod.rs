@@ -33,8 +33,8 @@ pub fn run(ddl: &Ddl, text: &str, db: &mut Database, session: &Context) -> Resul
 impl Definer<'_> {
     fn run(&mut self, ddl: &Ddl) -> Result<()> {
         match ddl {
-            Ddl::CreateTable { name, elements, query, logging, index_organized } => {
-                self.create_table(name, elements, query.as_ref(), *logging, *index_organized)
+            Ddl::CreateTable { name, elements, query, logging, index_organized, partitions } => {
+                self.create_table(name, elements, query.as_ref(), *logging, *index_organized, partitions)
             }
             Ddl::AlterTable(name, alterations) => {
                 let id = self.table(name, "ALTER")?;

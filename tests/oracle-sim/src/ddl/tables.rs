@@ -15,12 +15,18 @@ impl Definer<'_> {
         query: Option<&ast::Query>,
         logging: bool,
         index_organized: bool,
+        partitions: &[(String, bool)],
     ) -> Result<()> {
         let key = self.key(name);
         self.check_creatable(&key, "TABLE")?;
         self.db.check_unused(&key)?;
         let (id, object_id) = (self.db.tables.len(), self.db.new_id());
-        self.db.tables.push(Table { logging, index_organized, ..Table::new(key.clone(), object_id) });
+        self.db.tables.push(Table {
+            logging,
+            index_organized,
+            partitions: partitions.to_vec(),
+            ..Table::new(key.clone(), object_id)
+        });
         self.db.register(key.clone(), object_id, Kind::Table(id));
         self.object = Some((key.clone(), object_id));
         self.redefine(id, |definer| definer.fill(id, elements, query)).inspect_err(|_| {
@@ -119,7 +125,14 @@ impl Definer<'_> {
                 table.rewrite(|_, _: &mut Vec<Value>| Ok(()))?;
                 self.db.tables[id].data_object_id = self.db.new_id();
             }
-            Alteration::RedoLogging(logging) => table.logging = *logging,
+            Alteration::RedoLogging(logging) => {
+                table.logging = *logging;
+                table.partitions.iter_mut().for_each(|(_, own)| *own = *logging);
+            }
+            Alteration::PartitionLogging(name, logging) => match table.partitions.iter_mut().find(|it| it.0 == *name) {
+                Some((_, own)) => *own = *logging,
+                None => bail!(2149, "Specified partition does not exist"),
+            },
         }
         Ok(())
     }

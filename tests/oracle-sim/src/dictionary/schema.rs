@@ -26,6 +26,14 @@ pub const VIEWS: &[View] = &[
         columns: "OWNER TABLE_NAME TEMPORARY NESTED SECONDARY DROPPED IOT_TYPE PARTITIONED LOGGING NUM_ROWS#",
         rows: all_tables,
     },
+    View { name: "ALL_PART_TABLES", columns: "OWNER TABLE_NAME DEF_LOGGING", rows: partitioned_tables },
+    View { name: "ALL_TAB_PARTITIONS", columns: "TABLE_OWNER TABLE_NAME PARTITION_NAME LOGGING", rows: partitions },
+    // No subpartition can be created here.
+    View {
+        name: "ALL_TAB_SUBPARTITIONS",
+        columns: "TABLE_OWNER TABLE_NAME PARTITION_NAME SUBPARTITION_NAME LOGGING",
+        rows: |_, _| Vec::new(),
+    },
     View { name: "ALL_VIEWS", columns: "OWNER VIEW_NAME TEXT_VC", rows: views },
     // No trigger can be created here.
     View {
@@ -122,8 +130,18 @@ fn all_objects(env: &Env, name: Option<&str>) -> Rows {
 fn all_tables(env: &Env, name: Option<&str>) -> Rows {
     per_table(env, name, |table| {
         let iot_type = table.index_organized.then_some("IOT");
-        vec![row!["N", "NO", "N", "NO", iot_type, "NO", yes_no(table.logging), table.counted_rows]]
+        let is_partitioned = !table.partitions.is_empty();
+        let logging = (!is_partitioned).then(|| yes_no(table.logging));
+        vec![row!["N", "NO", "N", "NO", iot_type, yes_no(is_partitioned), logging, table.counted_rows]]
     })
+}
+
+fn partitioned_tables(env: &Env, name: Option<&str>) -> Rows {
+    per_table(env, name, |table| Vec::from_iter((!table.partitions.is_empty()).then(|| row![yes_no(table.logging)])))
+}
+
+fn partitions(env: &Env, name: Option<&str>) -> Rows {
+    per_table(env, name, |table| table.partitions.iter().map(|(name, logging)| row![name, yes_no(*logging)]).collect())
 }
 
 fn views(env: &Env, _: Option<&str>) -> Rows {

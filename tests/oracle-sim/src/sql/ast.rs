@@ -249,6 +249,8 @@ pub enum Ddl {
         query: Option<Query>,
         logging: bool,
         index_organized: bool,
+        /// Each with whether it is LOGGING.
+        partitions: Vec<(String, bool)>,
     },
     AlterTable(Name, Vec<Alteration>),
     DropTable {
@@ -387,6 +389,7 @@ pub enum Alteration {
     Rename(String),
     Move,
     RedoLogging(bool),
+    PartitionLogging(String, bool),
 }
 
 /// An item of a WITH clause.

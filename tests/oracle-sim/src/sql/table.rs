@@ -128,16 +128,32 @@ impl Parser<'_> {
             self.enclosed(|parser| parser.expect("DISABLE STORAGE IN ROW"))?;
             elements.push(Element::NeverInRow(column));
         }
-        if self.at("PARTITION BY") {
-            bail!(439, "feature not enabled: Partitioning");
-        } else if self.at("ORGANIZATION") {
+        let partitions =
+            self.after("PARTITION BY RANGE", |parser| parser.range_partitions(logging))?.unwrap_or_default();
+        if self.at("PARTITION BY") || self.at("ORGANIZATION") {
             return Err(self.unimplemented());
         }
         let query = self.after("AS", Self::query)?;
         if elements.is_empty() && query.is_none() {
             return Err(self.error(922, "missing or invalid option"));
         }
-        Ok(Ddl::CreateTable { name, elements, query, logging, index_organized })
+        Ok(Ddl::CreateTable { name, elements, query, logging, index_organized, partitions })
+    }
+
+    /// Each with whether it is LOGGING, which is `logging` unless it says otherwise.
+    fn range_partitions(&mut self, logging: bool) -> Result<Vec<(String, bool)>> {
+        self.enclosed_list(Self::identifier)?;
+        self.enclosed_list(|parser| {
+            parser.expect("PARTITION")?;
+            let name = parser.identifier()?;
+            parser.expect("VALUES LESS THAN")?;
+            parser.enclosed_list(|parser| if parser.take("MAXVALUE") { Ok(()) } else { parser.expr().map(drop) })?;
+            Ok((name, parser.logging_clause().unwrap_or(logging)))
+        })
+    }
+
+    fn logging_clause(&mut self) -> Option<bool> {
+        self.choose(&[("LOGGING", true), ("NOLOGGING", false)])
     }
 
     /// Skips storage options, and returns whether the segment is LOGGING.
@@ -283,7 +299,11 @@ impl Parser<'_> {
     }
 
     fn alteration(&mut self) -> Result<Vec<Alteration>> {
-        if let Some(add) = self.choose(&[("ADD", true), ("MODIFY", false)]) {
+        if self.take("MODIFY PARTITION") {
+            let name = self.identifier()?;
+            let logging = self.logging_clause().ok_or_else(|| self.unimplemented())?;
+            return Ok(vec![Alteration::PartitionLogging(name, logging)]);
+        } else if let Some(add) = self.choose(&[("ADD", true), ("MODIFY", false)]) {
             let alteration = |element| match element {
                 Element::Column(column) if !add => Alteration::Modify(column),
                 element => Alteration::Add(element),
