@@ -13,7 +13,7 @@ use super::check::{Inspection, distinct, inspect};
 use crate::db::oracle::mining::Miner;
 use crate::db::{Pool, Table, TableName};
 use crate::plan::{Link, Plan, Planner, Problem};
-use crate::{Error, Reason, Result};
+use crate::{Error, Reason, Result, names};
 
 /// What a plan had to leave out.
 #[derive(Default)]
@@ -74,13 +74,13 @@ impl<'a> Triage<'a> {
         let mut fatal = Vec::new();
         for problem in &plan.problems {
             let (links, error) = (links_of(problem, plan, planner), problem.error.clone());
+            let source = self.spec.tables[problem.entry].common.source.as_deref().unwrap_or_default();
             if error.reason == Reason::InvalidSpec && self.saved.position.is_none() {
                 fatal.push(error);
             } else if !links.is_empty() {
                 by_links.entry(links).or_default().push(error);
-            } else if sets_aside && error.reason == Reason::TableNotFound {
-                let source = self.spec.tables[problem.entry].common.source.clone();
-                self.findings.stalls.insert(source.unwrap_or_default(), error);
+            } else if error.reason == Reason::TableNotFound && (sets_aside || self.may_match_nothing(source)) {
+                self.findings.stalls.insert(source.to_owned(), error);
             } else {
                 fatal.push(error);
             }
@@ -111,6 +111,11 @@ impl<'a> Triage<'a> {
             self.hold(planner, plan, &target, &errors).await?;
         }
         Ok(leaves_out_more)
+    }
+
+    /// Tables come and go under a wildcard. At the first start, one that matches none is taken for a mistake.
+    fn may_match_nothing(&self, source: &str) -> bool {
+        self.saved.position.is_some() && names::is_pattern(source) && source.contains(['*', '?'])
     }
 
     /// Those that only a wildcard selects, and that are not being streamed yet.

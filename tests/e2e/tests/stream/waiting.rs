@@ -53,6 +53,18 @@ fn a_running_stream_notices_the_mending_and_a_table_that_returns_keeps_no_old_ro
 }
 
 #[test]
+fn a_wildcard_whose_last_table_is_dropped_stops_no_other() {
+    let db = Pair::into("sqlite");
+    ["t", "scratch1"].iter().for_each(|table| db.create(table, USERS));
+    let job = db.started("tables: [{source: t}, {source: 'scratch*'}]");
+    db.source.execute("DROP TABLE scratch1; INSERT INTO t VALUES (1, 'a')");
+    assert_eq!(stalled(job.run()), ["scratch* TableNotFound"]);
+    db.assert_equal(ALL);
+    db.create("scratch2", USERS);
+    job.run().succeeds();
+}
+
+#[test]
 fn only_the_unfit_newcomers_to_a_shared_target_wait() {
     let db = Pair::into("postgres");
     db.create("t1", USERS);
