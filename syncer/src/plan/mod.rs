@@ -70,6 +70,8 @@ pub struct Planner<'a> {
     /// The [`Feed::layout`] that each feed had last time, by its name. Only a column that has changed since
     /// widens its target, so one that was made narrow on purpose stays so.
     pub layouts: BTreeMap<String, String>,
+    /// The columns that each feed's source had at a stream's position, by the feed's name.
+    pub stored_columns: BTreeMap<String, crate::redo::Layout>,
     /// What each feed of a stream filled last time, by its name.
     pub filled: BTreeMap<String, Filled>,
     /// These are planned as if no entry had them.
@@ -94,6 +96,7 @@ impl<'a> Planner<'a> {
             spec,
             entries,
             layouts: BTreeMap::new(),
+            stored_columns: BTreeMap::new(),
             filled: BTreeMap::new(),
             left_out: BTreeSet::new(),
             maps_computed: false,

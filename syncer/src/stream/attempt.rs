@@ -258,6 +258,7 @@ impl Attempt<'_> {
             let is_news = transaction.scn > self.applier.planned_scn;
             let has_patterns = || sources(self.spec).any(names::is_pattern);
             match self.applier.apply(transaction).await? {
+                Some(Replan::EvenIfSeen) => return Ok(Some(Ending::PlanAgain)),
                 Some(Replan::Surely) if is_news => return Ok(Some(Ending::PlanAgain)),
                 Some(Replan::IfTablesDiffer) if is_news && has_patterns() && self.is_plan_outdated().await? => {
                     return Ok(Some(Ending::PlanAgain));

@@ -49,6 +49,7 @@ pub(super) async fn open_planner<'a>(spec: &'a CdcStreamSpec, context: &Context)
     let saved = context.store.load().await?.checkpoint.stream.unwrap_or_default();
     for (feed, table) in saved.tables {
         planner.filled.insert(feed.clone(), filled_by(&table, &planner));
+        planner.stored_columns.insert(feed.clone(), Layout(table.layout));
         planner.layouts.insert(feed, table.columns);
     }
     Ok(planner)

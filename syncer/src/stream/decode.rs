@@ -89,6 +89,8 @@ impl Decoder<'_> {
                 }
                 let in_place = entry.lobs.is_some_and(|lobs| lobs.in_place);
                 let edit = match &pieces[input] {
+                    _ if self.may_be_national(input) && !matches!(said, Said::Nothing) => Some(Edit::Unknown),
+                    Some(_) if self.may_be_national(input) => Some(Edit::Unknown),
                     Some(pieces) => Some(self.edit_in_pieces(input, *said, pieces, in_place)),
                     None => self.edit_in_row(input, *said, is_inserted, numbered),
                 };
@@ -112,6 +114,13 @@ impl Decoder<'_> {
             (_, Storage::Lob) => Content::Text(self.encodings.national.of_clobs()),
             _ => Content::Text(self.encodings.national),
         }
+    }
+
+    /// Whether it is a dropped LOB that may have been an NCLOB, in a database which stores those in another way.
+    fn may_be_national(&self, input: usize) -> bool {
+        self.route.logging.former.contains(&input)
+            && self.route.inputs[input].declared == "CLOB"
+            && self.encodings.text.of_clobs() != self.encodings.national.of_clobs()
     }
 
     #[inline]

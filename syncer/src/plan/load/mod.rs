@@ -2,6 +2,7 @@
 
 mod evolution;
 mod feed;
+mod former;
 mod request;
 mod shaping;
 

@@ -91,7 +91,8 @@ impl Request<'_> {
         let mut problems = Problems::new();
         let mut inputs = Vec::new();
         for (from, table) in self.sources.iter().zip(sources) {
-            let mapped = mapper.map(from, &table, source, &mut problems).await;
+            let mut mapped = mapper.map(from, &table, source, &mut problems).await;
+            self.map_former_columns(&mapper, &table, &mut mapped);
             let computed = mapper.computed(&table);
             inputs.push(Input { name: self.feed_name(&table.name), from, table, mapped, computed });
         }

@@ -13,6 +13,8 @@ pub(in crate::stream) enum Replan {
     /// A table was made, dropped or renamed, perhaps under a pattern.
     IfTablesDiffer,
     Surely,
+    /// A history is to get the values of a column that was gone again when the plan was made.
+    EvenIfSeen,
 }
 
 impl Applier {
@@ -51,11 +53,23 @@ impl Applier {
                 }
             }
         }
+        if self.by_table[table].iter().any(|route| self.misses_new_column(*route, &effects)) {
+            return Ok(Some(Replan::EvenIfSeen));
+        }
         Ok((effects != [Effect::Truncate]).then_some(Replan::Surely))
     }
 
     fn was_logging_forced(&self) -> bool {
         self.positions.checkpoint.logging_forced_since.is_some_and(|since| since.0 <= self.current.scn)
+    }
+
+    fn misses_new_column(&self, index: usize, effects: &[Effect]) -> bool {
+        let route = &self.routes[index];
+        let is_missed = |effect: &Effect| match effect {
+            Effect::Add(name, _) | Effect::Rename(_, name) => !route.logging.places.iter().any(|(own, _)| own == name),
+            _ => false,
+        };
+        route.load.entry.mode == WriteMode::History && effects.iter().any(is_missed)
     }
 
     fn follow_columns(&mut self, index: usize, effects: &[Effect]) {

@@ -210,3 +210,23 @@ fn a_default_that_old_rows_do_not_store_is_not_taken_for_null() {
         ["1|1|7|7|NULL", "2|0|7|NULL|NULL", "2|1|NULL|NULL|NULL"]
     );
 }
+
+#[test]
+fn a_history_keeps_the_values_of_columns_that_were_dropped_later() {
+    let db = Pair::simulated(&[]);
+    db.create("t", "id NUMBER(10) PRIMARY KEY, n NUMBER(5,2), at DATE, body CLOB, photo BLOB, kept VARCHAR2(9)");
+    let job = db.started(HISTORY);
+    db.source
+        .execute(&format!("INSERT INTO t VALUES (1, 1.25, DATE '2024-02-29', {}, HEXTORAW('ff01'), 'a')", large('a')));
+    db.source.execute("ALTER TABLE t ADD brief VARCHAR2(9); UPDATE t SET n = 2, body = 'é', brief = 'here'");
+    db.source.execute("ALTER TABLE t DROP (n, at, body, photo, brief); UPDATE t SET kept = 'b'");
+    job.run().succeeds().never_says("copied again");
+    let rows = "SELECT before_n, n, at, LENGTH(body), LENGTH(photo), brief, kept FROM t ORDER BY change_scn";
+    let expected = [
+        "NULL|1.25|2024-02-29 00:00:00|3003|2|NULL|a",
+        "1.25|2|2024-02-29 00:00:00|1|NULL|here|a",
+        "NULL|NULL|NULL|NULL|NULL|NULL|b",
+    ];
+    assert_eq!(db.sql().rows(rows), expected);
+    assert_eq!(db.rows("SELECT change_unknown FROM t WHERE brief = 'here'"), ["photo,before_body,before_photo"]);
+}

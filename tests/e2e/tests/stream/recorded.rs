@@ -143,3 +143,46 @@ fn an_owner_with_a_long_name_is_refused() {
     db.create(&format!("{owner}.t"), USERS);
     db.job(&format!("tables: [{{source: {owner}.t, target: t}}]")).check().fails("LimitExceeded").says(&owner);
 }
+
+#[test]
+fn a_login_to_the_root_takes_no_other_container_s_rows() {
+    let db = Pair::simulated(&["--cdb"]);
+    db.create("t", USERS);
+    let mut root = db.source.session();
+    root.execute(&format!(
+        "ALTER SESSION SET CONTAINER = CDB$ROOT; CREATE TABLE t ({USERS}); ALTER TABLE t ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"
+    ));
+    let mut job = db.job(T);
+    job.source = job.source.with("sessionSql", serde_json::json!(["ALTER SESSION SET CONTAINER = CDB$ROOT"]));
+    job.run().succeeds();
+    root.execute("INSERT INTO t VALUES (1, 'root')");
+    db.source.insert("t", ["2, 'pdb'"]);
+    root.commit();
+    job.run().succeeds();
+    assert_eq!(db.rows(ALL), ["1|root"]);
+}
+
+#[test]
+fn amazon_rds_gets_its_own_forms_and_must_keep_its_logs() {
+    let db = Pair::simulated(&[]);
+    db.create("t", USERS);
+    db.source.execute(
+        "CREATE USER rdsadmin IDENTIFIED BY secret QUOTA UNLIMITED ON USERS; \
+         CREATE TABLE rdsadmin.rds_configuration (name VARCHAR2(30), value VARCHAR2(30)); \
+         INSERT INTO rdsadmin.rds_configuration VALUES ('archivelog retention hours', '0')",
+    );
+    let job = db.job(T);
+    job.check().fails("RedoRetentionShort").says("set_configuration('archivelog retention hours', '24')");
+    db.source.execute("UPDATE rdsadmin.rds_configuration SET value = '24'");
+    let script = job.spawn(&["check", "--grants"]).finish().succeeds().json["source"].to_string();
+    assert!(script.contains("grant_sys_object('V_$LOGMNR_CONTENTS', 'APP', 'SELECT')") && !script.contains(" ON SYS."));
+}
+
+#[test]
+fn national_text_arrives_from_a_database_that_keeps_it_in_utf8() {
+    let db = Pair::simulated(&["--national-utf8", "--charset", "zhs16gbk"]);
+    db.create("t", "id NUMBER(10) PRIMARY KEY, name NVARCHAR2(9), body NCLOB");
+    db.source.insert("t", ["1, UNISTR('\\0142\\00f3d'), UNISTR('\\0142')", "2, NULL, NULL"]);
+    db.started(T);
+    assert_eq!(db.rows("SELECT * FROM t"), ["1|łód|ł", "2|NULL|NULL"]);
+}

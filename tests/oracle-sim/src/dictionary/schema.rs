@@ -105,7 +105,8 @@ fn per_table(env: &Env, name: Option<&str>, rows: impl Fn(&Table) -> Rows) -> Ro
 }
 
 fn parameters(_: &Env, _: Option<&str>) -> Rows {
-    vec![row!["NLS_CHARACTERSET", Charset::current().name()], row!["NLS_NCHAR_CHARACTERSET", "AL16UTF16"]]
+    let national = if Charset::national_is_utf8() { "UTF8" } else { "AL16UTF16" };
+    vec![row!["NLS_CHARACTERSET", Charset::current().name()], row!["NLS_NCHAR_CHARACTERSET", national]]
 }
 
 fn users(env: &Env, _: Option<&str>) -> Rows {

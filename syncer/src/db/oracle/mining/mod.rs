@@ -3,6 +3,7 @@
 mod contents;
 mod logging;
 mod logs;
+mod rds;
 mod readiness;
 
 use std::collections::BTreeSet;

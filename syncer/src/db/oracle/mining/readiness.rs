@@ -4,7 +4,7 @@ use super::{Mining, number};
 use crate::data::text;
 use crate::db::oracle::dialect::{quote, table_sql};
 use crate::db::oracle::error::{has_code, is_denied};
-use crate::db::oracle::grants::MINING_VIEWS;
+use crate::db::oracle::grants::{MINING_VIEWS, grant};
 use crate::db::oracle::types::{RAW_BYTES, VARCHAR_BYTES};
 use crate::db::{Table, TableKind, TableName};
 use crate::redo::{Charset, Encodings, Layout, Storage};
@@ -38,16 +38,13 @@ impl Mining<'_> {
         let sql = "SELECT LOG_MODE, SUPPLEMENTAL_LOG_DATA_MIN, DATABASE_ROLE, OPEN_MODE FROM V$DATABASE";
         let Some([mode, minimal, role, open_mode]) = self.unless_denied(sql)? else { return Ok(problems) };
         if mode != "ARCHIVELOG" {
-            let fix = "SHUTDOWN IMMEDIATE; STARTUP MOUNT; ALTER DATABASE ARCHIVELOG; ALTER DATABASE OPEN";
-            problems.push(error!(ArchiveLogOff, "the database does not archive its redo; as SYSDBA run: {fix}"));
+            problems.push(error!(ArchiveLogOff, "the database does not archive its redo; {}", self.how_to_archive()));
         }
-        if minimal == "NO" {
-            let fix = "ALTER DATABASE ADD SUPPLEMENTAL LOG DATA";
-            problems.push(error!(
-                SupplementalLoggingOff,
-                "supplemental logging is off; run (in a CDB, in the root): {fix}"
-            ));
+        let container = self.unless_denied("SELECT MINIMAL FROM DBA_SUPPLEMENTAL_LOGGING")?;
+        if minimal == "NO" && container.is_none_or(|[minimal]| minimal != "YES") {
+            problems.push(error!(SupplementalLoggingOff, "supplemental logging is off; {}", self.how_to_log()));
         }
+        problems.extend(self.retention_problem()?);
         if role != "PRIMARY" || open_mode != "READ WRITE" {
             problems.push(error!(Unsupported, "LogMiner needs an open primary, and this is a {role} in {open_mode}"));
         }
@@ -76,8 +73,9 @@ impl Mining<'_> {
             }
         }
         rights.dedup();
-        let user = quote(&self.session.facts.user);
-        let grants: Vec<_> = rights.iter().map(|right| format!("GRANT {right} TO {user}")).collect();
+        let facts = &self.session.facts;
+        let user = quote(&facts.user);
+        let grants: Vec<_> = rights.iter().map(|right| grant(right, &facts.user, Some(facts))).collect();
         let refusal = || {
             error!(
                 PermissionDenied,
