@@ -1,7 +1,8 @@
 //! The states that take too long to reach in a cluster.
 
-use redoflow_crds::Kind;
 use redoflow_crds::state::report::StreamReport;
+use redoflow_crds::status::TableStatus;
+use redoflow_crds::{Kind, Reason};
 use serde_json::{Value, json};
 
 use super::*;
@@ -76,4 +77,31 @@ fn a_stream_is_ready_only_while_its_current_pod_reports_fresh_data() {
     assert_eq!(stream(2, "01:00:00", "01:10:01"), "Ready=False Lagging");
     assert_eq!(stream(2, "01:09:59", "01:10:30"), "Ready=False NotResponding");
     assert!(stream(1, "01:09:59", "01:10:01").starts_with("Ready=Unknown Starting"));
+}
+
+#[test]
+fn a_stream_with_a_table_that_waits_is_degraded_and_names_it() {
+    let table = TableStatus { table: "APP.T -> t".into(), reason: "KeyMissing".into(), message: "add a key".into() };
+    let mut last = StreamReport { inputs: generation(2), following: true, ..StreamReport::default() };
+    last.pulse.pod = "pod".into();
+    last.pulse.time = at("01:10:00");
+    last.pulse.warnings = vec![Problem::new(Reason::TablesStalled, "1 table waits")];
+    last.position.current_as_of = Some(at("01:10:00"));
+    last.tables = vec![table.clone()];
+    let (resource, report) = (resource(Kind::CdcStream, json!({})), Report { stream: Some(last), ..Report::default() });
+    assert_eq!(
+        conditions(&resource, &report, Vec::new(), "01:10:01"),
+        "Ready=True Streaming, Degraded=True TablesStalled"
+    );
+
+    let facts = Facts {
+        resource: &resource,
+        inputs: generation(2),
+        report: &report,
+        attempts: Vec::new(),
+        stream_pod: StreamPod { name: None, trouble: None },
+        obstacle: None,
+        now: at("01:10:01"),
+    };
+    assert_eq!(assess(&facts, &Status::default()).status.tables, [table]);
 }
