@@ -67,7 +67,9 @@ impl Applier {
         let leaving = before.map(|values| Event { before: Some(identify(values)), ..Event::at(index, old_key.row(0)) });
         let coming =
             after.map(|values| Event { after: Some(identify(values)), image, ..Event::at(index, new_key.row(0)) });
-        let (moves_rows, deletes) = (rules.moves_rows, route.load.entry.deletes);
+        // A value that only the target has must go along to the new key.
+        let lacks_values = rules.may_lack_values && after.is_some_and(|values| values.contains(&Value::Absent));
+        let (moves_rows, deletes) = (rules.moves_rows || lacks_values, route.load.entry.deletes);
         let journal = &mut self.journal;
         match (leaving, coming) {
             (Some(leaving), Some(coming)) if journal.is_same_key(index, leaving.key, coming.key) => {

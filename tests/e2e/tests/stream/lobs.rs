@@ -230,3 +230,32 @@ fn a_history_keeps_the_values_of_columns_that_were_dropped_later() {
     assert_eq!(db.sql().rows(rows), expected);
     assert_eq!(db.rows("SELECT change_unknown FROM t WHERE brief = 'here'"), ["photo,before_body,before_photo"]);
 }
+
+#[test]
+fn a_lob_that_only_the_target_has_goes_along_to_the_key_of_a_kept_row() {
+    let db = Pair::simulated(&[]);
+    db.create("t", DOCS);
+    db.source.insert("t", ["1, 1, 'one'", "2, 2, 'two'"]);
+    let job = db.started("tables: [{source: t, operations: [Insert, Update]}]");
+    db.source.execute("DELETE FROM t WHERE id = 1; UPDATE t SET id = 1");
+    db.source.execute("DELETE FROM t");
+    expire_undo(&db);
+    job.run().succeeds().never_says("copied again");
+    assert_eq!(db.rows("SELECT n, body FROM t WHERE id = 1"), ["2|two"]);
+}
+
+#[test]
+fn a_lob_call_before_a_column_is_dropped_has_that_column_s_value() {
+    let db = Pair::simulated(&[]);
+    db.create("t", DOCS);
+    db.source.insert("t", ["1, 14, 'one'"]);
+    let job = db.started(HISTORY);
+    db.source.execute(&with_locator(1, "DBMS_LOB.WRITEAPPEND(l, 1, 'x')"));
+    db.fault("JUMP_SCN(9)");
+    db.source.execute("ALTER TABLE t DROP COLUMN n");
+    job.run().succeeds().never_says("copied again");
+    assert_eq!(
+        db.rows("SELECT before_n, n, change_unknown FROM t WHERE change_op = 'update'"),
+        ["14|14|body,before_body"]
+    );
+}
