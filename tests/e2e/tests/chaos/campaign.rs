@@ -21,7 +21,7 @@ pub fn deal<F: Copy>(mut deck: Vec<F>, count: usize, random: &mut StdRng) -> Vec
 }
 
 pub fn beside_writers<T>(stage: &Stage, work: impl FnOnce() -> T) -> T {
-    beside(Duration::from_millis(6), || stage.workload().step(), work)
+    beside(Duration::from_millis(8), || stage.workload().step(), work)
 }
 
 /// A stream commits whole source transactions, and an `Overwrite` whole tables.

@@ -82,6 +82,7 @@ pub const CASELESS_TEXT: Type = portable(
     ["", "VARCHAR(20) COLLATE utf8mb4_general_ci", "", "VARCHAR(20) COLLATE NOCASE", ""],
     &[],
 );
+pub const CASELESS_ORACLE_TEXT: Type = native(System::Oracle, "caseless", "VARCHAR2(20 CHAR) COLLATE BINARY_CI", &[]);
 pub const NARROW_LENGTH: usize = 5;
 pub const NARROW_TEXT: Type =
     portable("narrow", Family::Text, ["varchar(5)", "VARCHAR(5)", "VARCHAR2(5 CHAR)", "", "VARCHAR(5)"], &[]);

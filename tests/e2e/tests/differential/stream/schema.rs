@@ -4,7 +4,7 @@ use redoflow_e2e::Flavor;
 use serde_json::{Value, json};
 
 use crate::case::{Column, FILTERED_GROUP, Reference, Row, System, Target};
-use crate::types::{CASELESS_TEXT, NARROW_TEXT};
+use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, NARROW_TEXT};
 
 /// The `grp` of a row that the target has of its own, which lies outside `targetScope`.
 pub const OWN_GROUP: &str = "9";
@@ -102,7 +102,9 @@ impl Mirror {
     }
 
     pub fn ignores_case(&self) -> bool {
-        self.prepared.as_ref().is_some_and(|target| target.has("id", CASELESS_TEXT))
+        self.prepared
+            .as_ref()
+            .is_some_and(|target| target.has("id", CASELESS_TEXT) || target.has("id", CASELESS_ORACLE_TEXT))
     }
 
     pub fn has_narrow_note(&self) -> bool {

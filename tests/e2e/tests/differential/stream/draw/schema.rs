@@ -5,7 +5,7 @@ use redoflow_e2e::Flavor;
 use crate::case::{BYSTANDER, Column, Guard, Layout, OnDelete, Reference, System, Target, Unique};
 use crate::dice::{Dice, weight_if};
 use crate::stream::schema::{Deleted, Enforcement, Mirror, Schema, Table};
-use crate::types::{CASELESS_TEXT, INT, NARROW_TEXT, PAYLOADS, TEXT};
+use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT, PAYLOADS, TEXT};
 
 const NAMES: [&str; 3] = ["t_a", "t_b", "t_c"];
 /// The name of the payload type that is a CLOB in Oracle.
@@ -164,8 +164,9 @@ impl Frame<'_> {
     fn constrain(&self, target: &mut Target) {
         let name = target.name.clone();
         let has = |feature: &str, percent| self.dice.chance(&format!("{name}.{feature}"), percent);
-        if self.has_text_keys && CASELESS_TEXT.exists_in(self.target) && has("caseless-key", 60) {
-            target.columns[0].ty = CASELESS_TEXT;
+        let caseless = if self.target == System::Oracle { CASELESS_ORACLE_TEXT } else { CASELESS_TEXT };
+        if self.has_text_keys && caseless.exists_in(self.target) && has("caseless-key", 60) {
+            target.columns[0].ty = caseless;
         }
         if NARROW_TEXT.exists_in(self.target) && has("narrow-note", 35) {
             target.columns.iter_mut().find(|column| column.name == "note").unwrap().ty = NARROW_TEXT;
