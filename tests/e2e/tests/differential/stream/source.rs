@@ -7,6 +7,8 @@ use crate::case::{Row, System};
 
 /// A LOB that ends with this many `x` is too large to stand in its row, and so has redo of its own.
 pub const LOB_PADDING: usize = 4000;
+/// What the rows that exist get in the column `added`, if it has a default.
+pub const ADDED_DEFAULT: &str = "7";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {

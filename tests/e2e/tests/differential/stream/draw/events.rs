@@ -7,7 +7,7 @@ use crate::dice::weight_if;
 use crate::stream::case::Step;
 use crate::stream::model::Ledger;
 use crate::stream::schema::{Deleted, Mirror, Obstacle, Table};
-use crate::stream::source::set;
+use crate::stream::source::{ADDED_DEFAULT, set};
 use crate::types::{INT, TEXT};
 
 const NEWCOMER: &str = "t_new";
@@ -59,7 +59,7 @@ impl History<'_> {
             Event::ExpireUndo => self.expire_undo(),
             Event::Truncate => self.truncate(table),
             Event::AddColumn => self.add_column(index, None),
-            Event::AddFilledColumn => self.add_column(index, Some("7")),
+            Event::AddFilledColumn => self.add_column(index, Some(ADDED_DEFAULT)),
             Event::DropColumn => self.drop_column(index),
             Event::RenameColumn => self.rename_column(index),
             Event::MakeNullable => self.alter(index, "MODIFY extra NULL", |it| it.requires_extra = false, |_| {}),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::case::Row;
 use crate::model::Snapshot;
 use crate::stream::model::Event;
-use crate::stream::source::Change;
+use crate::stream::source::{ADDED_DEFAULT, Change};
 use crate::verdict::{Verdict, fault};
 
 /// A row of the table, without its position.
@@ -52,15 +52,20 @@ impl Record {
         Record { operation: operation.into(), before, after, unknown: Vec::new() }
     }
 
-    /// Gives up the LOBs that `found` calls unknown, unless the statement wrote them and so the redo has them.
-    fn forget_lobs(&mut self, found: &Record) {
+    /// Gives up the values that `found` calls unknown, unless the statement wrote them and so the redo has them. The
+    /// redo lacks LOBs, and the default of a column that was added after the row was written.
+    fn forget_unknown(&mut self, found: &Record) {
         let [before, after] = [&self.before, &self.after].map(|row| row.get("body"));
         let extends_old_value = before.zip(after).is_some_and(|(before, after)| after.starts_with(before));
         let needs_old_value = self.operation == "update" && (before == after || extends_old_value);
+        let has_default = self.before.get("added").is_some_and(|value| value == ADDED_DEFAULT);
+        let keeps_default = has_default && self.after.get("added") == self.before.get("added");
         for column in &found.unknown {
             match column.as_str() {
                 "body" if needs_old_value => self.after.remove("body"),
                 "before_body" if self.operation != "insert" => self.before.remove("body"),
+                "added" if keeps_default => self.after.remove("added"),
+                "before_added" if has_default => self.before.remove("added"),
                 _ => continue,
             };
             self.unknown.push(column.clone());
@@ -155,7 +160,7 @@ fn follows(records: &[Record], events: &[Event], owes_snapshot: bool) -> Verdict
         };
         let next_run = events.iter().find(|event| matches!(event, Event::Run { caught_up: true, .. }));
         if matches!(next_run, Some(Event::Run { lacks_undo: true, .. })) {
-            right.forget_lobs(record);
+            right.forget_unknown(record);
         }
         if *record != right {
             let is_same_change = record.operation == right.operation && record.tag() == right.tag();
