@@ -53,7 +53,10 @@ fn assert_history_is_whole(source: &Db, target: &Db) {
          ORDER BY change_scn, change_seq",
     );
     let history: Vec<Vec<_>> = history.iter().map(|row| row.split('|').collect()).collect();
-    assert!(history.iter().all(|row| ["snapshot", "update"].contains(&row[1])), "History has a gap");
+    if history.iter().any(|row| !["snapshot", "update"].contains(&row[1])) {
+        let spans = "SELECT change_op, COUNT(*), MIN(change_scn), MAX(change_scn) FROM ledger GROUP BY change_op";
+        panic!("History has a gap; its operations, with their numbers and SCNs: {:?}", target.rows(spans));
+    }
     for account in source.rows("SELECT id, balance, version FROM accounts") {
         let account: Vec<_> = account.split('|').collect();
         let rows_of =
