@@ -17,7 +17,7 @@ use super::way_out;
 use crate::db::TableName;
 use crate::db::oracle::mining::{Miner, Observation, Stored, Survey};
 use crate::plan::{Filled, Plan};
-use crate::state::Checkpoint;
+use crate::state::{Checkpoint, State};
 use crate::write::{Noted, Onlooker, Target};
 use crate::{Context, Error, Result, bail, names};
 
@@ -48,6 +48,7 @@ impl Start<'_> {
     pub async fn resolve(&self) -> Result<(Target, Positions)> {
         let onlooker = Onlooker::open(&self.plan.target, self.context).await?;
         self.refuse_lost_state(&onlooker).await?;
+        self.note_earlier_tables(&onlooker).await?;
         let takeover = Target::take_over(self.plan, &self.spec.common, self.context).await?;
         let mut notes = takeover.notes.unwrap_or_default();
         self.require_readable(&mut notes, &takeover.checkpoint)?;
@@ -70,7 +71,7 @@ impl Start<'_> {
         let starts_over = self.redo_is_lost && self.catch_up.is_none();
         let first_scn = first_scn.filter(|_| !starts_over);
         self.resume_file(&checkpoint, &survey)?;
-        let has_new_table = self.fit_tables(&mut checkpoint, first_scn, survey.current_scn, &onlooker);
+        let has_new_table = self.fit_tables(&mut checkpoint, first_scn, survey.current_scn);
         self.heed_request(&mut checkpoint)?;
 
         let is_reincarnated =
@@ -228,6 +229,23 @@ impl Start<'_> {
         Ok(scn)
     }
 
+    /// Saves which tables the stream had written before its state was lost or reset. That comes before the takeover,
+    /// whose claims would look the same to a process that follows a kill.
+    async fn note_earlier_tables(&self, onlooker: &Onlooker) -> Result<()> {
+        if self.context.store.load().await?.checkpoint.stream.is_some() {
+            return Ok(());
+        }
+        let mut first = StreamCheckpoint::default();
+        for route in self.routes.iter().filter(|route| onlooker.has_written(&route.load.table)) {
+            note_departure(&mut first.departed, route.name());
+        }
+        let save = |state: &mut State| {
+            state.checkpoint.stream.get_or_insert_with(|| first.clone());
+            Ok(())
+        };
+        self.context.store.update(&save).await.map(drop)
+    }
+
     /// Nothing says which transactions were open at a past SCN, so all the redo that there is gets searched for them.
     async fn restart_scn(&self, past: Option<u64>) -> Result<Scn> {
         let find = self.miner.call(move |mining| match past {
@@ -238,13 +256,7 @@ impl Start<'_> {
     }
 
     /// Gives each feed a checkpoint that fits it. True if some table was not being mined before.
-    fn fit_tables(
-        &self,
-        checkpoint: &mut StreamCheckpoint,
-        first_scn: Option<u64>,
-        now: u64,
-        onlooker: &Onlooker,
-    ) -> bool {
+    fn fit_tables(&self, checkpoint: &mut StreamCheckpoint, first_scn: Option<u64>, now: u64) -> bool {
         let (mut saved, mut has_new_table) = (std::mem::take(&mut checkpoint.tables), false);
         for route in self.routes {
             let (load, fingerprint) = (&route.load, self.fingerprint(route));
@@ -258,9 +270,7 @@ impl Start<'_> {
                 earlier => {
                     let mut table =
                         TableCheckpoint { fingerprint, since: first_scn.map(Scn), ..TableCheckpoint::default() };
-                    let was_written = earlier.is_some()
-                        || checkpoint.departed.contains(&names::digest([route.name()]))
-                        || checkpoint.position.is_none() && onlooker.has_written(&load.table);
+                    let was_written = earlier.is_some() || checkpoint.departed.contains(&names::digest([route.name()]));
                     table.joining = checkpoint.position.is_some() && self.has_turned_up(route, earlier.as_ref());
                     if first_scn.is_none() {
                         make_due(
