@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use super::backlog::guards;
+use super::rejects::Tally;
 use super::rejects::{Fidelity, Record};
 use super::search::Search;
 use super::{Note, Target, watch_for_locks};
@@ -94,7 +95,7 @@ impl Session {
     ) -> Result<()> {
         let mut rows = Cow::Borrowed(batch);
         while !rows.is_empty() {
-            let tolerance = self.target.rejects().tolerance(0);
+            let tolerance = self.target.rejects().tolerance(&Tally::default());
             let Offer { refused, untried } = self.offer(feed, write, &rows, tolerance).await?;
             let reject = |(index, cause)| label(Reject::of(write, rows.row(index), cause));
             let rejects: Vec<Reject> = refused.into_iter().map(reject).collect();

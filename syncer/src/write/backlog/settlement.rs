@@ -16,6 +16,7 @@ use super::parking::Parking;
 use super::references::{self, Guard};
 use crate::db::{Action, ForeignKey, Postponement};
 use crate::transform::Reject;
+use crate::write::rejects::Tally;
 use crate::write::{Offer, Session, Target};
 use crate::{Reason, Result};
 
@@ -42,7 +43,7 @@ pub(super) struct Settlement<'a> {
     sets: Vec<Held>,
     limit: Limit,
     /// The refused rows that count against the error limit.
-    rejects: u64,
+    rejects: Tally,
     /// How many more attempts may postpone checks.
     postponed_attempts_left: usize,
     /// In this attempt a refused row may still get in after another, so rows are offered for as long as some do.
@@ -60,7 +61,7 @@ impl Settlement<'_> {
             target,
             sets,
             limit,
-            rejects: 0,
+            rejects: Tally::default(),
             postponed_attempts_left: POSTPONED_ATTEMPTS,
             has_doubt: false,
             postponement: None,
@@ -185,7 +186,7 @@ impl Settlement<'_> {
     /// In doubt every refused row must be found, since none is yet known to count.
     fn most_refusals(&self) -> usize {
         match self.limit {
-            Limit::ErrorLimit if !self.has_doubt => self.target.rejects().tolerance(self.rejects),
+            Limit::ErrorLimit if !self.has_doubt => self.target.rejects().tolerance(&self.rejects),
             _ => usize::MAX,
         }
     }
@@ -385,7 +386,7 @@ impl Settlement<'_> {
                     let Some(cause) = set.causes.get(place) else { continue };
                     if self.limit == Limit::ErrorLimit {
                         let reject = Reject::of(&set.to.write, row, cause.clone());
-                        self.rejects += self.target.rejects().foresee(&set.to.feed, &reject, self.rejects)?;
+                        self.target.rejects().foresee(&set.to.feed, &reject, &mut self.rejects)?;
                     }
                     set.states[*place].fate = Fate::Refused;
                     if set.states[*place].is_provisional {

@@ -29,12 +29,13 @@ pub struct Rejects {
     most_rows: u64,
     most_percent: Option<f64>,
     hides_keys: bool,
+    /// Since the takeover.
     tally: Mutex<Tally>,
 }
 
-/// The rejects since the takeover.
+/// Rows that count against the limit.
 #[derive(Default)]
-struct Tally {
+pub(super) struct Tally {
     rows: u64,
     recorded: HashSet<RecordId>,
 }
@@ -101,22 +102,24 @@ impl Rejects {
     }
 
     /// How many refused rows are worth finding, after `pending` that are yet to be admitted. More pass the limit.
-    pub(super) fn tolerance(&self, pending: u64) -> usize {
+    pub(super) fn tolerance(&self, pending: &Tally) -> usize {
         let tally = self.tally();
-        let left = usize::try_from(self.most_rows.saturating_sub(tally.rows + pending)).unwrap_or(usize::MAX);
+        let left = usize::try_from(self.most_rows.saturating_sub(tally.rows + pending.rows)).unwrap_or(usize::MAX);
         left.saturating_add(self.discarded.len() + tally.recorded.len())
     }
 
-    /// What [`Rejects::admit`] would add to the count, or its refusal, after `pending` other rows.
-    pub(super) fn foresee(&self, feed: &str, reject: &Reject, pending: u64) -> Result<u64> {
+    /// Adds the row to `pending` if [`Rejects::admit`] would count it, or gives its refusal.
+    pub(super) fn foresee(&self, feed: &str, reject: &Reject, pending: &mut Tally) -> Result<()> {
         let (record, tally) = (self.record(feed, reject), self.tally());
-        if self.is_excused(&record, &tally) {
-            return Ok(0);
+        if self.is_excused(&record, &tally) || self.is_excused(&record, pending) {
+            return Ok(());
         }
-        if tally.rows + pending >= self.most_rows {
+        if tally.rows + pending.rows >= self.most_rows {
             return Err(self.refusal(&record).of_feed(feed));
         }
-        Ok(1)
+        pending.rows += 1;
+        pending.recorded.insert(record.id);
+        Ok(())
     }
 
     /// Counts the rejects against the limit, and gives a record for each that counts.

@@ -201,3 +201,15 @@ tables: [{source: t, writeMode: Insert, watermark: {columns: [version], lateComm
     job.run().succeeds().never_says("RowsRejected");
     assert_eq!(db.target.rows("SELECT * FROM kept ORDER BY 1"), ["1|1|1", "2|2|5", "4|4|4"]);
 }
+
+#[test]
+fn a_row_at_the_mark_that_is_also_retried_counts_once() {
+    let db = Pair::new(Kind::Sqlite);
+    db.source.execute("CREATE TABLE t (id int PRIMARY KEY, boss int, version int)");
+    db.target.execute("CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t (id), version int)");
+    db.source.insert("t", ["1, NULL, 1", "2, 777, 2"]);
+    let job = db.job("errorLimit: {rows: 1}\ntables: [{source: t, watermark: {columns: [version], lookback: 0s}}]");
+    for _run in 0..3 {
+        job.run().succeeds().says("RowsRejected");
+    }
+}
