@@ -33,8 +33,9 @@ demo: dev
 ## Every test. With CHINOOK_DIR, PAGILA_DIR or HR_DIR, those on that sample database too.
 test: test-local $(if $(CHINOOK_DIR),test-chinook) $(if $(PAGILA_DIR),test-pagila) $(if $(HR_DIR),test-hr) test-cluster
 
+## Tests wait for servers and clocks much of the time, so more of them run at once than a small machine has cores.
 test-local: tools dev
-	$(CARGO_TEST)
+	$(CARGO_TEST) -- --test-threads=4
 
 test-chinook test-pagila test-hr: test-%: tools dev
 	$(CARGO_TEST) --test $*

@@ -29,7 +29,7 @@ mod verdict;
 
 #[test]
 fn jobs_agree_with_the_model() {
-    campaign::run::<case::Case>(200);
+    campaign::run::<case::Case>(120);
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_namesake_is_a_rival_but_lost_state_is_not(db: Pair) {
     with_two_sources(&db);
     let spec = "
         variables: [{name: moment, format: '%s%f'}]
-        tables: [{source: t, where: \"name <> '${moment}'\", deletes: {compareKeysEvery: 0s}}]";
+        tables: [{source: t, where: \"name <> '${moment}'\", writeMode: Overwrite}]";
     db.job(spec).run().succeeds();
     let mut mirror = db.job(spec);
     mirror.run().succeeds();
