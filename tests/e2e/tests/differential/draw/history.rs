@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use super::{Frame, Key, Theme};
-use crate::case::{Action, BYSTANDER, OWN_REGION, Row, Step, System, Table, Target, World};
+use crate::case::{Action, BYSTANDER, Layout, OWN_REGION, Row, Step, System, Table, Target, World};
 use crate::model;
 use crate::spec::{Mode, Options, Reading, Selection, view_of};
 
@@ -64,7 +64,9 @@ impl History<'_> {
 
     fn set_up_target(&mut self) {
         let (system, targets) = (self.world.target, self.world.targets.clone());
-        let creations = targets.iter().flat_map(|target| system.create_target(target));
+        let (heirs, others): (Vec<_>, Vec<_>) =
+            targets.iter().partition(|target| matches!(target.layout, Layout::Inherits(_)));
+        let creations = others.into_iter().chain(heirs).flat_map(|target| system.create_target(target));
         let references = targets.iter().flat_map(|target| system.add_references(target));
         self.steps.extend(creations.chain(references).map(Step::Target));
         self.steps.push(Step::Target(format!("INSERT INTO {BYSTANDER} (id) VALUES (900)")));
