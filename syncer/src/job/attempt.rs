@@ -347,11 +347,19 @@ impl Attempt {
                 continue;
             }
             let began = Timestamp::now();
-            match self.copier.prune(&task.load).await {
+            match self.prune_unless_refused(&task).await {
                 Ok(()) => self.note_key_comparison(&task, began),
                 Err(error) => field.fail(&task, error),
             }
         }
+    }
+
+    /// A table whose watermark cannot be used is left as it is.
+    async fn prune_unless_refused(&self, task: &Task) -> Result<()> {
+        for watch in task.feeds().filter_map(|(feed, part)| self.watch(task, feed, part)) {
+            watch.check(None).await?;
+        }
+        self.copier.prune(&task.load).await
     }
 
     pub(super) fn is_key_comparison_due(&self, task: &Task) -> bool {
