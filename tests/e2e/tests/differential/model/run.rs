@@ -66,6 +66,7 @@ pub fn run(world: &World, before: &Snapshot) -> Expected {
             expected.may_reject |= !constraints::fits(world, &entry.target, row);
         }
         respell_keys(world, &entry, fates);
+        allow_inherited_columns(world, &entry, fates);
     }
     constraints::reject_violations(world, &mut expected);
     expected
@@ -81,6 +82,21 @@ fn respell_keys(world: &World, entry: &Entry, fates: &mut BTreeMap<Key, Fate>) {
         if key_of(fate).is_some_and(|key| new_keys.contains(&key)) && !fate.before.as_ref().is_some_and(is_in_source) {
             fate.wanted = None;
         }
+    }
+}
+
+/// A row that is taken over keeps its unmapped columns, unless a key comparison has deleted it first.
+fn allow_inherited_columns(world: &World, entry: &Entry, fates: &mut BTreeMap<Key, Fate>) {
+    let Some(target) = world.prepared(&entry.target).filter(|_| entry.options.mode == Mode::Upsert) else { return };
+    let departed = fates.values().filter(|fate| fate.left_source).filter_map(|fate| fate.before.clone());
+    let by_key: BTreeMap<String, Row> =
+        departed.filter_map(|old| Some((constraints::caseless_key(world, target, &old)?, old))).collect();
+    for fate in fates.values_mut().filter(|fate| fate.before.is_none()) {
+        let Some(new) = &fate.wanted else { continue };
+        let Some(old) = constraints::caseless_key(world, target, new).and_then(|key| by_key.get(&key)) else {
+            continue;
+        };
+        fate.also_right.push(Some(assign(entry, old, new, &mapped_columns(world, entry))));
     }
 }
 
