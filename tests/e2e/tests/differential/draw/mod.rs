@@ -3,6 +3,7 @@
 mod changes;
 mod events;
 mod history;
+mod reference;
 mod schema;
 mod spec;
 

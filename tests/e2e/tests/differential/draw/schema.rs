@@ -1,7 +1,7 @@
 //! The tables of both sides.
 
 use super::{Clock, Frame, Key, Theme};
-use crate::case::{BYSTANDER, Column, Guard, Layout, OnDelete, Reference, System, Table, Target, Unique};
+use crate::case::{BYSTANDER, Column, Guard, Layout, Reference, System, Table, Target, Unique};
 use crate::dice::weight_if;
 use crate::spec::{Mode, Options, Spec};
 use crate::types::{self, CASELESS_TEXT, INT, LATIN_TEXT, NARROW_TEXT, PAYLOADS, TEXT};
@@ -90,21 +90,10 @@ impl Frame<'_> {
                 // Oracle has no way to fill tables that need each other's rows in the same statement.
                 let can_require = self.target != System::Oracle || deferred || parent <= child;
                 let required = can_require && self.dice.chance(&format!("{label}.required"), 25);
-                let reference = Reference { required, deferred, ..self.reference(&label, parent_name, required) };
+                let reference = Reference { deferred, ..Reference::draw(self.dice, &label, parent_name, required) };
                 table.columns.push(Column::new(&reference.column, INT));
                 table.references.push(reference);
             }
-        }
-    }
-
-    fn reference(&self, label: &str, parent: &str, required: bool) -> Reference {
-        let actions = [(OnDelete::Refuse, 45), (OnDelete::Cascade, 35), (OnDelete::SetNull, weight_if(!required, 20))];
-        Reference {
-            column: parent.replace("t_", "ref_"),
-            parent: parent.into(),
-            required: false,
-            deferred: false,
-            on_delete: self.dice.pick(&format!("{label}.on-delete"), &actions),
         }
     }
 
@@ -219,7 +208,7 @@ impl Frame<'_> {
             columns: vec![Column::new("id", INT), Column::new("ref_a", INT)],
             key: &["id"],
             layout: Layout::Plain,
-            references: Vec::from_iter(refers.then(|| self.reference("bystander", NAMES[0], false))),
+            references: Vec::from_iter(refers.then(|| Reference::draw(self.dice, "bystander", NAMES[0], false))),
             key_is_unique_only: false,
             unique_code: None,
             guard: Guard::None,

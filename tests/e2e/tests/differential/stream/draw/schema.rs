@@ -2,7 +2,7 @@
 
 use redoflow_e2e::Flavor;
 
-use crate::case::{BYSTANDER, Column, Guard, Layout, OnDelete, Reference, System, Target, Unique};
+use crate::case::{BYSTANDER, Column, Guard, Layout, Reference, System, Target, Unique};
 use crate::dice::{Dice, weight_if};
 use crate::stream::schema::{Deleted, Enforcement, Mirror, Schema, Table};
 use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT, PAYLOADS, TEXT};
@@ -116,21 +116,10 @@ impl Frame<'_> {
                 // Oracle has no way to fill tables that need each other's rows in the same statement.
                 let can_require = self.target != System::Oracle || deferred || parent <= child;
                 let required = can_require && self.dice.chance(&format!("{label}.required"), 25);
-                let reference = Reference { required, deferred, ..self.reference(&label, parent_name, required) };
+                let reference = Reference { deferred, ..Reference::draw(self.dice, &label, parent_name, required) };
                 table.columns.push(Column::new(&reference.column, INT));
                 table.references.push(reference);
             }
-        }
-    }
-
-    fn reference(&self, label: &str, parent: &str, required: bool) -> Reference {
-        let actions = [(OnDelete::Refuse, 45), (OnDelete::Cascade, 35), (OnDelete::SetNull, weight_if(!required, 20))];
-        Reference {
-            column: parent.replace("t_", "ref_"),
-            parent: parent.into(),
-            required: false,
-            deferred: false,
-            on_delete: self.dice.pick(&format!("{label}.on-delete"), &actions),
         }
     }
 
@@ -189,7 +178,8 @@ impl Frame<'_> {
         if !(can_refer && first.prepared.is_some() && self.dice.chance(BYSTANDER, 30)) {
             return None;
         }
-        let reference = Reference { column: "ref_a".into(), ..self.reference(BYSTANDER, &first.name, false) };
+        let reference =
+            Reference { column: "ref_a".into(), ..Reference::draw(self.dice, BYSTANDER, &first.name, false) };
         Some(plain_target(BYSTANDER, vec![Column::new("id", INT), Column::new("ref_a", INT)], vec![reference]))
     }
 }
