@@ -18,7 +18,7 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Applies each change of Oracle tables to another database, as it is committed.
+        description: Applies each change of some tables to another database, as it is committed.
         properties:
           spec:
             description: What to follow, and from where.
@@ -81,7 +81,7 @@ spec:
                 pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                 type: string
               onRedoMissing:
-                description: "What to do when redo that is needed has been deleted: `Stop` (default), or take a new `Snapshot`."
+                description: "What to do when a part of the log that is needed is gone, as after a lost slot or a purged binlog: `Stop` (default), or take a new `Snapshot`."
                 enum:
                 - Stop
                 - Snapshot
@@ -258,6 +258,25 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  postgres:
+                    description: Settings for the PostgreSQL source of a CdcStream.
+                    properties:
+                      publication:
+                        description: "A publication of all the stream's tables, without row filters or column lists. Default: one that redoflow makes."
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      slot:
+                        description: "A logical replication slot with the plugin `pgoutput`, made after `publication`. Default: one that redoflow makes."
+                        pattern: ^[a-z0-9_]{1,63}$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - rule: "!(has(self.slot) && !has(self.publication))"
+                      message: >-
+                        a slot can only read a publication that is older than itself, so give
+                        publication too
+                      fieldPath: .slot
                   secretRef:
                     description: >-
                       The Secret, in the same namespace, that holds the user name and password. It is
@@ -333,12 +352,18 @@ spec:
                 description: Where to begin. It is used only when no position was ever saved.
                 properties:
                   from:
-                    description: "`Snapshot` (default) copies the rows that exist and then follows. `Now`, `Scn` and `Time` only follow."
+                    description: "`Snapshot` (default) copies the rows that exist and then follows. `Now` only follows, and so do `Scn` and `Time` for Oracle, and `Gtid` for MySQL and MariaDB."
                     enum:
                     - Snapshot
                     - Now
                     - Scn
                     - Time
+                    - Gtid
+                    type: string
+                  gtid:
+                    description: "With `from: Gtid`: the transactions to pass over, as in `gtid_executed` or MariaDB's `gtid_binlog_pos`."
+                    maxLength: 65536
+                    minLength: 1
                     type: string
                   scn:
                     description: "With `from: Scn`: the SCN, as a string."
@@ -362,6 +387,12 @@ spec:
                 - rule: "!(has(self.time) && !(has(self.from) && self.from == 'Time'))"
                   message: "time needs from: Time"
                   fieldPath: .time
+                - rule: "!(!has(self.gtid) && has(self.from) && self.from == 'Gtid')"
+                  message: "from: Gtid needs gtid"
+                  fieldPath: .gtid
+                - rule: "!(has(self.gtid) && !(has(self.from) && self.from == 'Gtid'))"
+                  message: "gtid needs from: Gtid"
+                  fieldPath: .gtid
               suspend:
                 description: Stops a stream, or keeps a SyncJob from starting runs. The position is kept.
                 type: boolean
@@ -552,6 +583,19 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  postgres:
+                    description: Settings for the PostgreSQL source of a CdcStream.
+                    properties:
+                      publication:
+                        description: "A publication of all the stream's tables, without row filters or column lists. Default: one that redoflow makes."
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      slot:
+                        description: "A logical replication slot with the plugin `pgoutput`, made after `publication`. Default: one that redoflow makes."
+                        pattern: ^[a-z0-9_]{1,63}$
+                        type: string
+                    type: object
                   secretRef:
                     description: >-
                       The Secret, in the same namespace, that holds the user name and password. It is
@@ -620,6 +664,9 @@ spec:
                 - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*(jdbc:)?(sqlite|jsonl):'))"
                   message: "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster"
                   fieldPath: .url
+                - rule: "!(has(self.postgres))"
+                  message: postgres is for the source of a CdcStream
+                  fieldPath: .postgres
             required:
             - source
             - tables

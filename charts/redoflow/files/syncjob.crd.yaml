@@ -255,6 +255,19 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  postgres:
+                    description: Settings for the PostgreSQL source of a CdcStream.
+                    properties:
+                      publication:
+                        description: "A publication of all the stream's tables, without row filters or column lists. Default: one that redoflow makes."
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      slot:
+                        description: "A logical replication slot with the plugin `pgoutput`, made after `publication`. Default: one that redoflow makes."
+                        pattern: ^[a-z0-9_]{1,63}$
+                        type: string
+                    type: object
                   secretRef:
                     description: >-
                       The Secret, in the same namespace, that holds the user name and password. It is
@@ -326,6 +339,9 @@ spec:
                 - rule: "!(has(self.doris))"
                   message: Doris and StarRocks can only be a target
                   fieldPath: .doris
+                - rule: "!(has(self.postgres))"
+                  message: postgres is for the source of a CdcStream
+                  fieldPath: .postgres
               suspend:
                 description: Stops a stream, or keeps a SyncJob from starting runs. The position is kept.
                 type: boolean
@@ -607,6 +623,19 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  postgres:
+                    description: Settings for the PostgreSQL source of a CdcStream.
+                    properties:
+                      publication:
+                        description: "A publication of all the stream's tables, without row filters or column lists. Default: one that redoflow makes."
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      slot:
+                        description: "A logical replication slot with the plugin `pgoutput`, made after `publication`. Default: one that redoflow makes."
+                        pattern: ^[a-z0-9_]{1,63}$
+                        type: string
+                    type: object
                   secretRef:
                     description: >-
                       The Secret, in the same namespace, that holds the user name and password. It is
@@ -675,6 +704,9 @@ spec:
                 - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*(jdbc:)?(sqlite|jsonl):'))"
                   message: "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster"
                   fieldPath: .url
+                - rule: "!(has(self.postgres))"
+                  message: postgres is for the source of a CdcStream
+                  fieldPath: .postgres
               timeZone:
                 description: "The time zone of `schedule` and `variables`, such as `Asia/Shanghai`. Default: UTC."
                 maxLength: 64

@@ -79,6 +79,10 @@ pub(super) const RULES: &[Rule] = &[
         NO_FILES_IN_A_CLUSTER),
     rule(Scope::Everywhere, &["spec.source"], &[Has("doris")],
         "Doris and StarRocks can only be a target"),
+    rule(JOB, ENDPOINTS, &[Has("postgres")],
+        "postgres is for the source of a CdcStream"),
+    rule(STREAM, &["spec.target"], &[Has("postgres")],
+        "postgres is for the source of a CdcStream"),
     rule(Scope::Everywhere, &["spec.errorLimit"], &[Lacks("rows"), Lacks("percent")],
         "give rows or percent"),
 
@@ -122,6 +126,12 @@ pub(super) const RULES: &[Rule] = &[
         "from: Time needs time"),
     rule(STREAM, &["spec.start"], &[Has("time"), IsNot("from", "Time")],
         "time needs from: Time"),
+    rule(STREAM, &["spec.start"], &[Lacks("gtid"), Is("from", "Gtid")],
+        "from: Gtid needs gtid"),
+    rule(STREAM, &["spec.start"], &[Has("gtid"), IsNot("from", "Gtid")],
+        "gtid needs from: Gtid"),
+    rule(STREAM, &["spec.source.postgres"], &[Has("slot"), Lacks("publication")],
+        "a slot can only read a publication that is older than itself, so give publication too"),
 ];
 
 impl Rule {

@@ -36,6 +36,9 @@ pub struct Endpoint {
     /// Settings for a Doris or StarRocks target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doris: Option<Doris>,
+    /// Settings for the PostgreSQL source of a CdcStream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub postgres: Option<Postgres>,
 }
 
 impl Endpoint {
@@ -99,6 +102,20 @@ pub enum Driver {
     #[default]
     Thin,
     Oci,
+}
+
+/// What a DBA has made for the stream. redoflow neither changes nor drops these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Postgres {
+    /// A logical replication slot with the plugin `pgoutput`, made after `publication`. Default: one that redoflow makes.
+    #[schemars(regex(pattern = r"^[a-z0-9_]{1,63}$"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<String>,
+    /// A publication of all the stream's tables, without row filters or column lists. Default: one that redoflow makes.
+    #[schemars(length(min = 1, max = 63))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub publication: Option<String>,
 }
 
 /// Settings for Doris and StarRocks.

@@ -1,4 +1,4 @@
-//! CdcStream: follows Oracle's redo.
+//! CdcStream: follows a database's log.
 
 use jiff::Timestamp;
 use kube::CustomResource;
@@ -25,7 +25,7 @@ use crate::status::Status;
     derive = "Default",
     derive = "PartialEq"
 )]
-#[kube(doc = "Applies each change of Oracle tables to another database, as it is committed.")]
+#[kube(doc = "Applies each change of some tables to another database, as it is committed.")]
 pub struct CdcStreamSpec {
     #[serde(flatten)]
     pub common: Common,
@@ -35,7 +35,7 @@ pub struct CdcStreamSpec {
     /// Where to begin. It is used only when no position was ever saved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<Start>,
-    /// What to do when redo that is needed has been deleted: `Stop` (default), or take a new `Snapshot`.
+    /// What to do when a part of the log that is needed is gone, as after a lost slot or a purged binlog: `Stop` (default), or take a new `Snapshot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_redo_missing: Option<OnRedoMissing>,
     /// What to do when a table that is being streamed needs a person. `Stop` (default) stops the stream, which keeps
@@ -119,7 +119,8 @@ pub enum Operation {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
-    /// `Snapshot` (default) copies the rows that exist and then follows. `Now`, `Scn` and `Time` only follow.
+    /// `Snapshot` (default) copies the rows that exist and then follows. `Now` only follows, and so do `Scn` and
+    /// `Time` for Oracle, and `Gtid` for MySQL and MariaDB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<StartFrom>,
     /// With `from: Scn`: the SCN, as a string.
@@ -129,6 +130,10 @@ pub struct Start {
     /// With `from: Time`: a time such as `2026-03-01T00:00:00Z`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
+    /// With `from: Gtid`: the transactions to pass over, as in `gtid_executed` or MariaDB's `gtid_binlog_pos`.
+    #[schemars(length(min = 1, max = 65536))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gtid: Option<String>,
 }
 
 impl Start {
@@ -147,6 +152,7 @@ pub enum StartFrom {
     Now,
     Scn,
     Time,
+    Gtid,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

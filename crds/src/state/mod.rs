@@ -33,6 +33,10 @@ pub struct Checkpoint {
     /// it outlasts a reset.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub origin: String,
+    /// The name under which a stream reads its source's log, and that its slot has. It too outlasts
+    /// a reset.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub log_reader: String,
     /// The epoch of the newest writer.
     pub epoch: i64,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -13,6 +13,9 @@ pub struct StreamCheckpoint {
     /// Where a person has told the stream to begin, in place of `spec.start`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_at: Option<Scn>,
+    /// The same as an LSN or a GTID set, up to which the target has everything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_after: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,
     /// Keyed by `SOURCE -> TARGET`.
@@ -49,6 +52,14 @@ impl StreamCheckpoint {
     pub fn at(scn: u64) -> Self {
         StreamCheckpoint {
             start_at: Some(Scn(scn)),
+            ..StreamCheckpoint::default()
+        }
+    }
+
+    /// A stream that applies what was committed after an LSN or a GTID set, without a snapshot.
+    pub fn after(place: String) -> Self {
+        StreamCheckpoint {
+            start_after: Some(place),
             ..StreamCheckpoint::default()
         }
     }
@@ -144,6 +155,19 @@ pub struct Position {
     pub restart_scn: Scn,
     /// Keyed by redo thread, since the instances of a cluster move on separately.
     pub applied: BTreeMap<u32, Applied>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gtids: Option<Gtids>,
+}
+
+/// A position in a binlog, whose server knows no SCNs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Gtids {
+    /// The transactions up to the position's SCN.
+    pub reached: String,
+    /// Where reading resumes, if that is earlier: before an XA transaction that is prepared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
 }
 
 /// The newest commits that are in the target. Several can share an SCN.
@@ -234,6 +258,9 @@ pub struct TableCheckpoint {
     /// Changes with any DDL on the target table.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub target_stamp: String,
+    /// For a log without DDL: what the source's catalog showed of the table at the last plan.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub signature: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

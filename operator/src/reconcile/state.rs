@@ -195,6 +195,8 @@ fn replace_position(state: &mut State, checkpoint: Checkpoint) {
     .clone();
     state.checkpoint = Checkpoint {
         origin,
+        // A position from another resource must not bring that one's slot along.
+        log_reader: std::mem::take(&mut state.checkpoint.log_reader),
         epoch: state.checkpoint.epoch.max(checkpoint.epoch),
         ..checkpoint
     };

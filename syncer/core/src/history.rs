@@ -2,6 +2,7 @@
 //! as they were before it, and then [`CHANGE_COLUMNS`] and [`UNKNOWN_COLUMN`].
 
 use crate::data::Type;
+use crate::log::Notation;
 
 pub const BEFORE_PREFIX: &str = "before_";
 
@@ -19,6 +20,21 @@ pub const CHANGE_COLUMNS: [(&str, Type); 5] = [
     ("change_time", Type::TimestampTz { digits: 0 }),
     ("change_xid", Type::varchar(32)),
 ];
+
+/// [`CHANGE_COLUMNS`] in the words of the source.
+pub fn change_columns(notation: Notation) -> [(&'static str, Type); 5] {
+    let [operation, mut place, sequence, time, mut transaction] = CHANGE_COLUMNS;
+    match notation {
+        Notation::Scn => {}
+        Notation::Lsn => place.0 = "change_lsn",
+        // GTIDs have no order, so the transactions are counted too.
+        Notation::Gtid => {
+            place.0 = "change_number";
+            transaction = ("change_gtid", Type::varchar(100));
+        }
+    }
+    [operation, place, sequence, time, transaction]
+}
 
 /// Names the columns that are NULL only because nobody can know their values. A table that exists
 /// may lack it.

@@ -5,8 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use redoflow_core::db::Counts;
+use redoflow_core::log::Notation;
 use redoflow_core::{Error, Reason};
-use redoflow_crds::state::stream::Scn;
 
 #[derive(Default)]
 pub struct Progress(Mutex<Figures>);
@@ -41,7 +41,7 @@ pub struct StreamFigures {
     /// Some table's snapshot has not caught up yet.
     pub snapshotting: bool,
     /// Everything committed up to here is in the target.
-    pub scn: Option<Scn>,
+    pub place: Option<Place>,
     /// The moment, by this machine's clock, up to which the target is known to be current. Lag
     /// counts from it.
     pub current_as_of: Option<jiff::Timestamp>,
@@ -52,6 +52,19 @@ pub struct StreamFigures {
     /// The tables that wait for a person, each with its cause. `None` until the stream has been
     /// planned.
     pub stalled: Option<Vec<(String, Error)>>,
+}
+
+/// A position in the source's own words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub notation: Notation,
+    pub text: String,
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} {}", self.notation.name().to_uppercase(), self.text)
+    }
 }
 
 impl Figures {

@@ -77,7 +77,10 @@ async fn run_one(local: &Local) -> Answer {
     let outcome = terminal::show_progress(&context.progress, work).await;
     let figures = context.progress.figures().clone();
     let took = began.elapsed();
-    let scn = figures.stream.as_ref().and_then(|stream| stream.scn);
+    let place = figures
+        .stream
+        .as_ref()
+        .and_then(|stream| stream.place.as_ref());
     let stalled = figures
         .stream
         .as_ref()
@@ -95,8 +98,8 @@ async fn run_one(local: &Local) -> Answer {
         let describe = |(table, error): &(String, Error)| json!({"table": table, "reason": error.reason, "message": error.message});
         json["stalledTables"] = stalled.iter().map(describe).collect();
     }
-    if let Some(scn) = scn {
-        json["scn"] = json!(scn.to_string());
+    if let Some(place) = place {
+        json[place.notation.name()] = json!(place.text);
         let but = if figures
             .stream
             .as_ref()
@@ -108,7 +111,7 @@ async fn run_one(local: &Local) -> Answer {
         } else {
             ", except in the tables that wait"
         };
-        text.push(format!("Everything up to SCN {scn} is in the target{but}."));
+        text.push(format!("Everything up to {place} is in the target{but}."));
     }
     let aside = context.target.url().is_ok_and(|url| url == "jsonl:-");
     local.answer(

@@ -104,10 +104,10 @@ impl Bars {
             bar.set_length(table.expected_rows.unwrap_or(0).max(table.counts.read));
             bar.set_position(table.counts.read);
         }
-        let Some((scn, as_of)) = figures
+        let Some((place, as_of)) = figures
             .stream
             .as_ref()
-            .and_then(|stream| stream.scn.zip(stream.current_as_of))
+            .and_then(|stream| stream.place.as_ref().zip(stream.current_as_of))
         else {
             return;
         };
@@ -117,7 +117,7 @@ impl Bars {
             .as_secs()
             .max(0);
         let message = format!(
-            "SCN {scn}, {lag}s behind, {} written, {} deleted",
+            "{place}, {lag}s behind, {} written, {} deleted",
             HumanCount(total.written),
             HumanCount(total.deleted)
         );

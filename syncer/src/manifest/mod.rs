@@ -95,6 +95,7 @@ impl Manifests {
             secret: secret.transpose()?,
             tls: tls.transpose()?,
             connector: Arc::new(crate::connectors::open),
+            log_reader: None,
         })
     }
 

@@ -220,6 +220,7 @@ fn settings(
         endpoint: endpoint.clone(),
         secret: None,
         tls: None,
+        log_reader: None,
         connector: Arc::new(move |settings| {
             Box::pin(std::future::ready(
                 redoflow_sqlite::open(settings).map(&wrap),

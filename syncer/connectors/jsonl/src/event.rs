@@ -1,5 +1,6 @@
 //! Lines in the shape of Debezium's change events: `before`, `after`, `op` and `source`.
 
+use std::collections::BTreeMap;
 use std::io::{Result, Write as Sink};
 
 use base64::Engine;
@@ -26,7 +27,9 @@ struct Origin<'a> {
 
 #[derive(Serialize)]
 struct Commit<'a> {
-    scn: String,
+    /// Under the name of its column: `scn`, `lsn` or `number`.
+    #[serde(flatten)]
+    place: BTreeMap<&'a str, String>,
     ssn: Option<i64>,
     ts_ms: Option<i64>,
     #[serde(rename = "txId")]
@@ -76,7 +79,7 @@ pub fn write_all(
             [before @ .., operation, scn, sequence, time, xid, unknown] => {
                 source.unknown = unknown.as_str().map(|names| names.split(',').collect());
                 source.commit = Some(Commit {
-                    scn: scn.to_string(),
+                    place: [(place_name(write, width), scn.to_string())].into(),
                     ssn: sequence.as_i64(),
                     ts_ms: millis(time),
                     xid: xid.as_str(),
@@ -102,6 +105,11 @@ pub fn write_all(
         out.write_all(b"}\n")?;
     }
     Ok(())
+}
+
+fn place_name(write: &Write, width: usize) -> &str {
+    let name = &write.columns[2 * width + 1].name;
+    name.strip_prefix("change_").unwrap_or(name)
 }
 
 fn millis(time: &Value<'_>) -> Option<i64> {

@@ -387,7 +387,7 @@ impl Rights for MysqlDialect {
                 }
                 Privilege::SeeView(view) => (qualified(view), "SELECT,SHOW VIEW"),
                 Privilege::SeeTransactions | Privilege::SeeAllKeys => ("*.*".into(), "PROCESS"),
-                Privilege::Connect | Privilege::Flashback(_) | Privilege::MineRedo => continue,
+                Privilege::Connect | Privilege::Capture(_) | Privilege::ReadLog => continue,
             };
             rights.entry(object).or_default().extend(words.split(','));
         }

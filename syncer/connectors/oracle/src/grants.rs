@@ -52,7 +52,7 @@ pub fn script(user: &str, privileges: &[Privilege], facts: Option<&Facts>) -> Ve
     let grantee = quote(&user);
 
     // In a container database, a common user mines in the root and reads its tables in the PDB.
-    let common = user.starts_with("C##") && privileges.contains(&Privilege::MineRedo);
+    let common = user.starts_with("C##") && privileges.contains(&Privilege::ReadLog);
     let everywhere = if common { " CONTAINER = ALL" } else { "" };
     let mut script = Vec::new();
     if common {
@@ -68,7 +68,7 @@ pub fn script(user: &str, privileges: &[Privilege], facts: Option<&Facts>) -> Ve
             .iter()
             .map(|right| grant(right, &user, facts) + everywhere),
     );
-    if facts.is_some_and(|facts| facts.is_amazon_rds) && privileges.contains(&Privilege::MineRedo) {
+    if facts.is_some_and(|facts| facts.is_amazon_rds) && privileges.contains(&Privilege::ReadLog) {
         script.push(format!("GRANT SELECT ON {RDS_CONFIGURATION} TO {grantee}"));
     }
     if let Some(facts) = facts.filter(|_| common) {
@@ -140,11 +140,11 @@ impl Needs {
             Privilege::CreateTables(_) => self.allow(IN_OTHER_SCHEMA),
             Privilege::SeeView(_) | Privilege::SeeAllKeys => {}
             Privilege::SeeTransactions => self.views(TRANSACTION_VIEWS),
-            Privilege::Flashback(table) => {
+            Privilege::Capture(table) => {
                 self.on(table, &["FLASHBACK"]);
                 self.views(&["V_$DATABASE"]);
             }
-            Privilege::MineRedo => {
+            Privilege::ReadLog => {
                 let before_12c = facts.is_some_and(|facts| facts.version.0 < 12);
                 self.allow(&[
                     if before_12c {
@@ -193,7 +193,7 @@ mod tests {
             ..Facts::default()
         };
         let privileges = [
-            Privilege::MineRedo,
+            Privilege::ReadLog,
             Privilege::Select(TableName::new("APP", "USERS")),
         ];
         let script = script("c##cdc", &privileges, Some(&facts));
@@ -214,7 +214,7 @@ mod tests {
             ..Facts::default()
         };
         let privileges = [
-            Privilege::MineRedo,
+            Privilege::ReadLog,
             Privilege::Select(TableName::new("APP", "USERS")),
         ];
         let script = script("APP", &privileges, Some(&facts)).join("\n");

@@ -107,7 +107,8 @@ const INDEXES: &str = concat!(
     "SELECT (SELECT relname::text FROM pg_class WHERE oid = indexrelid), indisunique, indisprimary,
             indisvalid AND indpred IS NULL AND indexprs IS NULL, indisexclusion,
             ARRAY (SELECT (SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = indkey[at])
-                   FROM generate_series(0, indnkeyatts - 1) at WHERE indkey[at] <> 0 ORDER BY at)
+                   FROM generate_series(0, indnkeyatts - 1) at WHERE indkey[at] <> 0 ORDER BY at),
+            indisunique AND NOT indimmediate
      FROM pg_index WHERE indrelid = ",
     table_id!(),
     " ORDER BY indisprimary DESC, 1"
@@ -216,6 +217,7 @@ pub async fn describe(link: &Link, name: &TableName) -> Result<Option<Table>> {
         indexes: plain.into_iter().map(index).collect(),
         has_other_unique_index: others.iter().any(|index| index.get(1))
             || indexes.iter().any(|index| index.get(4)),
+        has_deferrable_key: indexes.iter().any(|index| index.get(6)),
         ..Table::default()
     };
     constraints.add_to(&mut table);

@@ -347,9 +347,7 @@ impl Rights for PostgresDialect {
                 vec![on_schema("USAGE", schema), on_schema("CREATE", schema)]
             }
             Privilege::SeeView(_) | Privilege::SeeAllKeys => Vec::new(),
-            Privilege::SeeTransactions | Privilege::Flashback(_) | Privilege::MineRedo => {
-                Vec::new()
-            }
+            Privilege::SeeTransactions | Privilege::Capture(_) | Privilege::ReadLog => Vec::new(),
         });
         let mut seen = BTreeSet::new();
         statements

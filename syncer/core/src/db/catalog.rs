@@ -54,6 +54,8 @@ pub struct Table {
     /// It also has a unique index that `indexes` cannot describe: a partial one, or one on an
     /// expression.
     pub has_other_unique_index: bool,
+    /// Rows may share the values of a unique index until the end of a statement or transaction.
+    pub has_deferrable_key: bool,
     /// The invisible column that MySQL has added as its key.
     pub generated_key: Option<String>,
     /// The key that a first load has yet to add. See [`super::Definitions::postpone_key`].

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::data::{Batch, Column, Type};
 use crate::log::{ChangeSource, LogDialect};
-use crate::{Error, Reason, Result, error};
+use crate::{Error, Reason, Result, bail, error};
 
 /// Its number, and its connection if that is open.
 type Slot = (usize, Option<Box<dyn Connection>>);
@@ -26,6 +26,8 @@ struct Shared {
     has_spare_connection: bool,
     /// The statements with which each connection begins.
     preamble: &'static [&'static str],
+    /// Its connections see one moment, which a new one would not.
+    is_closed_to_logins: bool,
     permits: Arc<Semaphore>,
     /// Every waiting table would otherwise try the same password, and lock the account.
     refused_login: OnceLock<Error>,
@@ -96,6 +98,7 @@ impl Opened {
             size,
             has_spare_connection,
             preamble: &[],
+            is_closed_to_logins: false,
             permits: Arc::new(Semaphore::new(size)),
             refused_login: OnceLock::new(),
             free: Mutex::new(free),
@@ -170,7 +173,7 @@ impl Pool {
         let product = self.dialect().capabilities().name;
         error!(
             InvalidSpec,
-            "spec.source: a CdcStream reads Oracle's redo; copy {product} with a SyncJob"
+            "spec.source: a CdcStream reads the log of Oracle, PostgreSQL, MySQL or MariaDB; copy {product} with a SyncJob"
         )
     }
 
@@ -221,6 +224,9 @@ impl Pool {
         };
         let connection = match idle {
             Some(connection) => connection,
+            None if self.0.is_closed_to_logins => {
+                bail!(SnapshotTooOld, "a session that held the snapshot has ended")
+            }
             None => {
                 let mut connection = self.connect().await?;
                 for statement in self.0.preamble {
@@ -312,24 +318,36 @@ impl SqlPool {
     /// One more connection, on which all reads see one moment. `None` where the database offers no
     /// such thing. After a failed read it connects again, at a later moment.
     pub fn at_one_moment(&self) -> Option<SqlPool> {
-        let Shared {
-            role,
-            database,
-            server,
-            ..
-        } = &*self.0.0;
         Some(SqlPool(Pool(Arc::new(Shared {
-            role: *role,
-            database: database.clone(),
-            server: server.clone(),
-            size: 1,
-            has_spare_connection: false,
-            preamble: database.begin_consistent_read()?,
-            permits: Arc::new(Semaphore::new(1)),
-            refused_login: OnceLock::new(),
-            free: Mutex::new(vec![(0, None)]),
-            aside: tokio::sync::Mutex::default(),
+            preamble: self.0.0.database.begin_consistent_read()?,
+            ..self.with_slots(vec![(0, None)])
         }))))
+    }
+
+    /// A pool of these connections to the same database, each of which holds a snapshot.
+    pub fn of_only(&self, connections: Vec<Box<dyn Connection>>) -> SqlPool {
+        let slots = connections.into_iter().map(Some).enumerate().collect();
+        SqlPool(Pool(Arc::new(Shared {
+            is_closed_to_logins: true,
+            ..self.with_slots(slots)
+        })))
+    }
+
+    fn with_slots(&self, slots: Vec<Slot>) -> Shared {
+        let shared = &self.0.0;
+        Shared {
+            role: shared.role,
+            database: shared.database.clone(),
+            server: shared.server.clone(),
+            size: slots.len(),
+            has_spare_connection: false,
+            preamble: &[],
+            is_closed_to_logins: false,
+            permits: Arc::new(Semaphore::new(slots.len())),
+            refused_login: OnceLock::new(),
+            free: Mutex::new(slots),
+            aside: tokio::sync::Mutex::default(),
+        }
     }
 }
 

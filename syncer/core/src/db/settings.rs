@@ -63,6 +63,9 @@ pub struct Settings {
     /// Of `tls.secretRef`: `ca.crt`, `tls.crt` and `tls.key`, or a wallet's `ewallet.pem`.
     pub tls: Option<Secret>,
     pub connector: Connector,
+    /// For a stream's source: its name among the readers of the log, of at most 63 characters from
+    /// `a-z0-9_`. It names a slot, and stands for a server id.
+    pub log_reader: Option<String>,
 }
 
 /// Opens the database that the settings name, of whichever kind it is.

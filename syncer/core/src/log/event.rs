@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use redoflow_crds::state::stream::{ClockReading, Scn};
+use redoflow_crds::state::stream::{ClockReading, Gtids, Scn};
 
 use super::Transaction;
 
@@ -13,6 +13,10 @@ pub enum Event {
     Observation(Observation),
     Transactions(Vec<Transaction>),
     Mark(Mark),
+    /// In a log without DDL: a captured table is no longer as it was planned. Nothing follows.
+    TableChanged,
+    /// In such a log: some table was made, dropped or renamed.
+    TableListChanged,
 }
 
 /// What can change under a running stream without leaving a trace in the redo.
@@ -23,9 +27,11 @@ pub struct Observation {
 }
 
 /// Follows the last transaction of a window.
+#[derive(Default)]
 pub struct Mark {
     pub scn: Scn,
     pub restart_scn: Scn,
+    pub gtids: Option<Gtids>,
     /// When the window was chosen, if it reached the end of the redo on disk.
     pub caught_up: Option<Instant>,
     /// The last time at which the database was seen at `scn` or below.

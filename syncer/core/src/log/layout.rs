@@ -3,7 +3,10 @@
 //! A log may give a column only by its number. Keeping the layout in step with the DDL that the
 //! stream passes tells which column that was at the time.
 
+use std::mem::discriminant;
+
 use super::Effect;
+use crate::data::{Column, Type};
 
 /// The types that share a stored form. The letter is saved with the position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +25,54 @@ pub enum Storage {
     DayTime = b'S',
     Lob = b'B',
     Other = b'?',
+    Boolean = b'O',
+    Date = b'A',
+    Time = b'I',
+    Interval = b'V',
+    Json = b'J',
+}
+
+/// For a log whose changes name their columns, so that a letter need only recall a type.
+const WIDEST_TYPES: [(Storage, Type); 12] = [
+    (Storage::Number, Type::NUMBER),
+    (Storage::Float, Type::Float32),
+    (Storage::Double, Type::Float64),
+    (Storage::Text, Type::TEXT),
+    (Storage::Raw, Type::BYTES),
+    (Storage::Moment, Type::Timestamp { digits: 6 }),
+    (Storage::ZonedMoment, Type::TimestampTz { digits: 6 }),
+    (Storage::Boolean, Type::Bool),
+    (Storage::Date, Type::Date),
+    (Storage::Time, Type::Time { digits: 6 }),
+    (
+        Storage::Interval,
+        Type::Interval {
+            months: true,
+            day_time: Some(6),
+        },
+    ),
+    (Storage::Json, Type::Json),
+];
+
+impl Storage {
+    fn holding(ty: Type) -> Storage {
+        let ty = if ty.is_exact_number() {
+            Type::NUMBER
+        } else {
+            ty
+        };
+        WIDEST_TYPES
+            .iter()
+            .find(|(_, widest)| discriminant(widest) == discriminant(&ty))
+            .map_or(Storage::Text, |(storage, _)| *storage)
+    }
+
+    pub(super) fn widest_type(letter: u8) -> Type {
+        WIDEST_TYPES
+            .iter()
+            .find(|(storage, _)| *storage as u8 == letter)
+            .map_or(Type::TEXT, |(_, ty)| *ty)
+    }
 }
 
 /// Each entry is a [`Storage`] letter and the column's name. A column that was set unused keeps its
@@ -30,6 +81,12 @@ pub enum Storage {
 pub struct Layout(pub Vec<String>);
 
 impl Layout {
+    /// For a log whose changes name their columns.
+    pub fn of(columns: &[Column]) -> Layout {
+        let entry = |column: &Column| Layout::entry(&column.name, Storage::holding(column.ty));
+        Layout(columns.iter().map(entry).collect())
+    }
+
     pub fn entry(name: &str, storage: Storage) -> String {
         format!("{}{name}", char::from(storage as u8))
     }

@@ -14,6 +14,9 @@ pub enum Logged {
     Lob,
     /// Like a LOB, and a quote in its value may be left single.
     ExtendedString,
+    /// A change may lack it, as it does a large value that an update has left alone. Any value that
+    /// it changes and lacks is an [`super::Edit`].
+    Sometimes,
     /// A virtual column, a LONG or an XMLTYPE.
     Never,
 }

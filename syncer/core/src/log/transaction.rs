@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::civil::DateTime;
-use redoflow_crds::state::stream::Scn;
+use redoflow_crds::state::stream::{Gtids, Scn};
 
 use super::{Effect, RowFormat};
 use crate::Result;
@@ -24,7 +24,7 @@ pub struct Commit {
     /// The transaction's id, as the server shows it.
     pub xid: String,
     pub scn: Scn,
-    /// Every commit up to here was sent before this one.
+    /// Every other commit up to here was sent before this one.
     pub complete_to: Scn,
     /// Of a cluster's instances, the one that made it.
     pub thread: u32,
@@ -32,21 +32,30 @@ pub struct Commit {
     pub time: Option<DateTime>,
     /// Where reading must resume once this transaction is in the target.
     pub restart_scn: Scn,
+    /// The same in a binlog, where `complete_to` is its own SCN.
+    pub gtids: Option<Gtids>,
 }
 
 /// A cursor over the changes that no partial rollback took back, in their order.
+///
+/// The defaults suit a log that never leaves a change in doubt, and gives no ROWIDs.
 pub trait Entries: Send {
     /// An SCN at which the transaction had locked all its rows, and had not committed.
-    fn scn_before_commit(&self) -> Scn;
+    fn scn_before_commit(&self) -> Scn {
+        Scn::default()
+    }
 
     /// The captured tables whose rows were changed.
     fn tables(&self) -> &[usize];
 
     /// The tables whose log does not say what became of their rows. Their changes that were taken
     /// back are given too.
-    fn doubtful_tables(&self) -> &BTreeSet<usize>;
+    fn doubtful_tables(&self) -> &BTreeSet<usize> {
+        static NONE: BTreeSet<usize> = BTreeSet::new();
+        &NONE
+    }
 
-    fn doubt(&mut self, tables: BTreeSet<usize>);
+    fn doubt(&mut self, _tables: BTreeSet<usize>) {}
 
     fn rewind(&mut self);
 
@@ -54,7 +63,9 @@ pub trait Entries: Send {
     fn next(&mut self) -> Result<Option<Entry>>;
 
     /// Empty where it is not known.
-    fn row_id(&self) -> &str;
+    fn row_id(&self) -> &str {
+        ""
+    }
 
     /// Of [`EntryKind::Ddl`]. Empty for a statement that changes no table.
     fn effects(&self) -> Vec<Effect>;
@@ -113,6 +124,8 @@ pub enum Edit {
     /// The pieces cover the whole value.
     Written(Vec<u8>),
     InPlace(Box<dyn Patch>),
+    /// The value, which the table may spell in another way.
+    Respelt(Vec<u8>),
     /// It was emptied or, in an insert, given as NULL. So is a LOB whose data is not logged.
     Empty,
     Null,
@@ -125,7 +138,7 @@ pub type Edits = Vec<(usize, Edit)>;
 impl Edit {
     pub fn byte_size(&self) -> usize {
         match self {
-            Edit::Written(bytes) => bytes.len(),
+            Edit::Written(bytes) | Edit::Respelt(bytes) => bytes.len(),
             Edit::InPlace(patch) => patch.byte_size(),
             Edit::Empty | Edit::Null | Edit::Unknown => 0,
         }

@@ -11,6 +11,7 @@ mod duplicates;
 mod known;
 mod lacking;
 mod lookup;
+mod overlay;
 mod pairing;
 mod prune;
 mod ranges;
@@ -20,6 +21,7 @@ mod siblings;
 mod throttle;
 mod writers;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
@@ -28,6 +30,7 @@ pub use clashes::may_clash;
 pub use known::KnownRows;
 pub use lacking::{Identity, Present, Proof};
 pub use lookup::lookups;
+pub use overlay::Overlay;
 pub use prune::Deleting;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
 pub use read::{read_batches, read_first, read_with};
@@ -84,6 +87,10 @@ pub struct Transfer {
     pub holds_all: bool,
     /// For a target without a key: only the rows that it lacks are written.
     pub present: Option<Present>,
+    /// By mapping. The scans leave out the rows that it has.
+    pub overlays: BTreeMap<usize, Arc<Overlay>>,
+    /// Source rows that go along with the scanned ones, each batch with its mapping.
+    pub given_rows: Vec<(usize, Batch)>,
 }
 
 pub struct Copied {
@@ -109,6 +116,8 @@ impl Transfer {
             backlog: None,
             holds_all: false,
             present: None,
+            overlays: BTreeMap::new(),
+            given_rows: Vec::new(),
         }
     }
 }
@@ -163,6 +172,12 @@ impl Copier {
         let (sender, mut parcels) = mpsc::channel(1);
         for index in 0..transfer.scans.len() {
             tasks.spawn(self.clone().read(transfer.clone(), index, sender.clone()));
+        }
+        if !transfer.given_rows.is_empty() {
+            tasks.spawn(
+                self.clone()
+                    .send_given_rows(transfer.clone(), sender.clone()),
+            );
         }
         drop(sender);
         if !transfer.target_plan.keys_are_unique && !transfer.write.key.is_empty() {

@@ -94,10 +94,15 @@ impl Copier {
         let mapping = &transfer.target_plan.mappings[*mapping_index];
         let source = self.source.clone();
         let target_plan = &transfer.target_plan;
+        let overlay = transfer.overlays.get(mapping_index);
         let consume = |mut batches: mpsc::Receiver<Batch>| async move {
             let mut content = Transformed::default();
             let mut since = Instant::now();
             while let Some(batch) = batches.recv().await {
+                let batch = match overlay {
+                    Some(overlay) => overlay.untouched(&batch),
+                    None => batch,
+                };
                 self.throttle.admit(batch.len(), batch.byte_size()).await;
                 self.progress.count(
                     &mapping.name,
@@ -135,6 +140,27 @@ impl Copier {
         read_with(&source, scan, consume)
             .await
             .map_err(|error| error.at(&mapping.table.name))
+    }
+
+    pub(super) async fn send_given_rows(
+        self,
+        transfer: Arc<Transfer>,
+        parcels: mpsc::Sender<Parcel>,
+    ) -> Result<()> {
+        for (mapping_index, rows) in &transfer.given_rows {
+            let mapping = &transfer.target_plan.mappings[*mapping_index];
+            let mut content = Transformed::default();
+            mapping.rows.transform.batch(rows, &mut content);
+            let counts = Counts {
+                read: content.read,
+                ..Counts::default()
+            };
+            self.progress.count(&mapping.name, counts);
+            self.respell(&transfer.target_plan, mapping, &mut content)
+                .await?;
+            send(&parcels, *mapping_index, content).await?;
+        }
+        Ok(())
     }
 
     /// Keys are matched as bytes from here on, so they need the target's spelling.

@@ -125,13 +125,14 @@ impl Mapper<'_> {
                 .filter(|column| !excluded.contains(column));
             results.extend(included.map(|column| self.by_name(column, &column.name, source)));
         }
-        if let Some(log) = catalog
+        if let Some(flashback) = catalog
             .pool
             .dialect()
             .log()
+            .and_then(|log| log.flashback())
             .filter(|_| is_keyed_by_rowid(self.entry))
         {
-            let (sql, column) = log.row_id_item();
+            let (sql, column) = flashback.row_id_item();
             let origin = Origin::Sql(sql, column.clone());
             results.push(
                 self.by_name(&column, &self.dialect.usual_name(ROWID_TARGET), source)

@@ -65,7 +65,7 @@ pub(super) fn choose(
             return Ok(Vec::new());
         }
         let other_ways = match entry.streamed {
-            true => "(it may be [ROWID]), or use `writeMode: History`",
+            true => "(in Oracle it may be [ROWID]), or use `writeMode: History`",
             false => "or use `writeMode: Insert` or `Overwrite`",
         };
         bail!(

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use redoflow_core::log::{Event, Mark, Observation, Subscription, Transaction};
+use redoflow_core::db::Table;
+use redoflow_core::log::{Event, Mark, Moments, Observation, Reading, Subscription, Transaction};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Error, Reason, Result, error, names};
 use redoflow_crds::state::stream::Scn;
@@ -17,16 +18,18 @@ use super::capture::{captured, read_stored};
 use super::check::source_tables;
 use super::clock::ServerClock;
 use super::handover::{Ending, Handover};
+use super::meeting::Meeting;
 use super::prepare::{Prepared, prepare};
 use super::refill::copy_emptied_tables;
 use super::route::Route;
-use super::snapshot::Wave;
+use super::snapshot::{Rows, Wave};
 use super::start::Start;
 use super::triage::{Findings, Triage};
-use super::{trial, way_out};
+use super::{slot, trial, way_out};
 use crate::Context;
 use crate::copy::Copier;
 use crate::plan::{Link, Planner};
+use crate::progress::Place;
 use crate::write::MoveLog;
 
 /// Keeps the position in the target moving while no captured table changes, so that its logs may be
@@ -34,6 +37,7 @@ use crate::write::MoveLog;
 const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// While changes keep coming, source transactions are committed together for this long.
 const LONGEST_GROUP: Duration = Duration::from_secs(1);
+const FAREWELL: Duration = Duration::from_secs(2);
 const SHORT_HEADROOM: Duration = Duration::from_secs(3600);
 /// While both are behind, the stream and a group that catches up take turns of this length.
 const TURN: Duration = Duration::from_secs(30);
@@ -60,6 +64,12 @@ struct Attempt<'a> {
     /// The next wave of a snapshot needs a position from after this.
     wave_ended: Instant,
     failed_waves: u32,
+    /// For a source without flashback.
+    moments: Option<Box<dyn Moments>>,
+    meeting: Option<Meeting>,
+    /// How many in a row have led to no copy.
+    unclear_meetings: u32,
+    spool: Spool,
     mark: Option<Mark>,
 }
 
@@ -84,8 +94,16 @@ pub(super) async fn run(
     } = prepare(spec, context, &handover.later_columns).await?;
     handover.has_run_ddl = !altered.is_empty();
 
-    let tables: Vec<_> = source_tables(&plan).into_keys().collect();
-    let stored = read_stored(&*log, &tables, &planner).await?;
+    let dialect = plan.source.log_dialect()?;
+    let sources_by_name = source_tables(&plan);
+    let described = Vec::from_iter(sources_by_name.values().map(|(_, table)| table));
+    let tables = Vec::from_iter(sources_by_name.keys().cloned());
+    if let Some(slot) = log.slot() {
+        let is_there = |table: &&Table| !planner.dropped.contains_key(&table.name);
+        let present = Vec::from_iter(described.iter().copied().filter(is_there));
+        slot::publish(slot, &present, context).await?;
+    }
+    let stored = read_stored(&*log, &described, &planner).await?;
     let mut routes = Route::all(spec, &plan, &planner.renamed, &tables, &stored)?;
     let start = Start {
         spec,
@@ -94,6 +112,7 @@ pub(super) async fn run(
         findings: &findings,
         routes: &routes,
         log: &*log,
+        dialect,
         stored: &stored,
         observation,
         created,
@@ -111,7 +130,7 @@ pub(super) async fn run(
         log.discard().await?;
     }
     let planned_scn = observation.clock.scn;
-    let goal = positions.lane.goal(planned_scn, plan.source.log_dialect()?);
+    let goal = positions.lane.goal(planned_scn, dialect);
     handover.failure = None;
     handover.failed_trials.clear();
     if goal.is_none() {
@@ -120,14 +139,10 @@ pub(super) async fn run(
 
     routes.retain(|route| positions.checkpoint.tables.contains_key(route.name()));
     copy_emptied_tables(&plan, &routes, &altered, &mut positions).await?;
-    let captured = captured(
-        tables,
-        stored,
-        &mut routes,
-        &positions,
-        &dropped,
-        plan.source.log_dialect()?,
-    );
+    let captured = captured(tables, stored, &mut routes, &positions, &dropped, dialect);
+    if let Some(slot) = log.slot() {
+        slot::unpublish_others(slot, &captured, &positions.whole()).await?;
+    }
     let spool = Spool::new(&context.spool);
     let (events, received) = mpsc::channel(4);
     let is_unwatched = |link: &Link| {
@@ -145,7 +160,9 @@ pub(super) async fn run(
         watches_every_schema,
         position,
         spool: spool.clone(),
+        acknowledged: positions.acknowledged.subscribe(),
     };
+    let moments = log.moments();
     // Dropping the set ends the reading.
     let mut tasks = JoinSet::new();
     tasks.spawn(async move {
@@ -157,14 +174,14 @@ pub(super) async fn run(
     let copier = Copier::new(&plan.source, &target, &spec.common, context);
     let clock = ServerClock::new(positions.checkpoint.clock.clone(), observation.clock);
     let began_at = positions.reached.scn;
-    let mut tables = Tables::new(context, routes, positions, planned_scn);
+    let mut tables = Tables::new(context, routes, positions, planned_scn, dialect);
     tables.watch_dropped(dropped.into_values().map(|table| table.mappings));
     let mode = if last == Some(Ending::LookAhead) {
         Mode::LookAhead
     } else {
         Mode::Usual
     };
-    let applier = Applier::new(tables, &copier, spool, mode);
+    let applier = Applier::new(tables, &copier, spool.clone(), mode);
     let now = Instant::now();
     let mut attempt = Attempt {
         spec,
@@ -185,9 +202,17 @@ pub(super) async fn run(
         applied_as_of: None,
         wave_ended: now,
         failed_waves: 0,
+        moments,
+        meeting: None,
+        unclear_meetings: 0,
+        spool,
         mark: None,
     };
-    let error = match attempt.run(received).await {
+    let outcome = attempt.run(received).await;
+    // The source gets a moment to tell its server what has been saved, and to leave its slot.
+    let acknowledged = &attempt.applier.tables.positions.acknowledged;
+    _ = tokio::time::timeout(FAREWELL, acknowledged.closed()).await;
+    let error = match outcome {
         Ok(ending) => return Ok(ending),
         Err(error) => error,
     };
@@ -219,14 +244,29 @@ impl Attempt<'_> {
             let Some(event) = self.context.stop.run_until_cancelled(events.recv()).await else {
                 break Ok(Ending::Done);
             };
-            let ending = match event
+            let mut ending = match event
                 .unwrap_or_else(|| Err(error!(InternalError, "the reading of the log has ended")))
             {
                 Ok(Event::Observation(observation)) => self.observe(observation),
-                Ok(Event::Transactions(transactions)) => self.apply(transactions).await?,
+                Ok(Event::Transactions(mut transactions)) => {
+                    if let Some(meeting) = &mut self.meeting {
+                        transactions = meeting.admit(transactions);
+                    }
+                    self.apply(transactions).await?
+                }
                 Ok(Event::Mark(mark)) => self.reach(mark).await?,
+                Ok(Event::TableChanged) => Some(Ending::PlanAgain),
+                Ok(Event::TableListChanged) => {
+                    let is_outdated = self.has_patterns() && self.is_plan_outdated().await?;
+                    is_outdated.then_some(Ending::PlanAgain)
+                }
                 Err(error) => break self.explain(error),
             };
+            if ending.is_none()
+                && let Some(meeting) = self.meeting.take_if(|meeting| meeting.is_complete())
+            {
+                ending = self.finish_meeting(meeting).await?;
+            }
             if let Some(ending) = ending {
                 break Ok(ending);
             }
@@ -286,7 +326,6 @@ impl Attempt<'_> {
                 .and_then(|time| self.clock.moment_of_commit(commit.scn, time));
             self.applied_as_of = time.or(self.applied_as_of);
             let is_news = transaction.commit.scn > self.applier.tables.planned_scn;
-            let has_patterns = || sources(self.spec).any(names::is_pattern);
             match self.applier.apply(transaction, time).await? {
                 Some(Replan::EvenIfSeen) if self.applier.is_short_of_its_commit() => {
                     let checkpoint = &self.applier.tables.positions.checkpoint;
@@ -298,7 +337,7 @@ impl Attempt<'_> {
                 Some(Replan::EvenIfSeen) => return Ok(Some(Ending::PlanAgain)),
                 Some(Replan::Surely) if is_news => return Ok(Some(Ending::PlanAgain)),
                 Some(Replan::IfTablesDiffer)
-                    if is_news && has_patterns() && self.is_plan_outdated().await? =>
+                    if is_news && self.has_patterns() && self.is_plan_outdated().await? =>
                 {
                     return Ok(Some(Ending::PlanAgain));
                 }
@@ -306,6 +345,10 @@ impl Attempt<'_> {
             }
         }
         Ok(None)
+    }
+
+    fn has_patterns(&self) -> bool {
+        sources(self.spec).any(names::is_pattern)
     }
 
     async fn is_plan_outdated(&mut self) -> Result<bool> {
@@ -321,10 +364,13 @@ impl Attempt<'_> {
     }
 
     async fn reach(&mut self, mark: Mark) -> Result<Option<Ending>> {
-        self.applier
-            .tables
-            .positions
-            .advance(mark.scn, mark.restart_scn);
+        if let Some(meeting) = &mut self.meeting {
+            if meeting.admit_mark(&mark) {
+                self.applier.tables.positions.reach(&mark);
+            }
+            return Ok(None);
+        }
+        self.applier.tables.positions.reach(&mark);
         if let Some(goal) = self.goal {
             return Ok(self.reach_while_catching_up(mark.scn, goal));
         }
@@ -344,10 +390,10 @@ impl Attempt<'_> {
             return Ok(Some(Ending::PlanAgain));
         }
         if is_fresh && is_current && self.applier.tables.positions.has_snapshots() {
-            self.commit().await?;
-            self.publish();
-            self.copy(scn).await?;
-            self.publish_waiting();
+            self.begin_wave().await?;
+        }
+        if self.meeting.is_some() {
+            return Ok(None);
         }
         let caught_up = is_current && !self.applier.tables.positions.has_snapshots();
         if caught_up || is_current && self.began.elapsed() > TURN {
@@ -403,9 +449,66 @@ impl Attempt<'_> {
         Ending::PlanAgain
     }
 
+    async fn begin_wave(&mut self) -> Result<()> {
+        self.commit().await?;
+        let tables = &self.applier.tables;
+        let Some(moments) = &self.moments else {
+            let scn = tables.log.after(tables.positions.reached.scn);
+            let rows = Rows {
+                copier: self.copier.clone(),
+                snapshot: tables.log.flashback().map(|it| it.snapshot(scn)),
+                overlays: BTreeMap::new(),
+            };
+            return self.copy(rows).await;
+        };
+        let connections = self.copier.source.size();
+        self.meeting =
+            Meeting::begin(&**moments, tables, connections, self.unclear_meetings).await?;
+        self.wave_ended = Instant::now();
+        Ok(())
+    }
+
+    async fn finish_meeting(&mut self, meeting: Meeting) -> Result<Option<Ending>> {
+        const WORTH_A_WARNING: u32 = 200;
+        let outcome = meeting.finish(&self.applier.tables, &self.spool)?;
+        if let Some(ending) = self.apply(outcome.apply_first).await? {
+            return Ok(Some(ending));
+        }
+        self.commit().await?;
+        match outcome.copy.filter(|it| it.covers(&self.applier.tables)) {
+            Some(source) => {
+                self.unclear_meetings = 0;
+                let mut rows = Rows {
+                    copier: self.copier.clone(),
+                    snapshot: None,
+                    overlays: source.overlays,
+                };
+                let _holder = match source.reading {
+                    Reading::Shared(snapshot, holder) => {
+                        rows.snapshot = Some(snapshot);
+                        Some(holder)
+                    }
+                    Reading::Own(connections) => {
+                        rows.copier.source = self.copier.source.of_only(connections);
+                        None
+                    }
+                };
+                self.copy(rows).await?;
+            }
+            None => self.unclear_meetings += 1,
+        }
+        if self.unclear_meetings == WORTH_A_WARNING {
+            tracing::warn!(
+                "the copy waits for a moment at which no commit to its tables is under way"
+            );
+        }
+        self.apply(outcome.apply_afterwards).await
+    }
+
     /// DDL, or undo that runs out, ends only this wave. The next has a newer SCN.
-    async fn copy(&mut self, scn: Scn) -> Result<()> {
+    async fn copy(&mut self, rows: Rows) -> Result<()> {
         const MOST_FAILED_WAVES: u32 = 12;
+        self.publish();
         self.applier
             .committer
             .confirm_snapshot_targets(&self.applier.tables)
@@ -413,7 +516,10 @@ impl Attempt<'_> {
         let Tables {
             routes, positions, ..
         } = &mut self.applier.tables;
-        match Wave::new(&self.copier, routes, positions, scn)?.run().await {
+        match Wave::new(&self.copier, routes, positions, rows)?
+            .run()
+            .await
+        {
             Err(error)
                 if error.reason == Reason::SnapshotTooOld
                     && self.failed_waves < MOST_FAILED_WAVES =>
@@ -421,14 +527,15 @@ impl Attempt<'_> {
                 tracing::debug!("the snapshot goes on at a newer SCN: {error}");
                 self.failed_waves += 1;
                 self.wave_ended = Instant::now() + Duration::from_millis(500);
-                Ok(())
             }
             outcome => {
                 self.failed_waves = 0;
                 self.wave_ended = Instant::now();
-                outcome
+                outcome?;
             }
         }
+        self.publish_waiting();
+        Ok(())
     }
 
     fn is_time_to_commit(&self, is_drained: bool) -> bool {
@@ -473,13 +580,18 @@ impl Attempt<'_> {
         }
         let stream = figures.stream.get_or_insert_default();
         stream.snapshotting = applier.tables.positions.has_snapshots();
-        stream.scn = applier.tables.positions.checkpoint.scn();
+        let positions = &applier.tables.positions;
+        let spell = |position| Place {
+            notation: applier.tables.log.notation(),
+            text: applier.tables.log.spell(position),
+        };
+        stream.place = positions.checkpoint.position.as_ref().map(spell);
         if applier.committer.has_changes() {
             return;
         }
         stream.current_as_of = stream.current_as_of.max(self.applied_as_of);
         let Some(mark) = &self.mark else { return };
-        stream.scn = Some(applier.tables.positions.reached.scn);
+        stream.place = Some(spell(&positions.reached));
         stream.current_as_of = stream.current_as_of.max(mark.current_as_of);
         stream.oldest_transaction = None;
         if let Some((xid, began)) = &mark.oldest_open {

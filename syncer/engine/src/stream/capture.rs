@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use redoflow_core::Result;
-use redoflow_core::db::TableName;
+use redoflow_core::db::{Table, TableName};
 use redoflow_core::log::{Captured, ChangeSource, LogDialect, Stored};
 
 use super::dropped::{self, Dropped};
@@ -14,12 +14,12 @@ use crate::plan::Planner;
 /// One for each of `tables`.
 pub(super) async fn read_stored(
     log: &dyn ChangeSource,
-    tables: &[TableName],
+    tables: &[&Table],
     planner: &Planner<'_>,
 ) -> Result<Vec<Stored>> {
     let mut stored = Vec::new();
     for table in tables {
-        stored.push(match planner.dropped.get(table) {
+        stored.push(match planner.dropped.get(&table.name) {
             Some(gone) => dropped::stored(gone),
             None => log.stored(table).await?,
         });

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoflow_core::db::{LetterCase, Privilege, Table, TableName};
-use redoflow_core::log::{ChangeSource, Layout};
-use redoflow_core::{Error, Result, error};
+use redoflow_core::log::{ChangeSource, Layout, LogDialect, Notation};
+use redoflow_core::{Error, Result, bail, error};
 use redoflow_crds::state::stream::TableCheckpoint;
-use redoflow_crds::{CdcStreamSpec, WriteMode};
+use redoflow_crds::{CdcStreamSpec, StartFrom, WriteMode};
 
-use super::route;
+use super::logging::require_old_values;
+use super::{route, source_settings};
 use crate::Context;
 use crate::plan::{Entry, Filled, Plan, Planner, Problem};
 use crate::rights::Privileges;
@@ -25,7 +26,7 @@ pub(super) struct Inspection {
 pub async fn check(spec: &CdcStreamSpec, context: &Context) -> Result<Plan> {
     let planner = open_planner(spec, context).await?;
     let Inspection { mut plan, database } =
-        inspect(&planner, &*planner.source.open_log().await?).await?;
+        inspect(spec, &planner, &*planner.source.open_log().await?).await?;
     plan.problems
         .extend(database.into_iter().map(|error| Problem {
             entry: 0,
@@ -55,8 +56,8 @@ pub async fn privileges(spec: &CdcStreamSpec, plan: &Plan) -> Result<Privileges>
     needs.source.extend(
         source_tables(plan)
             .into_keys()
-            .map(Privilege::Flashback)
-            .chain([Privilege::MineRedo]),
+            .map(Privilege::Capture)
+            .chain([Privilege::ReadLog]),
     );
     Ok(needs)
 }
@@ -65,6 +66,10 @@ pub(super) async fn open_planner<'a>(
     spec: &'a CdcStreamSpec,
     context: &Context,
 ) -> Result<Planner<'a>> {
+    let context = &Context {
+        source: source_settings(context).await?,
+        ..context.clone()
+    };
     let mut planner = Planner::open(&spec.common, Vec::new(), context)
         .await?
         .for_writer(ClaimedOwnership(context.clone()));
@@ -129,19 +134,24 @@ pub(super) fn source_tables(plan: &Plan) -> BTreeMap<TableName, (usize, Table)> 
 }
 
 /// Plans, and adds what keeps the database or a table from being mined.
-pub(super) async fn inspect(planner: &Planner<'_>, log: &dyn ChangeSource) -> Result<Inspection> {
+pub(super) async fn inspect(
+    spec: &CdcStreamSpec,
+    planner: &Planner<'_>,
+    log: &dyn ChangeSource,
+) -> Result<Inspection> {
     let mut plan = planner.resolve().await?;
     let mut tables = source_tables(&plan);
     tables.retain(|name, _| !planner.dropped.contains_key(name));
     let obstacles = log
         .obstacles(tables.values().map(|(_, table)| table.clone()).collect())
         .await?;
+    let log_dialect = planner.source.log_dialect()?;
     let database = obstacles
         .of_database
         .into_iter()
         .map(|error| error.at("source"))
+        .chain(require_fitting_spec(spec, log_dialect).err())
         .collect();
-    let log_dialect = planner.source.log_dialect()?;
     let target = planner.target.dialect().capabilities();
     for target_plan in &plan.target_plans {
         for mapping in target_plan
@@ -161,6 +171,10 @@ pub(super) async fn inspect(planner: &Planner<'_>, log: &dyn ChangeSource) -> Re
                     .err()
                     .map(|error| error.at(target_plan.entry.path())),
             );
+            if let Some(old_keys) = obstacles.old_keys.get(&mapping.table.name) {
+                let lack = require_old_values(target_plan, mapping, old_keys).err();
+                errors.extend(lack.map(|error| error.at(target_plan.entry.path())));
+            }
             let entry = target_plan.entry.index;
             let problem = |error: Error| Problem {
                 entry,
@@ -186,4 +200,32 @@ pub(super) async fn inspect(planner: &Planner<'_>, log: &dyn ChangeSource) -> Re
         }
     }
     Ok(Inspection { plan, database })
+}
+
+/// Refuses the settings that are for another kind of source.
+fn require_fitting_spec(spec: &CdcStreamSpec, log: &dyn LogDialect) -> Result<()> {
+    let notation = log.notation();
+    if spec.common.source.postgres.is_some() && notation != Notation::Lsn {
+        bail!(
+            InvalidSpec,
+            "spec.source.postgres: the source is not PostgreSQL; remove it"
+        );
+    }
+    let from = spec.start_from();
+    let (needed, product) = match from {
+        StartFrom::Snapshot | StartFrom::Now => return Ok(()),
+        StartFrom::Scn | StartFrom::Time => (Notation::Scn, "Oracle"),
+        StartFrom::Gtid => (Notation::Gtid, "MySQL and MariaDB"),
+    };
+    if notation != needed {
+        bail!(
+            InvalidSpec,
+            "spec.start.from: {from:?} is only for {product}; use Snapshot or Now"
+        );
+    }
+    if let Some(gtid) = spec.start.as_ref().and_then(|start| start.gtid.as_ref()) {
+        log.place(gtid)
+            .map_err(|error| error.at("spec.start.gtid"))?;
+    }
+    Ok(())
 }

@@ -79,10 +79,10 @@ pub(super) fn stored(table: &DroppedTable) -> Stored {
     }
 }
 
-pub(super) fn warn_of_loss(context: &Context, mapping: &str, scn: Scn) {
+pub(super) fn warn_of_loss(context: &Context, mapping: &str, place: &str) {
     let message = format!(
-        "{mapping}: the target lacks changes from SCN {scn} on, since the table was dropped before they were read; \
- to get them, restore it with FLASHBACK TABLE ... TO BEFORE DROP"
+        "{mapping}: the target lacks changes from {place} on, since the table was dropped before they were read; \
+ to get them, restore it (in Oracle with FLASHBACK TABLE ... TO BEFORE DROP)"
     );
     context
         .progress

@@ -3,13 +3,16 @@
 
 use std::collections::BTreeMap;
 
+use redoflow_core::log::Effect;
 use redoflow_core::names;
 use redoflow_crds::Operation;
 use redoflow_crds::state::stream::{Scn, SnapshotCause, StreamCheckpoint, TableCheckpoint};
 use serde_json::json;
 
 use super::aside::{is_joining, target_of};
-use super::positions::{is_untouched, make_due, make_seamless_due, repeated_snapshot, sound_since};
+use super::positions::{
+    copy_again, is_untouched, make_due, make_seamless_due, repeated_snapshot, sound_since,
+};
 use super::renamed::has_lost_its_name;
 use super::route::Route;
 use super::start::Start;
@@ -58,8 +61,10 @@ impl Fitting<'_> {
                 checkpoint.tables.insert(mapping, table);
             } else if !is_untouched(&table) {
                 tracing::warn!(
-                    "{mapping} has left the stream; the target keeps its rows as of SCN {}, without any later change",
-                    checkpoint.scn().unwrap_or_default()
+                    "{mapping} has left the stream; the target keeps its rows as of {}, without any later change",
+                    self.start
+                        .dialect
+                        .describe(checkpoint.scn().unwrap_or_default())
                 );
                 note_departure(&mut checkpoint.departed, &mapping);
             }
@@ -219,7 +224,34 @@ impl Fitting<'_> {
         table.filled = filled.all;
         table.never_null = filled.never_null;
         table.unique_key = route.target_plan.unique_key();
+        self.follow_signature(route, table);
         route.refresh_stale_columns(table);
+    }
+
+    /// Makes up for the DDL that a log does not show.
+    fn follow_signature(&self, route: &Route, table: &mut TableCheckpoint) {
+        if route.is_dropped {
+            return;
+        }
+        let signature = &self.start.stored[route.table].signature;
+        let earlier = std::mem::replace(&mut table.signature, signature.clone());
+        if earlier.is_empty() || is_untouched(table) {
+            return;
+        }
+        for effect in route.log.effects_between(&earlier, signature) {
+            match effect {
+                Effect::AddFilled(column) => _ = table.stale_columns.insert(column),
+                Effect::RowsRemoved if route.operations.contains(&Operation::Truncate) => {
+                    let why = "DDL may have removed rows that are not in the log";
+                    copy_again(table, route.name(), SnapshotCause::Removal, why);
+                }
+                Effect::RowsRemoved => table.keeps_removed_rows = true,
+                _ => {
+                    let why = "it may have changes that are not in the log";
+                    copy_again(table, route.name(), SnapshotCause::Gap, why);
+                }
+            }
+        }
     }
 
     /// Whether only a wildcard selects the table, and it is not the one that `earlier` was

@@ -1,7 +1,11 @@
-//! What the redo says about each column that a route reads.
+//! What the log says about each column that a route reads.
+
+use std::collections::BTreeSet;
 
 use redoflow_core::data::Column;
-use redoflow_core::log::{LogDialect, Logged, Logging, ROWID, Stored};
+use redoflow_core::log::{LogDialect, Logged, Logging, OldKeys, ROWID, Stored};
+use redoflow_core::{Result, bail};
+use redoflow_crds::WriteMode;
 
 use super::route::source_key;
 use crate::plan::{TableMapping, TargetPlan};
@@ -41,7 +45,7 @@ pub(super) fn logging_of(
         .collect();
     // A NULL in a NOT NULL column shows the gap by itself, so that common case needs no preview.
     let may_lack = |(logged, input): (&Logged, &&Column)| match logged {
-        Logged::Always => false,
+        Logged::Always | Logged::Sometimes => false,
         Logged::UnlessDefault => input.nullable,
         _ => true,
     };
@@ -63,7 +67,7 @@ pub(super) fn logging_of(
             .map(|input| can_do_without(target_plan, mapping, input, &finding))
             .collect(),
         extended: stored.extended_strings.clone(),
-        has_row_ids: !stored.is_index_organized,
+        has_row_ids: log.flashback().is_some() && !stored.is_index_organized,
     }
 }
 
@@ -83,4 +87,51 @@ fn can_do_without(
     });
     let (_, column) = &mapping.rows.scan.items[input];
     column.nullable || takes_null && !finding.contains(&input)
+}
+
+/// Refuses a mapping that needs more of an old row than its log has.
+pub(super) fn require_old_values(
+    target_plan: &TargetPlan,
+    mapping: &TableMapping,
+    old_keys: &OldKeys,
+) -> Result<()> {
+    let transform = &mapping.rows.transform;
+    let names_of = |inputs: Vec<usize>| -> BTreeSet<&String> {
+        let items = &mapping.rows.scan.items;
+        inputs
+            .into_iter()
+            .map(|input| &items[input].1.name)
+            .collect()
+    };
+    let inputs_of = |place: &usize| match &transform.outputs[*place].source {
+        Source::Input(input) => vec![*input],
+        Source::Expression(expression) => expression.columns(),
+        Source::Constant(_) => Vec::new(),
+    };
+    let logged = BTreeSet::from_iter(&old_keys.columns);
+    let in_key = names_of(transform.key.iter().flat_map(inputs_of).collect());
+    let in_filter = names_of(
+        transform
+            .filter
+            .iter()
+            .flat_map(|it| it.columns())
+            .collect(),
+    );
+    let is_shared = target_plan.shared || target_plan.mappings.len() > 1;
+    let purpose = if target_plan.entry.mode == WriteMode::History {
+        "a History has the whole old row"
+    } else if in_key != logged {
+        "the target has another key"
+    } else if is_shared && !in_filter.is_subset(&logged) {
+        "`filter` must tell whether the old row was this entry's"
+    } else {
+        return Ok(());
+    };
+    bail!(
+        SupplementalLoggingOff,
+        "the log of {} has only ({}) of a row that is changed, and {purpose}; run `{}`",
+        mapping.table.name,
+        old_keys.columns.join(", "),
+        old_keys.fix
+    )
 }

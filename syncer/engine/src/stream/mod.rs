@@ -24,12 +24,14 @@ mod handover;
 mod history;
 mod lane;
 mod logging;
+mod meeting;
 mod positions;
 mod prepare;
 mod refill;
 mod renamed;
 mod renamed_key;
 mod route;
+mod slot;
 mod snapshot;
 mod start;
 mod triage;
@@ -43,6 +45,7 @@ use handover::{Ending, Handover};
 pub use positions::marked_position;
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::{CdcStreamSpec, OnTableError};
+pub use slot::{release_slot, slot_retention, source_settings};
 pub use waiting::summary as stalled_summary;
 
 use crate::Context;
@@ -128,7 +131,7 @@ fn concerns_every_table(error: &Error) -> bool {
     )
 }
 
-/// What to do where changes cannot be had from the redo.
+/// What to do where changes cannot be had from the log.
 fn way_out(context: &Context) -> String {
     let name = context.writer.rsplit('/').next().unwrap_or_default();
     format!(

@@ -8,11 +8,13 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use redoflow_core::db::Pool;
-use redoflow_core::log::Commit;
+use redoflow_core::log::{Commit, Mark};
 use redoflow_core::{Result, bail, names};
 use redoflow_crds::state::stream::{
     Applied, Position, Scn, Snapshot, SnapshotCause, StreamCheckpoint, TableCheckpoint,
 };
+
+use tokio::sync::watch;
 
 use super::lane::Lane;
 use crate::Context;
@@ -39,6 +41,8 @@ pub(super) struct Positions {
     marked: BTreeMap<String, Revision>,
     tables_changed: bool,
     save_due: Instant,
+    /// See [`redoflow_core::log::Subscription::acknowledged`].
+    pub acknowledged: watch::Sender<Scn>,
 }
 
 /// The position that a stream last committed to its target.
@@ -175,6 +179,19 @@ fn make_due_beside_changes(table: &mut TableCheckpoint, cause: SnapshotCause) {
     }
 }
 
+/// [`make_due_beside_changes`], with a warning that gives the cause.
+pub(super) fn copy_again(
+    table: &mut TableCheckpoint,
+    mapping: &str,
+    cause: SnapshotCause,
+    why: &str,
+) {
+    if table.since.is_some() || table.snapshot.as_ref().is_none_or(|due| due.cause < cause) {
+        tracing::warn!("{mapping}: {why}, so the table will be copied again");
+    }
+    make_due_beside_changes(table, cause);
+}
+
 /// The snapshot that is due, unless it is the first.
 pub(super) fn repeated_snapshot(table: &mut TableCheckpoint) -> Option<&mut Snapshot> {
     table
@@ -261,6 +278,7 @@ impl Positions {
             marked,
             tables_changed: true,
             save_due: Instant::now() + SAVE_EVERY,
+            acknowledged: watch::Sender::default(),
         }
     }
 
@@ -298,11 +316,7 @@ impl Positions {
     }
 
     pub fn copy_again_for(&mut self, mapping: &str, cause: SnapshotCause, why: &str) {
-        let table = self.table_mut(mapping);
-        if table.since.is_some() || table.snapshot.as_ref().is_none_or(|due| due.cause < cause) {
-            tracing::warn!("{mapping}: {why}, so the table will be copied again");
-        }
-        make_due_beside_changes(table, cause);
+        copy_again(self.table_mut(mapping), mapping, cause, why);
     }
 
     pub fn has_snapshots(&self) -> bool {
@@ -330,6 +344,14 @@ impl Positions {
         }
         applied.xids.push(commit.xid.clone());
         self.advance(commit.complete_to, commit.restart_scn);
+        self.reached.gtids.clone_from(&commit.gtids);
+    }
+
+    pub fn reach(&mut self, mark: &Mark) {
+        if mark.scn >= self.reached.scn {
+            self.reached.gtids.clone_from(&mark.gtids);
+        }
+        self.advance(mark.scn, mark.restart_scn);
     }
 
     pub fn advance(&mut self, scn: Scn, restart_scn: Scn) {
@@ -387,6 +409,12 @@ impl Positions {
         let checkpoint = self.whole();
         self.change_saved(|saved| saved.clone_from(&checkpoint))
             .await?;
+        let waiting = checkpoint.set_aside.values().map(|group| &group.position);
+        let needed = waiting
+            .chain(&checkpoint.position)
+            .map(|position| position.scn);
+        self.acknowledged
+            .send_replace(needed.min().unwrap_or_default());
         self.tables_changed = false;
         self.save_due = Instant::now() + SAVE_EVERY;
         Ok(())

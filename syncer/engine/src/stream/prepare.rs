@@ -44,6 +44,9 @@ pub(super) async fn prepare<'a>(
         layout.0.extend(entries.iter().cloned());
     }
     let log = planner.source.open_log().await?;
+    if let Some(slot) = log.slot() {
+        slot.spare_application().await?;
+    }
     // If this fails, the triage says why.
     let observation = log.observe().await;
     let saved = context

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use redoflow_core::Result;
-use redoflow_core::db::{Pool, TableName};
+use redoflow_core::db::{Pool, Query, TableName};
 use redoflow_crds::state::stream::{StreamCheckpoint, TableCheckpoint};
 
 use super::aside::target_of;
@@ -43,11 +43,14 @@ pub(super) async fn find(saved: &StreamCheckpoint, plan: &Plan) -> Result<Missin
         let Some((former, id)) = source_of(mapping).zip(table.source_id.parse().ok()) else {
             continue;
         };
+        let Some(search) = plan.source.log_dialect()?.find_table(id) else {
+            continue;
+        };
         let is_replaced = has_successor(plan, mapping, table);
         if !is_replaced && plan.links.keys().any(|link| link.source == former) {
             continue;
         }
-        let Some(present) = name_of(&plan.source, id).await? else {
+        let Some(present) = name_of(&plan.source, &search).await? else {
             let dropped = missing.dropped.entry(id).or_default();
             dropped.mappings.push(mapping.clone());
             dropped
@@ -89,8 +92,8 @@ pub(super) fn source_of(mapping: &str) -> Option<TableName> {
 }
 
 /// `None` for a table that has been dropped.
-async fn name_of(source: &Pool, id: u64) -> Result<Option<TableName>> {
-    let found = source.fetch(&source.log_dialect()?.find_table(id)).await?;
+async fn name_of(source: &Pool, search: &Query) -> Result<Option<TableName>> {
+    let found = source.fetch(search).await?;
     Ok(found
         .rows()
         .next()

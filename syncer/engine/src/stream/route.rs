@@ -80,7 +80,7 @@ pub(super) fn check(mapping: &TableMapping, log: &dyn LogDialect) -> Result<()> 
     {
         bail!(
             KeyMissing,
-            "{table} has no key by which to read the LOB {} back; give it one, or list the column in `excludeColumns`",
+            "{table} has no key by which to read {} back, whose values the log may lack; give it one, or list the column in `excludeColumns`",
             lob.name
         );
     } else if inputs().any(|column| column.name == ROWID)

@@ -4,16 +4,17 @@
 //! on. So each range is exactly as the changes around it expect, no undo older than one wave is
 //! needed, and the redo is mined as it comes, however long the whole copy takes.
 //!
+//! A source without flashback is read at the place to which a [`super::meeting`] has led.
+//!
 //! Rows that the target refuses for now wait in one backlog, which is settled before the wave ends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use redoflow_core::data::Batch;
-use redoflow_core::db::{Action, Relation, Scan, Write};
-use redoflow_core::log::LogDialect;
+use redoflow_core::db::{Action, Relation, Scan, Snapshot, Write};
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::state::stream::{Scn, SnapshotCause, TableCheckpoint};
 use redoflow_crds::{Operation, WriteMode};
@@ -21,7 +22,7 @@ use redoflow_crds::{Operation, WriteMode};
 use super::history::{self, Stamp};
 use super::positions::{Positions, is_being_filled, make_fill_due, range_marker};
 use super::route::Route;
-use crate::copy::{Copier, Cuts, Deleting, Transfer, range_count};
+use crate::copy::{Copier, Cuts, Deleting, Overlay, Transfer, range_count};
 use crate::plan::TargetPlan;
 use crate::write::Backlog;
 
@@ -32,7 +33,7 @@ pub(super) struct Wave<'a> {
     copier: &'a Copier,
     routes: &'a [Route],
     positions: &'a mut Positions,
-    log: &'a dyn LogDialect,
+    rows: Rows,
     position: Scn,
     /// Just past the position. A commit at exactly this SCN may be both copied and applied, which
     /// is the safe side.
@@ -41,6 +42,17 @@ pub(super) struct Wave<'a> {
     backlog: Backlog,
     /// The ranges that are done once the backlog is settled.
     unsettled: Vec<(Group<'a>, usize)>,
+    /// The backlog has rows of an overlay, which may belong to any range.
+    overlay_waits: bool,
+}
+
+/// How to read the tables as of the position.
+pub(super) struct Rows {
+    /// Its source may be a pool of connections that each hold a snapshot.
+    pub copier: Copier,
+    pub snapshot: Option<Snapshot>,
+    /// By the name of their route.
+    pub overlays: BTreeMap<String, Arc<Overlay>>,
 }
 
 /// The routes of one target plan that have a snapshot due or under way.
@@ -51,9 +63,10 @@ impl<'a> Wave<'a> {
         copier: &'a Copier,
         routes: &'a [Route],
         positions: &'a mut Positions,
-        position: Scn,
+        rows: Rows,
     ) -> Result<Self> {
         let log = copier.source.log_dialect()?;
+        let position = positions.reached.scn;
         let due = routes
             .iter()
             .filter(|route| positions.table(route.name()).snapshot.is_some());
@@ -64,12 +77,13 @@ impl<'a> Wave<'a> {
             copier,
             routes,
             positions,
-            log,
+            rows,
             position,
             scn: log.after(position),
             began: Instant::now(),
             backlog,
             unsettled: Vec::new(),
+            overlay_waits: false,
         })
     }
 
@@ -167,6 +181,7 @@ impl<'a> Wave<'a> {
             self.backlog.settle(&mut session).await?;
             session.finish(&[]).await?;
         }
+        self.overlay_waits = false;
         for (routes, range) in std::mem::take(&mut self.unsettled) {
             self.note_done(&routes, range);
         }
@@ -249,7 +264,10 @@ impl<'a> Wave<'a> {
         }
         // Which changes count is decided by `since`, so it is saved before any row is written.
         self.positions.save().await?;
-        let copier = self.copier;
+        for group in level {
+            self.copy_overlays(group).await.map_err(blame(group))?;
+        }
+        let copier = &self.rows.copier.clone();
         let mut left = transfers.len();
         let mut failure = None;
         let mut transfers = transfers.into_iter();
@@ -265,7 +283,7 @@ impl<'a> Wave<'a> {
             match outcome.map_err(blame(&routes)) {
                 Ok(copied) => {
                     left -= 1;
-                    match copied.is_waiting {
+                    match copied.is_waiting || self.overlay_waits {
                         true => self.unsettled.push((routes, range)),
                         false => self.note_done(&routes, range),
                     }
@@ -366,23 +384,10 @@ impl<'a> Wave<'a> {
     async fn transfers(&self, group: &Group<'a>) -> Result<Vec<(Group<'a>, usize, Transfer)>> {
         let target_plan = &group[0].target_plan;
         let source = &self.copier.source;
-        let target = self.copier.target.pool();
-        let snapshot = Some(self.log.snapshot(self.scn));
+        let snapshot = &self.rows.snapshot;
         let mut transfers = Vec::<(Group<'_>, usize, Transfer)>::new();
-        let mut tail = None;
-        if target_plan.entry.mode == WriteMode::History {
-            let limits = &target.dialect().capabilities().limits;
-            history::finish_row(
-                target_plan,
-                None,
-                Stamp::at("snapshot", self.scn),
-                limits,
-                tail.insert(Batch::new()),
-            )?;
-        }
         let expect_new = self.cause(group) == SnapshotCause::First
             && self.cannot_repeat_rows(target_plan).await?;
-        let backlog = target_plan.is_idempotent().then(|| self.backlog.clone());
         for &route in group {
             let mapping = route.mapping();
             let table = self.positions.table(route.name());
@@ -407,21 +412,12 @@ impl<'a> Wave<'a> {
                 };
                 let scans =
                     Cuts::by_place(source, mapping, scan, snapshot.as_ref(), places).await?;
-                if transfers.is_empty()
-                    || target_plan.keys_are_unique
-                    || target_plan.write.key.is_empty()
-                {
-                    transfers.push((
-                        Vec::new(),
-                        range,
-                        Transfer {
-                            expect_new,
-                            write: self.write_of(group),
-                            tail: tail.clone(),
-                            backlog: backlog.clone(),
-                            ..Transfer::new(target_plan, Vec::new())
-                        },
-                    ));
+                if transfers.is_empty() || has_distinct_rows(target_plan) {
+                    let transfer = Transfer {
+                        expect_new,
+                        ..self.empty_transfer(group)?
+                    };
+                    transfers.push((Vec::new(), range, transfer));
                 }
                 let (routes, _, transfer) = transfers.last_mut().expect("one was just added");
                 routes.push(route);
@@ -435,7 +431,63 @@ impl<'a> Wave<'a> {
                 );
             }
         }
+        if let Some((_, _, only)) = transfers
+            .first_mut()
+            .filter(|_| !has_distinct_rows(target_plan))
+        {
+            only.given_rows = self.overlay_rows(group);
+        }
         Ok(transfers)
+    }
+
+    fn empty_transfer(&self, group: &Group<'_>) -> Result<Transfer> {
+        let target_plan = &group[0].target_plan;
+        let mut tail = None;
+        if target_plan.entry.mode == WriteMode::History {
+            let target = self.copier.target.pool();
+            history::finish_row(
+                target_plan,
+                None,
+                Stamp::at("snapshot", self.scn),
+                &target.dialect().capabilities().limits,
+                tail.insert(Batch::new()),
+            )?;
+        }
+        Ok(Transfer {
+            write: self.write_of(group),
+            tail,
+            backlog: target_plan.is_idempotent().then(|| self.backlog.clone()),
+            overlays: self.overlays_of(group).collect(),
+            ..Transfer::new(target_plan, Vec::new())
+        })
+    }
+
+    /// Each with the index of its mapping.
+    fn overlays_of(&self, group: &Group<'_>) -> impl Iterator<Item = (usize, Arc<Overlay>)> {
+        group.iter().filter_map(|route| {
+            let overlay = self.rows.overlays.get(route.name())?;
+            Some((route.mapping_index, overlay.clone()))
+        })
+    }
+
+    fn overlay_rows(&self, group: &Group<'_>) -> Vec<(usize, Batch)> {
+        self.overlays_of(group)
+            .map(|(mapping, overlay)| (mapping, overlay.rows()))
+            .collect()
+    }
+
+    /// These rows go first, since no range is done without them.
+    async fn copy_overlays(&mut self, group: &Group<'_>) -> Result<()> {
+        let given_rows = self.overlay_rows(group);
+        if given_rows.is_empty() || !has_distinct_rows(&group[0].target_plan) {
+            return Ok(());
+        }
+        let transfer = Transfer {
+            given_rows,
+            ..self.empty_transfer(group)?
+        };
+        self.overlay_waits |= self.copier.copy(transfer).await?.is_waiting;
+        Ok(())
     }
 
     /// Whether rows may be added without a look: the table has none, or its index is sure to refuse
@@ -535,8 +587,12 @@ fn blame<'a>(group: &Group<'a>) -> impl FnOnce(Error) -> Error + use<'a> {
     move |error| error.of_mapping(mapping)
 }
 
+/// Otherwise all its rows go in one transfer, which finds the duplicates among them.
+fn has_distinct_rows(target_plan: &TargetPlan) -> bool {
+    target_plan.keys_are_unique || target_plan.write.key.is_empty()
+}
+
 /// Rows that must be seen together, to find duplicates or to order parents first, go as one range.
 fn is_divisible(target_plan: &TargetPlan) -> bool {
-    (target_plan.keys_are_unique || target_plan.write.key.is_empty())
-        && !target_plan.refers_to_itself()
+    has_distinct_rows(target_plan) && !target_plan.refers_to_itself()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicI64;
 
 use redoflow_core::db::TableName;
-use redoflow_core::log::{ChangeSource, LogEnd, Observation, Stored};
+use redoflow_core::log::{ChangeSource, LogDialect, LogEnd, Notation, Observation, Place, Stored};
 use redoflow_core::{Error, Result, bail, names};
 use redoflow_crds::state::stream::{
     Position, Scn, SetAside, SnapshotCause, StreamCheckpoint, TableCheckpoint,
@@ -35,6 +35,7 @@ pub(super) struct Start<'a> {
     pub findings: &'a Findings,
     pub routes: &'a [Route],
     pub log: &'a dyn ChangeSource,
+    pub dialect: &'a dyn LogDialect,
     /// By the index of a route's table.
     pub stored: &'a [Stored],
     pub observation: Observation,
@@ -71,32 +72,28 @@ impl Start<'_> {
 
         // Asked before the start is chosen, since a transaction that commits just after it shows in
         // no later list.
-        let starts_now = checkpoint.scn().is_none() && self.spec.start_from() == StartFrom::Now;
-        let before_now = if starts_now {
-            Some(self.restart_scn(None).await?)
-        } else {
-            None
-        };
-        let end = self.log.end().await?;
-        let database = self.plan.source.server().identity.clone();
-        if checkpoint
-            .position
-            .as_ref()
-            .is_some_and(|position| position.database != database)
-        {
-            bail!(
-                SourceChanged,
-                "the saved position is of another database; correct the source, or reset the checkpoint"
-            );
+        let given_place = self.given_place(&checkpoint)?;
+        let is_new = checkpoint.scn().is_none() && given_place.is_none();
+        let mut before_now = None;
+        if is_new && self.spec.start_from() == StartFrom::Now {
+            before_now = self.log.before_open_transactions(None).await?;
         }
-        let first_scn = self.first_scn(&checkpoint, end.scn).await?;
+        if is_new {
+            self.renew_slot().await?;
+        }
+        let mut end = self.log.end().await?;
+        let database = self.require_same_database(&checkpoint, &end)?;
+        let fork = self.find_fork(&mut checkpoint, &end).await?;
+        let first_scn = self
+            .first_scn(&checkpoint, given_place.as_ref(), &end)
+            .await?;
         let starts_over = self.redo_is_lost && self.catch_up.is_none();
         let first_scn = first_scn.filter(|_| !starts_over);
-        self.resume_file(&checkpoint, &end).await?;
+        self.resume_file(&checkpoint, fork.is_some()).await?;
         let has_new_table = Fitting {
             start: self,
             first_scn,
-            now: end.scn,
+            now: end.place.scn,
         }
         .fit_tables(&mut checkpoint);
         self.heed_request(&mut checkpoint)?;
@@ -113,48 +110,56 @@ impl Start<'_> {
             trial::end(&mut checkpoint, mapping);
         }
 
-        let is_reincarnated = checkpoint
-            .position
-            .as_ref()
-            .is_some_and(|position| position.incarnation != end.incarnation);
         let may_start_over = self.spec.on_redo_missing() == OnRedoMissing::Snapshot
             || checkpoint
                 .tables
                 .values()
                 .all(|table| table.since.is_none());
-        if is_reincarnated && !may_start_over {
-            let cause = "the database was opened with RESETLOGS, so the target may hold changes that it has lost";
-            bail!(SourceChanged, "{cause}; {}", way_out(self.context));
-        } else if is_reincarnated || starts_over {
+        if let Some(cause) = fork.as_ref().filter(|_| !may_start_over) {
+            let risk = "so the target may hold changes that it has lost";
+            bail!(SourceChanged, "{cause}, {risk}; {}", way_out(self.context));
+        } else if fork.is_some() || starts_over {
+            self.renew_slot().await?;
+            end = self.log.end().await?;
             checkpoint.position = None;
             checkpoint.set_aside.clear();
             let mappings = checkpoint.tables.keys().cloned().collect();
-            self.copy_anew(&mut checkpoint, &mappings, end.scn);
+            self.copy_anew(&mut checkpoint, &mappings, end.place.scn);
         }
         let position = match checkpoint.position.take() {
-            Some(position) if !has_new_table => position,
-            Some(position) => Position {
-                restart_scn: position.restart_scn.min(self.restart_scn(None).await?),
-                ..position
-            },
-            None => {
-                let log = self.plan.source.log_dialect()?;
-                let scn = first_scn.map_or(end.scn, |scn| log.before(scn));
-                let restart_scn = match before_now {
-                    Some(scn) => scn,
-                    None => self.restart_scn(first_scn).await?,
-                };
-                Position {
-                    database,
-                    incarnation: end.incarnation,
-                    scn,
-                    restart_scn: restart_scn.min(scn),
-                    applied: BTreeMap::new(),
+            Some(mut position) => {
+                if has_new_table {
+                    self.go_back_for_open_transactions(&mut position).await?;
                 }
+                position
+            }
+            None => {
+                let is_given = given_place.is_some();
+                let place = given_place.unwrap_or_else(|| end.place.clone());
+                let scn = first_scn.map_or(place.scn, |scn| self.dialect.before(scn));
+                if before_now.is_none() {
+                    before_now = self.log.before_open_transactions(first_scn).await?;
+                }
+                let position = Position {
+                    database,
+                    incarnation: end.incarnation.clone(),
+                    scn,
+                    restart_scn: before_now.unwrap_or(scn).min(scn),
+                    applied: BTreeMap::new(),
+                    gtids: place.gtids,
+                };
+                if is_given && let Some(cause) = self.log.fork(&position, &end).await? {
+                    bail!(
+                        InvalidSpec,
+                        "the stream cannot start where it was told to: {cause}"
+                    );
+                }
+                position
             }
         };
         checkpoint.position = Some(position);
         checkpoint.start_at = None;
+        checkpoint.start_after = None;
         let forced_since = checkpoint
             .logging_forced_since
             .unwrap_or(self.observation.clock.scn);
@@ -171,7 +176,7 @@ impl Start<'_> {
             .catch_up
             .filter(|name| checkpoint.set_aside.get(*name).is_some_and(is_planned));
         if let Some(name) = catch_up {
-            self.prepare_catch_up(&mut checkpoint, name, end.scn)
+            self.prepare_catch_up(&mut checkpoint, name, end.place.scn)
                 .await?;
         }
 
@@ -190,18 +195,57 @@ impl Start<'_> {
         Ok((takeover.target, positions))
     }
 
+    async fn renew_slot(&self) -> Result<()> {
+        match self.log.slot() {
+            Some(slot) => slot.renew().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the database's identity.
+    fn require_same_database(&self, checkpoint: &StreamCheckpoint, end: &LogEnd) -> Result<String> {
+        let identity = &self.plan.source.server().identity;
+        let database = end.database.as_ref().unwrap_or(identity);
+        if checkpoint
+            .position
+            .as_ref()
+            .is_some_and(|position| position.database != *database)
+        {
+            bail!(
+                SourceChanged,
+                "the saved position is of another database; correct the source, or reset the checkpoint"
+            );
+        }
+        Ok(database.clone())
+    }
+
+    /// See [`ChangeSource::fork`]. Without one, the positions hold in the present incarnation.
+    async fn find_fork(
+        &self,
+        checkpoint: &mut StreamCheckpoint,
+        end: &LogEnd,
+    ) -> Result<Option<String>> {
+        let waiting = checkpoint
+            .set_aside
+            .values_mut()
+            .map(|group| &mut group.position);
+        for position in checkpoint.position.iter_mut().chain(waiting) {
+            if let Some(cause) = self.log.fork(position, end).await? {
+                return Ok(Some(cause));
+            }
+            position.incarnation.clone_from(&end.incarnation);
+        }
+        Ok(None)
+    }
+
     /// Removes from a file the events that are about to be written again, unless the redo for that
     /// is gone.
-    async fn resume_file(&self, checkpoint: &StreamCheckpoint, end: &LogEnd) -> Result<()> {
+    async fn resume_file(&self, checkpoint: &StreamCheckpoint, has_forked: bool) -> Result<()> {
         let Some(tail) = self.plan.target.tail() else {
             return Ok(());
         };
-        let can_repeat = match checkpoint
-            .position
-            .as_ref()
-            .filter(|position| position.incarnation == end.incarnation)
-        {
-            Some(position) => self.log.whole_since(position.restart_scn).await?.is_some(),
+        let can_repeat = match checkpoint.position.as_ref().filter(|_| !has_forked) {
+            Some(position) => self.log.can_resume(position).await?,
             None => false,
         };
         tail.resume(
@@ -251,17 +295,14 @@ impl Start<'_> {
         if self.redo_is_lost || has_gap || tables().all(|table| is_due(&table)) {
             self.copy_anew(checkpoint, &group.mappings, now);
             checkpoint.set_aside.remove(name);
-            let before_open = self.restart_scn(None).await?;
             if let Some(position) = &mut checkpoint.position {
-                position.restart_scn = position.restart_scn.min(before_open);
+                self.go_back_for_open_transactions(position).await?;
             }
             return Ok(());
         }
         if tables().any(|table| is_due(&table)) {
-            group.position.restart_scn = group
-                .position
-                .restart_scn
-                .min(self.restart_scn(None).await?);
+            self.go_back_for_open_transactions(&mut group.position)
+                .await?;
         }
         for (_, table) in checkpoint
             .tables
@@ -330,32 +371,66 @@ impl Start<'_> {
         }
         let marked = marked_position(&ledger_reader.markers(&self.plan.target).await?);
         if let Some(position) = marked.map_err(|error| self.with_way_out(error))? {
-            let scn = position.scn;
+            let place = self.dialect.describe(position.scn);
             let way_out = way_out(self.context);
             bail!(
                 StateMissing,
-                "the saved state is gone, and the target has this stream's changes up to SCN {scn}; restore the state, or {way_out}"
+                "the saved state is gone, and the target has this stream's changes up to {place}; restore the state, or {way_out}"
             );
         }
         Ok(())
     }
 
+    /// The LSN or GTID set after which a person has told a stream without a position to begin.
+    fn given_place(&self, checkpoint: &StreamCheckpoint) -> Result<Option<Place>> {
+        if checkpoint.start_at.is_some() && self.dialect.notation() != Notation::Scn {
+            let flag = self.dialect.notation().name();
+            bail!(
+                InvalidSpec,
+                "this source has no SCNs; set the checkpoint again, with --{flag}"
+            );
+        }
+        let in_spec = self
+            .spec
+            .start
+            .as_ref()
+            .and_then(|start| start.gtid.as_ref());
+        let text = checkpoint.start_after.as_ref().or(in_spec);
+        text.filter(|_| checkpoint.position.is_none())
+            .map(|text| self.dialect.place(text))
+            .transpose()
+    }
+
     /// The SCN from which a stream that begins without a snapshot applies commits.
-    async fn first_scn(&self, checkpoint: &StreamCheckpoint, now: Scn) -> Result<Option<Scn>> {
+    async fn first_scn(
+        &self,
+        checkpoint: &StreamCheckpoint,
+        given_place: Option<&Place>,
+        end: &LogEnd,
+    ) -> Result<Option<Scn>> {
         let start = self.spec.start.clone().unwrap_or_default();
         let offset = offset_of(&self.observation.clock);
-        let scn = match (checkpoint.start_at, self.spec.start_from(), start.time) {
+        let given = given_place.map(|place| self.dialect.after(place.scn));
+        let scn = match (
+            checkpoint.start_at.or(given),
+            self.spec.start_from(),
+            start.time,
+        ) {
             _ if checkpoint.position.is_some() => None,
             (Some(scn), ..) => Some(scn),
-            (_, StartFrom::Now, _) => Some(now),
+            (_, StartFrom::Now, _) => Some(end.next_scn),
             (_, StartFrom::Scn, _) => start.scn(),
             (_, StartFrom::Time, Some(time)) => Some(self.log.scn_at(time, offset).await?),
             _ => None,
         };
-        if let Some(scn) = scn.filter(|scn| *scn > now) {
+        if let Some(scn) = scn.filter(|scn| *scn > end.next_scn) {
             bail!(
                 InvalidSpec,
-                "the stream is to start at SCN {scn}, and the database is only at {now}; correct start.scn"
+                "the stream is to start at {}, and the database is only at {}; correct start.{}",
+                self.dialect
+                    .describe(given_place.map_or(scn, |place| place.scn)),
+                self.dialect.describe(end.place.scn),
+                self.dialect.notation().name()
             );
         }
         Ok(scn)
@@ -382,13 +457,12 @@ impl Start<'_> {
         self.context.store.update(&save).await.map(drop)
     }
 
-    /// Nothing says which transactions were open at a past SCN, so all the redo that there is gets
-    /// searched for them.
-    async fn restart_scn(&self, past: Option<Scn>) -> Result<Scn> {
-        Ok(match past {
-            Some(scn) => self.log.whole_since(scn).await?.unwrap_or(scn),
-            None => self.log.before_open_transactions().await?,
-        })
+    /// For a position from which the log is to bring the changes of more tables.
+    async fn go_back_for_open_transactions(&self, position: &mut Position) -> Result<()> {
+        if let Some(scn) = self.log.before_open_transactions(None).await? {
+            position.restart_scn = position.restart_scn.min(scn);
+        }
+        Ok(())
     }
 
     fn heed_request(&self, checkpoint: &mut StreamCheckpoint) -> Result<()> {

@@ -56,7 +56,7 @@ impl<'a> Triage<'a> {
         log: &dyn ChangeSource,
     ) -> Result<Plan> {
         loop {
-            let Inspection { mut plan, database } = inspect(planner, log).await?;
+            let Inspection { mut plan, database } = inspect(self.spec, planner, log).await?;
             let unlogged = plan
                 .problems
                 .iter()

@@ -171,7 +171,11 @@ impl Verification<'_> {
                 "a History table holds changes and not rows, so there is nothing to compare"
             );
         }
-        let mut planner = Planner::open(self.resource.common(), entries, self.context).await?;
+        let mut context = self.context.clone();
+        if let Resource::CdcStream(_) = self.resource {
+            context.source = crate::stream::source_settings(&context).await?;
+        }
+        let mut planner = Planner::open(self.resource.common(), entries, &context).await?;
         if planner.target.dialect().capabilities().takes_events() {
             bail!(
                 Unsupported,

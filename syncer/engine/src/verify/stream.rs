@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use redoflow_core::{Error, Result, error};
 use redoflow_crds::CdcStream;
-use redoflow_crds::state::stream::Scn;
 use tokio::time::Instant;
 
 use crate::Context;
@@ -24,13 +23,9 @@ pub(super) async fn wait_until_current(
     context: &Context,
     most: Duration,
 ) -> Result<()> {
-    let mut source = plan.source.get().await?;
-    let now = source
-        .reader()?
-        .snapshot(&[])
-        .await?
-        .and_then(|snapshot| Scn::try_from(snapshot.0).ok());
-    source.release();
+    // A login that only compares may have no right to the log.
+    let observation = async { plan.source.open_log().await?.observe().await };
+    let now = observation.await.ok().map(|it| it.clock.scn);
     let began = Instant::now();
     let mut moved = Instant::now();
     let mut last = None;

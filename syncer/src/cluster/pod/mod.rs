@@ -158,5 +158,6 @@ fn settings(role: Role, endpoint: &Endpoint) -> Settings {
             .and_then(|tls| tls.secret_ref.as_ref())
             .map(|_| mounted(format!("{role}-tls"))),
         connector: Arc::new(crate::connectors::open),
+        log_reader: None,
     }
 }

@@ -209,7 +209,11 @@ impl StreamRun {
         let (oldest_transaction, oldest_transaction_time) =
             figures.oldest_transaction.clone().unzip();
         let position = StreamStatus {
-            scn: figures.scn.map(|scn| scn.to_string()).or(known.scn),
+            scn: figures
+                .place
+                .as_ref()
+                .map(|place| place.text.clone())
+                .or(known.scn),
             lag: None,
             current_as_of: figures.current_as_of.or(known.current_as_of),
             oldest_transaction,

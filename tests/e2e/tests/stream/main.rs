@@ -31,6 +31,7 @@ macro_rules! on {
 
 mod altered;
 mod applying;
+mod binlog;
 mod clock;
 mod constraints;
 mod ddl;
@@ -55,6 +56,7 @@ mod unlogged;
 mod unread;
 mod values;
 mod waiting;
+mod wal;
 
 enum Target {
     Sql(Db),

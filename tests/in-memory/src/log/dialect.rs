@@ -6,10 +6,10 @@ use std::sync::Arc;
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Type, Value};
 use redoflow_core::db::{
-    Capabilities, ColumnUse, Database, Ddl, Definitions, Dialect, Privilege, Queries, Query,
-    Rights, Snapshot, Spelling, SqlDialect, Table, TableName, Types, Write, Writes,
+    Capabilities, ColumnUse, Database, Ddl, Definitions, Dialect, Privilege, Queries, Rights,
+    Snapshot, Spelling, SqlDialect, Table, TableName, Types, Write, Writes,
 };
-use redoflow_core::log::{LogDialect, Logged, Stored};
+use redoflow_core::log::{Flashback, LogDialect, Notation};
 use redoflow_crds::state::stream::Scn;
 
 pub struct VersionedDialect(pub Arc<dyn Database>);
@@ -87,38 +87,23 @@ impl Rights for VersionedDialect {
 struct WholeRows;
 
 impl LogDialect for WholeRows {
-    fn before(&self, scn: Scn) -> Scn {
-        Scn::new(scn.get().saturating_sub(1))
+    fn notation(&self) -> Notation {
+        Notation::Scn
     }
 
-    fn after(&self, scn: Scn) -> Scn {
-        Scn::new(scn.get() + 1)
+    fn flashback(&self) -> Option<&dyn Flashback> {
+        Some(self)
     }
 
+    fn enable_logging(&self, _table: &TableName) -> String {
+        unreachable!("logging is always on")
+    }
+}
+
+impl Flashback for WholeRows {
     /// It sees no more than it must.
     fn snapshot(&self, scn: Scn) -> Snapshot {
         Snapshot(self.before(scn).to_string())
-    }
-
-    fn logged(&self, _column: &Column, _stored: &Stored) -> Logged {
-        Logged::Always
-    }
-
-    fn is_read_back(&self, _column: &Column) -> bool {
-        false
-    }
-
-    fn former_column(
-        &self,
-        _name: &str,
-        _storage: u8,
-        _existing: Option<&Column>,
-    ) -> Option<Column> {
-        unreachable!("no column is ever dropped")
-    }
-
-    fn null_of(&self, _former: &Column) -> String {
-        unreachable!("no column is ever dropped")
     }
 
     fn row_id_item(&self) -> (String, Column) {
@@ -127,17 +112,5 @@ impl LogDialect for WholeRows {
 
     fn has_row_id(&self, _row_ids: &Batch) -> String {
         unreachable!("the table has a key")
-    }
-
-    fn find_table(&self, _id: u64) -> Query {
-        unreachable!("the table is never renamed")
-    }
-
-    fn name_of_dropped(&self, _id: u64) -> TableName {
-        unreachable!("the table is never dropped")
-    }
-
-    fn enable_logging(&self, _table: &TableName) -> String {
-        unreachable!("logging is always on")
     }
 }

@@ -61,10 +61,6 @@ impl Entries for ListedEntries {
         }))
     }
 
-    fn row_id(&self) -> &str {
-        ""
-    }
-
     fn effects(&self) -> Vec<Effect> {
         Vec::new()
     }

@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use jiff::tz::Offset;
-use redoflow_core::db::{Connection, Database, Dialect, Table, TableName};
+use redoflow_core::db::{Connection, Database, Dialect, Table};
 use redoflow_core::log::{
-    ChangeSource, Commit, Event, Layout, LogEnd, Mark, Observation, Obstacles, Storage, Stored,
-    Subscription, Transaction,
+    ChangeSource, Commit, Event, Layout, LogEnd, Mark, Observation, Obstacles, Place, Storage,
+    Stored, Subscription, Transaction,
 };
 use redoflow_core::{Result, error};
 use redoflow_crds::state::stream::{ClockReading, Position, Scn};
@@ -97,9 +96,7 @@ impl Log {
             scn: self.last_scn(),
             restart_scn: self.last_scn(),
             caught_up: Some(Instant::now()),
-            current_as_of: None,
-            oldest_open: None,
-            retention: None,
+            ..Mark::default()
         }
     }
 }
@@ -124,20 +121,12 @@ impl ChangeSource for Log {
             .map(|table| (table.name, Vec::new()))
             .collect();
         Ok(Obstacles {
-            of_database: Vec::new(),
             by_table,
+            ..Obstacles::default()
         })
     }
 
-    async fn last_unlogged_write(&self) -> Result<Option<Scn>> {
-        Ok(Some(Scn::default()))
-    }
-
-    async fn allows_unlogged_writes(&self, _table: &TableName) -> Result<bool> {
-        Ok(false)
-    }
-
-    async fn stored(&self, _table: &TableName) -> Result<Stored> {
+    async fn stored(&self, _table: &Table) -> Result<Stored> {
         let layout = Layout(
             ["id", "code", "amount"]
                 .map(|name| Layout::entry(name, Storage::Number))
@@ -152,22 +141,21 @@ impl ChangeSource for Log {
     }
 
     async fn end(&self) -> Result<LogEnd> {
+        let scn = self.last_scn();
         Ok(LogEnd {
-            scn: self.last_scn(),
+            place: Place { scn, gtids: None },
+            next_scn: scn,
+            database: None,
             incarnation: "1".into(),
         })
     }
 
-    async fn whole_since(&self, _scn: Scn) -> Result<Option<Scn>> {
-        Ok(Some(Scn::default()))
+    async fn fork(&self, _position: &Position, _end: &LogEnd) -> Result<Option<String>> {
+        Ok(None)
     }
 
-    async fn before_open_transactions(&self) -> Result<Scn> {
-        Ok(self.last_scn())
-    }
-
-    async fn scn_at(&self, _time: Timestamp, _offset: Offset) -> Result<Scn> {
-        Err(error!(Unsupported, "this log has no times"))
+    async fn can_resume(&self, _position: &Position) -> Result<bool> {
+        Ok(true)
     }
 
     async fn follow(
@@ -175,6 +163,7 @@ impl ChangeSource for Log {
         subscription: Subscription,
         events: mpsc::Sender<Result<Event>>,
     ) -> Result<()> {
+        drop(subscription.acknowledged);
         let mut event = Event::Transactions(self.after(&subscription.position));
         while events.send(Ok(event)).await.is_ok() {
             tokio::time::sleep(POLL_INTERVAL).await;

@@ -2,7 +2,7 @@
 
 use redoflow_core::data::{Batch, Column, Length, Type};
 use redoflow_core::db::{Query, Snapshot, TableName};
-use redoflow_core::log::{LogDialect, Logged, ROWID, Storage, Stored};
+use redoflow_core::log::{Flashback, LogDialect, Logged, Notation, ROWID, Storage, Stored};
 use redoflow_crds::state::stream::Scn;
 
 use super::readiness::enable_logging;
@@ -11,17 +11,12 @@ use crate::redo::storage_of;
 pub struct Redo;
 
 impl LogDialect for Redo {
-    fn before(&self, scn: Scn) -> Scn {
-        Scn::new(scn.get().saturating_sub(1))
+    fn notation(&self) -> Notation {
+        Notation::Scn
     }
 
-    fn after(&self, scn: Scn) -> Scn {
-        Scn::new(scn.get() + 1)
-    }
-
-    /// Whether a flashback query sees a commit at the SCN of its COMMIT row is not certain.
-    fn snapshot(&self, scn: Scn) -> Snapshot {
-        Snapshot(scn.to_string())
+    fn flashback(&self) -> Option<&dyn Flashback> {
+        Some(self)
     }
 
     fn logged(&self, input: &Column, stored: &Stored) -> Logged {
@@ -113,6 +108,29 @@ impl LogDialect for Redo {
         .into()
     }
 
+    fn find_table(&self, id: u64) -> Option<Query> {
+        let sql = format!(
+            "SELECT OWNER, OBJECT_NAME FROM ALL_OBJECTS \
+             WHERE OBJECT_ID = {id} AND OBJECT_TYPE = 'TABLE' AND OBJECT_NAME NOT LIKE 'BIN$%'"
+        );
+        Some(Query::of_texts(sql, 2))
+    }
+
+    fn name_of_dropped(&self, id: u64) -> TableName {
+        TableName::new("UNKNOWN", format!("OBJ# {id}"))
+    }
+
+    fn enable_logging(&self, table: &TableName) -> String {
+        enable_logging(table)
+    }
+}
+
+impl Flashback for Redo {
+    /// Whether a flashback query sees a commit at the SCN of its COMMIT row is not certain.
+    fn snapshot(&self, scn: Scn) -> Snapshot {
+        Snapshot(scn.to_string())
+    }
+
     fn row_id_item(&self) -> (String, Column) {
         let column = Column {
             nullable: false,
@@ -133,21 +151,5 @@ impl LogDialect for Redo {
             })
             .collect();
         format!("ROWID IN ({})", literals.join(", "))
-    }
-
-    fn find_table(&self, id: u64) -> Query {
-        let sql = format!(
-            "SELECT OWNER, OBJECT_NAME FROM ALL_OBJECTS \
-             WHERE OBJECT_ID = {id} AND OBJECT_TYPE = 'TABLE' AND OBJECT_NAME NOT LIKE 'BIN$%'"
-        );
-        Query::of_texts(sql, 2)
-    }
-
-    fn name_of_dropped(&self, id: u64) -> TableName {
-        TableName::new("UNKNOWN", format!("OBJ# {id}"))
-    }
-
-    fn enable_logging(&self, table: &TableName) -> String {
-        enable_logging(table)
     }
 }

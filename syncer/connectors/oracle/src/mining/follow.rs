@@ -58,6 +58,7 @@ impl Follower {
             watches_every_schema,
             position,
             spool,
+            ..
         } = subscription;
         Follower {
             assembler: Assembler::new(&tables, &position, &spool),
@@ -164,6 +165,7 @@ impl Follower {
         self.send(Event::Mark(Mark {
             scn: Scn::new(window.end),
             restart_scn: Scn::new(restart_scn),
+            gtids: None,
             caught_up: (window.end == survey.fence).then_some(began),
             current_as_of: progress
                 .readings

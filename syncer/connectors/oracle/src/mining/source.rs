@@ -8,9 +8,9 @@ use jiff::tz::Offset;
 use redoflow_core::Result;
 use redoflow_core::db::{Table, TableName};
 use redoflow_core::log::{
-    ChangeSource, Event, LogEnd, Observation, Obstacles, Stored, Subscription,
+    ChangeSource, Event, LogEnd, Observation, Obstacles, Place, Stored, Subscription,
 };
-use redoflow_crds::state::stream::Scn;
+use redoflow_crds::state::stream::{Position, Scn};
 use tokio::sync::mpsc;
 
 use super::follow::Follower;
@@ -39,28 +39,39 @@ impl ChangeSource for Miner {
             .is_some())
     }
 
-    async fn stored(&self, table: &TableName) -> Result<Stored> {
-        let table = table.clone();
+    async fn stored(&self, table: &Table) -> Result<Stored> {
+        let table = table.name.clone();
         self.call(move |mining| mining.stored(&table)).await
     }
 
     async fn end(&self) -> Result<LogEnd> {
         let survey = self.call(|mining| mining.survey()).await?;
+        let scn = Scn::new(survey.current_scn);
         Ok(LogEnd {
-            scn: Scn::new(survey.current_scn),
+            place: Place { scn, gtids: None },
+            next_scn: scn,
+            database: None,
             incarnation: survey.incarnation,
         })
     }
 
-    async fn whole_since(&self, scn: Scn) -> Result<Option<Scn>> {
-        let survey = self.call(|mining| mining.survey()).await?;
-        Ok(survey.inventory.whole_since(scn.get()).ok().map(Scn::new))
+    async fn fork(&self, position: &Position, end: &LogEnd) -> Result<Option<String>> {
+        let has_forked = position.incarnation != end.incarnation;
+        Ok(has_forked.then(|| "the database was opened with RESETLOGS".into()))
     }
 
-    async fn before_open_transactions(&self) -> Result<Scn> {
-        self.call(|mining| mining.before_open_transactions())
-            .await
-            .map(Scn::new)
+    async fn can_resume(&self, position: &Position) -> Result<bool> {
+        Ok(self.whole_since(position.restart_scn).await?.is_some())
+    }
+
+    /// Nothing says which transactions were open at a past SCN, so all the redo that there is gets
+    /// searched for them.
+    async fn before_open_transactions(&self, past: Option<Scn>) -> Result<Option<Scn>> {
+        if let Some(scn) = past {
+            return Ok(self.whole_since(scn).await?.or(past));
+        }
+        let scn = self.call(|mining| mining.before_open_transactions());
+        Ok(Some(Scn::new(scn.await?)))
     }
 
     async fn scn_at(&self, time: Timestamp, offset: Offset) -> Result<Scn> {
@@ -81,6 +92,15 @@ impl ChangeSource for Miner {
     }
 }
 
+impl Miner {
+    /// The earliest SCN from which the redo is whole up to `scn`. `None` if the redo from `scn` on
+    /// is not whole.
+    async fn whole_since(&self, scn: Scn) -> Result<Option<Scn>> {
+        let survey = self.call(|mining| mining.survey()).await?;
+        Ok(survey.inventory.whole_since(scn.get()).ok().map(Scn::new))
+    }
+}
+
 fn obstacles(mining: &mut Mining<'_>, tables: Vec<Table>) -> Result<Obstacles> {
     let of_database = mining.database_problems()?;
     let logs_all_columns = mining.logs_all_columns()?;
@@ -97,5 +117,6 @@ fn obstacles(mining: &mut Mining<'_>, tables: Vec<Table>) -> Result<Obstacles> {
     Ok(Obstacles {
         of_database,
         by_table,
+        ..Obstacles::default()
     })
 }

@@ -388,6 +388,6 @@ fn is_believed_in_where(literal: &Literal<'_>, logged: Logged) -> bool {
     match logged {
         Logged::Always => true,
         Logged::UnlessDefault => *literal != Literal::Null,
-        Logged::Lob | Logged::ExtendedString | Logged::Never => false,
+        Logged::Lob | Logged::ExtendedString | Logged::Sometimes | Logged::Never => false,
     }
 }

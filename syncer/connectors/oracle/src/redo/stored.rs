@@ -57,6 +57,12 @@ impl Encodings {
                 }));
             }
             Storage::Lob | Storage::Other => return None,
+            // Oracle's layouts have none of these.
+            Storage::Boolean
+            | Storage::Date
+            | Storage::Time
+            | Storage::Interval
+            | Storage::Json => return None,
         }
         Some(())
     }

@@ -45,6 +45,7 @@ impl Committed {
         } = self;
         Transaction {
             commit: Commit {
+                gtids: None,
                 xid: xid.to_string(),
                 scn: Scn::new(scn),
                 complete_to: Scn::new(scn - 1),

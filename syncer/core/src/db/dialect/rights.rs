@@ -20,9 +20,9 @@ pub enum Privilege {
     CreateTables(String),
     /// [`super::TableReader::open_transactions`].
     SeeTransactions,
-    /// Read the table as of an earlier moment.
-    Flashback(TableName),
-    MineRedo,
+    /// Stream the table: read it as of an earlier moment, or publish it.
+    Capture(TableName),
+    ReadLog,
 }
 
 /// A rehearsal changes nothing.

@@ -2,6 +2,7 @@
 
 use redoflow_core::data::{self, Column, LossCheck, Type};
 use redoflow_core::db::{ColumnUse, Ddl, Table};
+use redoflow_core::log::Notation;
 use redoflow_core::names::{self, UNDER_COLUMNS};
 use redoflow_core::{Error, Result, error, history};
 use redoflow_crds::WriteMode;
@@ -113,7 +114,9 @@ impl Request<'_> {
                 .target
                 .is_none_or(|table| table.column(&own_name(name)).is_some())
         });
-        for (name, ty) in history::CHANGE_COLUMNS
+        let log = self.planner.source.dialect().log();
+        let notation = log.map_or(Notation::Scn, |log| log.notation());
+        for (name, ty) in history::change_columns(notation)
             .into_iter()
             .chain(unknown)
             .filter(|_| is_history)

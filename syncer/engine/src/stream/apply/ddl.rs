@@ -137,6 +137,8 @@ impl DdlFollower {
             .await
             .map_err(|error| error.of_mapping(tables.routes[index].name()))?;
         recorder.journal.truncate(index);
+        // The transaction may go on to fill the table, and those rows are to stay.
+        recorder.journal.begin_transaction();
         Ok(())
     }
 }

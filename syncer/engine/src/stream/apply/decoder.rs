@@ -157,11 +157,11 @@ impl Decoder {
 fn unsupported(tables: &Tables, index: usize) -> Error {
     let route = &tables.routes[index];
     let name = &route.mapping().table.name;
-    let scn = tables.current.scn;
+    let place = route.log.describe(tables.current.scn);
     let way_out = way_out(&tables.context);
     error!(
         RedoUnreadable,
-        "LogMiner cannot say what the commit at SCN {scn} changed in {name}; {way_out}"
+        "the log does not say what the commit at {place} changed in {name}; {way_out}"
     )
     .of_mapping(route.name())
 }

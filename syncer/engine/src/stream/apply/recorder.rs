@@ -114,6 +114,9 @@ impl Recorder {
     }
 
     pub fn add_truncate_to_history(&mut self, tables: &Tables, index: usize) -> Result<()> {
+        if !self.is_at_start_of_transaction() {
+            self.sequence += 1;
+        }
         let stamp = self.stamp(tables, "truncate");
         let change = Recorded {
             turn: 0,

@@ -248,25 +248,22 @@ impl Rereader<'_> {
             Ok(())
         };
         let log = self.tables.routes[route].log;
-        let moment = log.snapshot(
-            log.after(
-                self.tables
-                    .positions
-                    .reached
-                    .scn
-                    .max(self.tables.current.scn),
-            ),
-        );
-        let read = match read_batches(self.source, &scan.clone().at(Some(moment)), &mut take_batch)
-            .await
-        {
-            // Any later change has redo of its own, so today's rows lead to the same end.
-            Err(error) if error.reason == Reason::SnapshotTooOld => {
-                read_batches(self.source, &scan, &mut take_batch)
-                    .await
-                    .map(|()| AsOf::Today)
-            }
-            read => read.map(|()| AsOf::Position),
+        let position = self.tables.positions.reached.scn;
+        let scn = log.after(position.max(self.tables.current.scn));
+        let mut read = None;
+        if let Some(flashback) = log.flashback() {
+            let past = scan.clone().at(Some(flashback.snapshot(scn)));
+            read = match read_batches(self.source, &past, &mut take_batch).await {
+                Err(error) if error.reason == Reason::SnapshotTooOld => None,
+                outcome => Some(outcome.map(|()| AsOf::Position)),
+            };
+        }
+        let read = match read {
+            Some(read) => read,
+            // Any later change is in the log too, so today's rows lead to the same end.
+            None => read_batches(self.source, &scan, &mut take_batch)
+                .await
+                .map(|()| AsOf::Today),
         };
         read.map_err(|error| error.at(&mapping.table.name).of_mapping(&mapping.name))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use redoflow_core::log::{Commit, Layout, RowFormat};
+use redoflow_core::log::{Commit, Layout, LogDialect, RowFormat};
 use redoflow_core::{Error, error};
 use redoflow_crds::state::stream::{Scn, SnapshotCause, TableCheckpoint};
 
@@ -22,6 +22,7 @@ pub(in crate::stream) struct Tables {
     pub positions: Positions,
     /// The plan has seen the DDL up to here.
     pub planned_scn: Scn,
+    pub log: &'static dyn LogDialect,
     pub(super) context: Context,
     pub(super) current: Current,
     /// By route. Empty from a commit to the next transaction, since a snapshot may change the
@@ -60,6 +61,7 @@ impl Tables {
         routes: Vec<Route>,
         positions: Positions,
         planned_scn: Scn,
+        log: &'static dyn LogDialect,
     ) -> Tables {
         let count = routes
             .iter()
@@ -74,6 +76,7 @@ impl Tables {
             routes,
             positions,
             planned_scn,
+            log,
             context: context.clone(),
             current: Current::default(),
             views: Vec::new(),
@@ -93,7 +96,11 @@ impl Tables {
     pub(super) fn report_dropped(&mut self, changed: &[usize]) {
         for table in changed {
             for mapping in self.dropped.remove(table).unwrap_or_default() {
-                warn_of_loss(&self.context, &mapping, self.current.scn);
+                warn_of_loss(
+                    &self.context,
+                    &mapping,
+                    &self.log.describe(self.current.scn),
+                );
             }
         }
     }
@@ -188,7 +195,11 @@ impl Tables {
         }
         let route = &self.routes[index];
         if route.is_dropped {
-            return warn_of_loss(&self.context, route.name(), self.current.scn);
+            return warn_of_loss(
+                &self.context,
+                route.name(),
+                &self.log.describe(self.current.scn),
+            );
         }
         self.positions.copy_again_for(route.name(), cause, why);
         self.refresh_since(index);
@@ -224,6 +235,13 @@ impl Tables {
             let has_passed_leading = table.leading_columns.is_some()
                 && !table.layout.is_empty()
                 && table.layout_scn <= self.positions.reached.scn;
+            // A log without DDL has now given the last values of the columns that are gone.
+            let has_passed_layout =
+                !table.signature.is_empty() && table.layout != route.planned_layout.0;
+            if has_passed_layout {
+                let table = self.positions.table_mut(route.name());
+                table.layout.clone_from(&route.planned_layout.0);
+            }
             if has_passed_leading {
                 self.positions.table_mut(route.name()).leading_columns = None;
             }
@@ -243,12 +261,12 @@ impl Tables {
 
     pub(super) fn lacks_logging(&self, route: &Route) -> Error {
         let table = &route.mapping().table.name;
-        let scn = self.current.scn;
+        let place = route.log.describe(self.current.scn);
         let fix = route.log.enable_logging(table);
         let way_out = way_out(&self.context);
         error!(
             SupplementalLoggingOff,
-            "the commit at SCN {scn} changed {table} while it did not log whole rows; run `{fix}` if it still does not, and {way_out}"
+            "the commit at {place} changed {table} while it did not log whole rows; run `{fix}` if it still does not, and {way_out}"
         )
         .of_mapping(route.name())
     }

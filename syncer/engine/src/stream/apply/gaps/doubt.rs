@@ -9,7 +9,7 @@ use redoflow_core::log::{Decoded, Entries, EntryKind, Verb};
 use redoflow_core::spool::{Sorted, Sorter, Spool};
 use redoflow_core::{Reason, Result};
 
-use super::lookup::{Address, Commit, Moment, Pace, scan_of};
+use super::lookup::{Address, Commit, Moment, Pace, flashback_of, scan_of};
 use crate::copy::read_batches;
 use crate::stream::apply::changes::Change;
 use crate::stream::apply::recorder::Recorder;
@@ -117,7 +117,13 @@ impl TouchedRows<'_> {
                     .rows()
                     .try_for_each(|row| touched.push(row.as_bytes(), &[]))
             };
-            match read_batches(source, &scan.selecting(vec![route.log.row_id_item()]), add).await {
+            match read_batches(
+                source,
+                &scan.selecting(vec![flashback_of(route).row_id_item()]),
+                add,
+            )
+            .await
+            {
                 Err(error) if error.reason == Reason::SnapshotTooOld => return Ok(false),
                 read => read.map_err(|error| {
                     error

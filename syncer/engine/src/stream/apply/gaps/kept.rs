@@ -169,10 +169,10 @@ impl Kept {
             if is_lost && route.keeps_deleted_rows() && self.reported.insert((change.route, input))
             {
                 tracing::warn!(
-                    "{}: the commit at SCN {} wrote a value of {} that is not in the redo, and its row has since left \
+                    "{}: the commit at {} wrote a value of {} that is not in the log, and its row has since left \
                      that key; a row that is kept as deleted has an earlier value there, or NULL",
                     route.name(),
-                    tables.current.scn,
+                    route.log.describe(tables.current.scn),
                     route.inputs[input].name
                 );
             }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::{KEYS_PER_LOOKUP, Scan, Snapshot, SqlPool, key_predicate};
-use redoflow_core::log::{LogDialect, Logged};
+use redoflow_core::log::{Flashback, LogDialect, Logged};
 use redoflow_core::{Reason, Result, bail};
 use redoflow_crds::state::stream::Scn;
 
@@ -35,12 +35,19 @@ pub(super) struct Commit {
 
 impl Commit {
     fn snapshot(self, moment: Moment, log: &dyn LogDialect) -> Option<Snapshot> {
-        match moment {
-            Moment::BeforeCommit => Some(log.snapshot(self.before)),
-            Moment::AfterCommit => Some(log.snapshot(log.after(self.at))),
-            Moment::Now => None,
-        }
+        let scn = match moment {
+            Moment::BeforeCommit => self.before,
+            Moment::AfterCommit => log.after(self.at),
+            Moment::Now => return None,
+        };
+        Some(log.flashback()?.snapshot(scn))
     }
+}
+
+/// For a route whose changes have ROWIDs.
+pub(super) fn flashback_of(route: &Route) -> &'static dyn Flashback {
+    let flashback = route.log.flashback();
+    flashback.expect("only a log with flashback gives ROWIDs")
 }
 
 /// How a row is found in the source: by its key, or else by its ROWID.
@@ -164,6 +171,9 @@ impl Found {
         moment: Moment,
         commit: Commit,
     ) -> Result<bool> {
+        if moment != Moment::Now && route.log.flashback().is_none() {
+            return Ok(false);
+        }
         for by_row_id in [false, true] {
             let wanted: Vec<&Address> = addresses
                 .iter()
@@ -179,7 +189,7 @@ impl Found {
                 route.source_key.clone()
             };
             scan.items
-                .extend(by_row_id.then(|| route.log.row_id_item()));
+                .extend(by_row_id.then(|| flashback_of(route).row_id_item()));
             let likenesses: HashSet<u64> = wanted
                 .iter()
                 .filter_map(|address| address.likeness)
@@ -252,7 +262,7 @@ pub(super) fn scan_of(
         .map(|address| Row::from_bytes(&address.values))
         .collect();
     let predicate = if addresses[0].is_row_id {
-        route.log.has_row_id(&keys)
+        flashback_of(route).has_row_id(&keys)
     } else {
         let columns: Vec<_> = route
             .source_key

@@ -208,9 +208,9 @@ impl Filler {
                     row.map(|row| rows.row(row))
                         .filter(|row| row.has_absent_value())
                 };
-                if let Some(row) =
-                    partial(change.before).filter(|_| needs_old_row(route, change, gaps))
-                {
+                let asks_for_old_row =
+                    route.log.flashback().is_some() && needs_old_row(route, change, gaps);
+                if let Some(row) = partial(change.before).filter(|_| asks_for_old_row) {
                     let address = required_address(tables, index, row, gaps)?;
                     if !self.memory.has_row(&row_name(tables, &address, gaps))? {
                         before.push(address);

@@ -103,6 +103,7 @@ pub(super) fn complete(
                     .map_or(Value::Absent, |it| lob_value(column, it)),
                 Value::Absent,
             ),
+            Some(Edit::Respelt(bytes)) => (Value::Absent, lob_value(column, bytes)),
             Some(Edit::Empty) => (Value::Absent, lob_value(column, &[])),
             Some(Edit::Null) => (Value::Absent, Value::Null),
             None if is_unchanged(input) => (old_value, Value::Absent),

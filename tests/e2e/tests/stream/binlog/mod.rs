@@ -1,0 +1,1 @@
+//! What is particular to the binlog of MySQL and MariaDB.
