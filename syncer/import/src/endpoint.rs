@@ -8,13 +8,14 @@ use redoflow_core::{Result, bail};
 use redoflow_crds::{Doris, Endpoint, SecretRef};
 use regex::Regex;
 
+use super::log::{Log, Server};
 use super::options::Options;
 use super::{Imported, variables};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Plugin {
     Jdbc,
-    LogMiner,
+    Log(Log),
     /// With its URL scheme.
     StreamLoad(&'static str),
 }
@@ -34,7 +35,12 @@ impl Plugin {
             ("oracle" | "mysql" | "mariadb" | "postgresql" | "rdbms" | "jdbc", _) => {
                 Ok(Plugin::Jdbc)
             }
-            ("oraclelogminer", Role::Source) => Ok(Plugin::LogMiner),
+            ("oraclelogminer", Role::Source) => Ok(Plugin::Log(Log::LogMiner)),
+            ("binlog", Role::Source) => Ok(Plugin::Log(Log::Binlog)),
+            ("pgwal", Role::Source) => Ok(Plugin::Log(Log::PgWal)),
+            ("mysql-cdc", Role::Source) => Ok(Plugin::Log(Log::FlinkCdc(Server::MySql))),
+            ("postgres-cdc", Role::Source) => Ok(Plugin::Log(Log::FlinkCdc(Server::Postgres))),
+            ("oracle-cdc", Role::Source) => Ok(Plugin::Log(Log::FlinkCdc(Server::Oracle))),
             ("doris" | "dorisbatch", Role::Target) => Ok(Plugin::StreamLoad("doris")),
             ("starrocks", Role::Target) => Ok(Plugin::StreamLoad("starrocks")),
             (_, Role::Source) => {
@@ -76,6 +82,15 @@ static HOSTS: LazyLock<Regex> = LazyLock::new(|| regex(r"^([^/]*//)([^/?]+)/?([^
 
 pub(super) fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
+}
+
+/// `host:port`, as a URL has it.
+pub(super) fn address(host: &str, port: u16) -> String {
+    if host.parse::<std::net::Ipv6Addr>().is_ok() {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
 }
 
 /// Only the scheme is named, since the rest of an unknown URL may hold a password anywhere.
@@ -181,6 +196,21 @@ impl Place {
         }
         place.endpoint.url = Some(merged);
         Ok(place)
+    }
+
+    /// The database in its URL.
+    pub fn database(&self) -> Option<String> {
+        let parts = HOSTS.captures(self.endpoint.url.as_ref()?)?;
+        Some(parts[3].to_owned()).filter(|name| !name.is_empty())
+    }
+
+    /// Puts `address` in place of its URL's hosts, and gives those.
+    pub fn move_to(&mut self, address: &str) -> Option<String> {
+        let url = self.endpoint.url.clone()?;
+        let parts = HOSTS.captures(&url)?;
+        let moved = format!("{}{address}/{}{}", &parts[1], &parts[3], &parts[4]);
+        self.endpoint.url = Some(self.without_login(&moved));
+        Some(parts[2].to_owned())
     }
 
     fn without_login(&mut self, url: &str) -> String {

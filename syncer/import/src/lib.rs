@@ -1,4 +1,4 @@
-//! Turns a DataX or Chunjun job into resources. It connects to nothing.
+//! Turns a DataX, Chunjun or Flink CDC job into resources. It connects to nothing.
 //!
 //! ```text
 //! JSON ------> json_job --+-> Draft -> bounds -> variables -> Resource
@@ -12,7 +12,7 @@ mod bounds;
 mod endpoint;
 mod flink;
 mod json_job;
-mod logminer;
+mod log;
 mod options;
 mod reading;
 mod sql;

@@ -104,6 +104,18 @@ impl Options {
         Ok(found.into_iter().flatten().next())
     }
 
+    /// The list under the first of several spellings that is there.
+    pub fn any_texts(&mut self, keys: &[&str]) -> Result<Vec<String>> {
+        let found = keys
+            .iter()
+            .map(|key| self.texts(key))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(found
+            .into_iter()
+            .find(|texts| !texts.is_empty())
+            .unwrap_or_default())
+    }
+
     pub fn required(&mut self, key: &str) -> Result<String> {
         self.text(key)?
             .ok_or_else(|| error!(InvalidSpec, "{} is missing", self.path(key)))

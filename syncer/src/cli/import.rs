@@ -16,7 +16,7 @@ pub(super) const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A DataX or Chunjun job in JSON, or a Chunjun script in Flink SQL; `-` is standard input
+    /// A DataX or Chunjun job in JSON, or Flink SQL of Chunjun or Flink CDC; `-` is standard input
     file: PathBuf,
     /// Run on this cron schedule [default: only when triggered]
     #[arg(long, value_name = "CRON")]

@@ -34,19 +34,23 @@ pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Vec<Draft>> {
     };
     let (plugin, mut reader) = section(&mut content, "reader", notes)?;
     let (writer_plugin, writer) = section(&mut content, "writer", notes)?;
-    let writer = Writer::read(writer_plugin, writer, plugin == Plugin::LogMiner, notes)?;
+    let writer = Writer::read(
+        writer_plugin,
+        writer,
+        matches!(plugin, Plugin::Log(_)),
+        notes,
+    )?;
     let mut common = limits::read(job.child("setting"), root.child("core"), notes)?;
     common.batch_size = writer.batch_size;
-    let login = Place::login(&mut reader)?;
     let parts = match plugin {
-        Plugin::LogMiner => vec![stream::follow(
+        Plugin::Log(log) => vec![stream::follow(
+            log,
             &mut reader,
-            &login,
             &mut content,
             &writer,
             notes,
         )?],
-        _ => copy(&mut reader, &login, &mut content, &writer, notes)?,
+        _ => copy(&mut reader, &mut content, &writer, notes)?,
     };
     for options in [reader, content, job, root] {
         options.finish(notes);
@@ -154,11 +158,11 @@ fn column_list(options: &mut Options) -> Result<String> {
 
 fn copy(
     reader: &mut Options,
-    login: &Place,
     content: &mut Options,
     writer: &Writer,
     notes: &mut Vec<String>,
 ) -> Result<Vec<(Place, Work)>> {
+    let login = Place::login(reader)?;
     let reading = Reading {
         columns: column_list(reader)?,
         filter: reader

@@ -57,6 +57,13 @@ fn addresses_limits_and_modes_are_kept() {
         "08",
         json!({"/start": {"from": "Time", "time": "2025-07-01T00:00:00Z"}, "/parallelism": 2}),
     );
+    has(
+        "10",
+        json!({"/source/url": "jdbc:mysql://waybill-db.example.com:3307/freight?useSSL=false",
+        "/target/url": "doris://doris-fe.example.com:8030/ods", "/start": {"from": "Snapshot"},
+        "/tables/0/source": "freight.waybill_[0-9][0-9]", "/tables/0/target": "waybill",
+        "/tables/0/operations": ["Insert", "Update"], "/tables/0/filter": "city <> 'test'"}),
+    );
 }
 
 #[test]
@@ -96,7 +103,7 @@ fn a_schedule_is_checked_and_replaces_the_trigger() {
 #[test]
 fn a_job_means_the_same_however_it_was_saved() {
     let folder = temp_dir();
-    for number in ["04", "08"] {
+    for number in ["04", "08", "10"] {
         let clean = spec_of(file(number));
         let copy = folder.path().join(file(number).file_name().unwrap());
         let windows = format!(

@@ -264,6 +264,28 @@ fn a_flink_script_streams_into_doris() {
 }
 
 #[test]
+fn flink_cdc_merges_tables_under_their_names() {
+    let source = oracle_with(&["YARD"]);
+    let target = Db::new(Kind::Postgres);
+    for table in ["YARD.GATE_EAST", "YARD.GATE_WEST", "YARD.GATE_OLD"] {
+        source.execute(&format!(
+            "CREATE TABLE {table} (GATE_ID NUMBER(9) PRIMARY KEY, STATE VARCHAR2(9)); ALTER TABLE {table} {LOG_ALL}"
+        ));
+        source.insert(table, ["1, 'open'", "2, 'open'"]);
+    }
+    target.execute("CREATE TABLE gate (origin text, id int, state text, PRIMARY KEY (origin, id))");
+    let job = local(file("11"), source.endpoint(), target.endpoint(), |_| ());
+    job.run().succeeds();
+    source.execute("UPDATE YARD.GATE_EAST SET STATE = 'shut' WHERE GATE_ID = 1");
+    source.execute("DELETE FROM YARD.GATE_WEST WHERE GATE_ID = 2");
+    job.run().succeeds();
+    assert_eq!(
+        target.rows("SELECT * FROM gate ORDER BY 1, 2"),
+        ["GATE_EAST|1|shut", "GATE_EAST|2|open", "GATE_WEST|1|open"]
+    );
+}
+
+#[test]
 fn unnamed_columns_pair_by_position_and_every_filter_holds() {
     let filter = |column: usize, operator: &str, operand: &str| json!({"name": "dx_filter", "parameter": {"columnIndex": column, "paras": [operator, operand]}});
     for kind in [Kind::Postgres, Kind::MariaDb, Kind::Oracle] {

@@ -2,37 +2,40 @@
 //! spelling.
 
 use jiff::Timestamp;
-use redoflow_core::{Result, bail, error};
-use redoflow_crds::{Operation, Start, StartFrom};
+use redoflow_core::{Result, bail, names};
+use redoflow_crds::{Start, StartFrom};
 
-use super::options::Options;
+use super::{Followed, Tables, operations, start_from as from};
+use crate::endpoint::Place;
+use crate::options::Options;
 
-pub(super) fn operations(options: &mut Options) -> Result<Vec<Operation>> {
-    let listed = options
-        .text("cat")?
-        .unwrap_or_else(|| "insert,update,delete".into());
-    let operation = |word: &str| match word.trim().to_lowercase().as_str() {
-        "insert" => Ok(Operation::Insert),
-        "update" => Ok(Operation::Update),
-        "delete" => Ok(Operation::Delete),
-        _ => Err(error!(
-            InvalidSpec,
-            "{}: `{word}` is not insert, update or delete",
-            options.path("cat")
-        )),
-    };
-    listed
-        .split(',')
-        .filter(|word| !word.trim().is_empty())
-        .map(operation)
-        .collect()
+pub(super) fn read(
+    options: &mut Options,
+    login: &Place,
+    notes: &mut Vec<String>,
+) -> Result<Followed> {
+    let urls = options.any_texts(&["jdbcUrl", "url", "jdbc-url"])?;
+    let default = options.any_text(&["schema", "schema-name", "database-name"])?;
+    let listed = options.any_texts(&["table-name", "table"])?.join(",");
+    if listed.is_empty() {
+        bail!(InvalidSpec, "{} is missing", options.path("table"));
+    }
+    let tables = listed.split(',').map(|typed| {
+        let (schema, name) = names::split_schema(typed);
+        Tables {
+            schema: schema.map(str::to_owned).or(default.clone()),
+            name: name.into(),
+        }
+    });
+    Ok(Followed {
+        place: login.at(&urls, notes)?,
+        tables: tables.collect(),
+        operations: operations(options)?,
+        start: start(options, notes)?,
+    })
 }
 
-pub(super) fn start(options: &mut Options, notes: &mut Vec<String>) -> Result<Start> {
-    let from = |from| Start {
-        from: Some(from),
-        ..Start::default()
-    };
+fn start(options: &mut Options, notes: &mut Vec<String>) -> Result<Start> {
     let position = options
         .any_text(&["readPosition", "read-position"])?
         .unwrap_or_else(|| "current".into());
