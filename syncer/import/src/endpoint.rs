@@ -35,7 +35,7 @@ impl Plugin {
             ("oracle" | "mysql" | "mariadb" | "postgresql" | "rdbms" | "jdbc", _) => {
                 Ok(Plugin::Jdbc)
             }
-            ("oraclelogminer", Role::Source) => Ok(Plugin::Log(Log::LogMiner)),
+            ("oraclelogminer", Role::Source) => Ok(Plugin::Log(Log::Redo)),
             ("binlog", Role::Source) => Ok(Plugin::Log(Log::Binlog)),
             ("pgwal", Role::Source) => Ok(Plugin::Log(Log::PgWal)),
             ("mysql-cdc", Role::Source) => Ok(Plugin::Log(Log::FlinkCdc(Server::MySql))),

@@ -15,7 +15,8 @@ use super::options::Options;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Log {
-    LogMiner,
+    /// Through Chunjun's LogMiner source.
+    Redo,
     Binlog,
     PgWal,
     FlinkCdc(Server),
@@ -40,7 +41,7 @@ impl Log {
     pub fn read(self, options: &mut Options, notes: &mut Vec<String>) -> Result<Followed> {
         let login = Place::login(options)?;
         let followed = match self {
-            Log::LogMiner => logminer::read(options, &login, notes),
+            Log::Redo => logminer::read(options, &login, notes),
             Log::Binlog => binlog::read(options, &login, notes),
             Log::PgWal => pgwal::read(options, &login, notes),
             Log::FlinkCdc(server) => flink_cdc::read(server, options, &login, notes),

@@ -314,7 +314,8 @@ impl<'a> Regex<'a> {
 
     fn inexact(&self) -> Error {
         self.refusal(
-            "no pattern takes exactly the same names; write it with (one|other), [0-9], [0-9]{2}, ? and .* alone",
+            "no pattern takes exactly the same names; write it with (one|other), [0-9], [0-9]{2}, ? and .* alone, \
+             such as [0-9].* for [0-9]+ if that takes no other table",
         )
     }
 
