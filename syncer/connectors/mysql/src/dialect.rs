@@ -388,6 +388,7 @@ impl Rights for MysqlDialect {
                 Privilege::SeeView(view) => (qualified(view), "SELECT,SHOW VIEW"),
                 Privilege::SeeTransactions | Privilege::SeeAllKeys => ("*.*".into(), "PROCESS"),
                 Privilege::Connect | Privilege::Capture(_) | Privilege::ReadLog => continue,
+                Privilege::Publish | Privilege::PublishTable(_) => continue,
             };
             rights.entry(object).or_default().extend(words.split(','));
         }

@@ -144,6 +144,7 @@ impl Needs {
                 self.on(table, &["FLASHBACK"]);
                 self.views(&["V_$DATABASE"]);
             }
+            Privilege::Publish | Privilege::PublishTable(_) => {}
             Privilege::ReadLog => {
                 let before_12c = facts.is_some_and(|facts| facts.version.0 < 12);
                 self.allow(&[

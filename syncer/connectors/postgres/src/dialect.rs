@@ -18,7 +18,9 @@ use redoflow_core::db::{
 use self::neighbours::PostgresNeighbours;
 use super::catalog::family::Narrowed;
 use super::statement::{self, Input};
+use super::wal::WalDialect;
 use super::{encoding, twin, types};
+use redoflow_core::log::LogDialect;
 
 /// No table may have a column of these names.
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
@@ -98,6 +100,10 @@ impl Dialect for PostgresDialect {
                 .map(Input::as_planned)
                 .collect::<Vec<_>>(),
         ))
+    }
+
+    fn log(&self) -> Option<&'static dyn LogDialect> {
+        Some(&WalDialect)
     }
 
     fn sql(&self) -> Option<&dyn SqlDialect> {
@@ -346,8 +352,13 @@ impl Rights for PostgresDialect {
             Privilege::CreateTables(schema) => {
                 vec![on_schema("USAGE", schema), on_schema("CREATE", schema)]
             }
-            Privilege::SeeView(_) | Privilege::SeeAllKeys => Vec::new(),
-            Privilege::SeeTransactions | Privilege::Capture(_) | Privilege::ReadLog => Vec::new(),
+            Privilege::ReadLog => vec![format!("ALTER ROLE {user} REPLICATION")],
+            Privilege::Publish => vec![format!("GRANT CREATE ON DATABASE {database} TO {user}")],
+            Privilege::PublishTable(table) => vec![rights::join_owner(table, &user)],
+            Privilege::SeeView(_)
+            | Privilege::SeeAllKeys
+            | Privilege::SeeTransactions
+            | Privilege::Capture(_) => Vec::new(),
         });
         let mut seen = BTreeSet::new();
         statements
@@ -362,6 +373,14 @@ impl Rights for PostgresDialect {
     fn write_rehearsals(&self, write: &Write) -> Vec<String> {
         rights::write_rehearsals(self, write)
     }
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn qualified(table: &TableName) -> String {
+    format!("{}.{}", quoted(&table.schema), quoted(&table.name))
 }
 
 /// It has no type of its own, so it takes the column's. No stored text holds a NUL, and none equals

@@ -39,9 +39,14 @@ fn from_client(cause: &tokio_postgres::Error) -> Error {
 }
 
 fn from_server(refusal: &DbError) -> Error {
+    let routine = refusal.routine().unwrap_or_default();
+    from_code(refusal.code().code(), routine, &without_values(refusal))
+}
+
+/// `routine` is the server's function that raised it.
+pub fn from_code(code: &str, routine: &str, message: &str) -> Error {
     use Reason::*;
-    let code = refusal.code().code();
-    let (reason, fix) = match (code, &code[..2]) {
+    let (reason, fix) = match (code, code.get(..2).unwrap_or_default()) {
         ("28P01", _) => (
             AuthenticationFailed,
             "; correct the user name or password in the Secret",
@@ -51,7 +56,7 @@ fn from_server(refusal: &DbError) -> Error {
             "; check the user in the Secret, and the server's pg_hba.conf",
         ),
         ("3D000", _) => (DatabaseNotFound, "; correct the database's name in the URL"),
-        ("42501", _) if refusal.routine() == Some("check_enable_rls") => (
+        ("42501", _) if routine == "check_enable_rls" => (
             PermissionDenied,
             "; give the user BYPASSRLS, or accept seeing only the policy's rows with sessionSql: [SET row_security = on]",
         ),
@@ -79,10 +84,7 @@ fn from_server(refusal: &DbError) -> Error {
         (_, "23") => (RowRejected, ""),
         _ => (SqlFailed, ""),
     };
-    Error::new(
-        reason,
-        format!("{} (SQLSTATE {code}){fix}", without_values(refusal)),
-    )
+    Error::new(reason, format!("{message} (SQLSTATE {code}){fix}"))
 }
 
 /// For a statement that carried rows: a fault in the data is the row's, unless it points into the

@@ -19,6 +19,7 @@ mod statement;
 mod twin;
 mod types;
 mod url;
+mod wal;
 mod write;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,6 +31,7 @@ use futures::future::join_all;
 use rand::seq::SliceRandom;
 use redoflow_core::db::tls::{Pem, Verify};
 use redoflow_core::db::{Connection, Database, Dialect, Role, Settings};
+use redoflow_core::log::ChangeSource;
 use redoflow_core::{Error, Reason, Result, bail, error};
 use tokio::time::timeout;
 use tokio_postgres::Config;
@@ -66,6 +68,9 @@ pub fn open(settings: Settings) -> Result<Arc<dyn Database>> {
         }
         url.wanted = Wanted::Primary;
     }
+    if settings.log_reader.is_some() && url.wanted == Wanted::Any {
+        url.wanted = Wanted::PreferPrimary;
+    }
     if url.shuffle_hosts {
         url.hosts.shuffle(&mut rand::rng());
     }
@@ -92,8 +97,12 @@ struct Postgres {
     is_pooled: AtomicBool,
 }
 
+/// A name or the folder of a Unix socket, and a port.
+type Host = (String, u16);
+
 /// What a login learns.
-struct Facts {
+struct Login {
+    host: Host,
     version: i32,
     is_standby: bool,
     is_pooled: bool,
@@ -104,7 +113,7 @@ struct Facts {
 /// watermark covers.
 #[derive(Clone)]
 struct Route {
-    hosts: Vec<(String, u16)>,
+    hosts: Vec<Host>,
     wanted: Wanted,
 }
 
@@ -115,19 +124,13 @@ impl Database for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let (mut link, facts) = self.find_server().await?;
-        let setup = Setup::new(&self.settings, self.url.search_path.as_deref());
-        if facts.is_pooled {
-            link.pooler = Some(Pooler::new(&link.client, setup).await?);
-        } else {
-            setup.apply(&link.client).await?;
-        }
-        self.is_pooled.store(facts.is_pooled, Ordering::Relaxed);
-        Ok(Box::new(Session::new(
-            link,
-            self.dialect.clone(),
-            facts.version,
-        )))
+        let (link, login) = self.open_link().await?;
+        let session = Session::new(link, self.dialect.clone(), login.version);
+        Ok(Box::new(session))
+    }
+
+    async fn open_log(self: Arc<Self>) -> Result<Option<Box<dyn ChangeSource>>> {
+        Ok(Some(Box::new(wal::Wal::open(self).await?)))
     }
 
     /// A pooler does not tell its size, so transactions are opened until one has to wait.
@@ -165,12 +168,42 @@ impl Database for Postgres {
 }
 
 impl Postgres {
+    async fn open_link(&self) -> Result<(Link, Login)> {
+        let (mut link, login) = self.find_server().await?;
+        if login.is_pooled {
+            link.pooler = Some(Pooler::new(&link.client, self.setup()).await?);
+        } else {
+            self.setup().apply(&link.client).await?;
+        }
+        self.is_pooled.store(login.is_pooled, Ordering::Relaxed);
+        Ok((link, login))
+    }
+
+    fn setup(&self) -> Setup {
+        Setup::new(&self.settings, self.url.search_path.as_deref())
+    }
+
+    /// Of the slot and the publication that a stream makes.
+    fn own_name(&self) -> &str {
+        self.settings.log_reader.as_deref().unwrap_or_default()
+    }
+
+    fn encryption(&self) -> Result<(SslMode, MakeRustlsConnect)> {
+        let (mode, verify) = match self.url.encryption {
+            Encryption::Off => (SslMode::Disable, Verify::Nothing),
+            Encryption::Opportunistic => (SslMode::Prefer, Verify::Nothing),
+            Encryption::Required(verify) => (SslMode::Require, verify),
+        };
+        let config = Pem::read(&self.settings)?.client_config(verify)?;
+        Ok((mode, MakeRustlsConnect::new(config)))
+    }
+
     fn route(&self) -> MutexGuard<'_, Route> {
         self.route.lock().expect("nothing panics under this lock")
     }
 
     /// A lasting refusal ends the search: a wrong password is wrong on every host.
-    async fn find_server(&self) -> Result<(Link, Facts)> {
+    async fn find_server(&self) -> Result<(Link, Login)> {
         let Route { hosts, wanted } = self.route().clone();
         let mut found = None;
         let mut failures = Vec::new();
@@ -178,7 +211,7 @@ impl Postgres {
             let place = format!("PostgreSQL at {}:{}", host.0, host.1);
             let deadline = self.url.connect_timeout;
             let attempt = timeout(deadline, self.log_in(&host)).await;
-            let (link, facts) = match attempt
+            let (link, login) = match attempt
                 .unwrap_or(Err(error!(ConnectionFailed, "no answer in {deadline:?}")))
             {
                 Ok(server) => server,
@@ -188,7 +221,7 @@ impl Postgres {
                 }
                 Err(failure) => return Err(failure.at(place)),
             };
-            match (wanted, facts.is_standby) {
+            match (wanted, login.is_standby) {
                 (Wanted::Primary, true) => failures.push(error!(
                     ConnectionFailed,
                     "{place}: it is a standby, not the primary"
@@ -198,34 +231,28 @@ impl Postgres {
                     "{place}: it is the primary, not a standby"
                 )),
                 (Wanted::PreferPrimary, true) | (Wanted::PreferStandby, false) => {
-                    found = Some((host, link, facts))
+                    found = Some((link, login))
                 }
                 _ => {
-                    found = Some((host, link, facts));
+                    found = Some((link, login));
                     break;
                 }
             }
         }
-        let Some((host, link, facts)) = found else {
+        let Some((link, login)) = found else {
             return Err(Error::all(failures).expect_err("a URL has a host"));
         };
         let mut route = self.route();
-        route.hosts.sort_by_key(|other| *other != host);
-        if !facts.is_standby {
+        route.hosts.sort_by_key(|other| *other != login.host);
+        if !login.is_standby {
             route.wanted = Wanted::Primary;
         }
-        Ok((link, facts))
+        Ok((link, login))
     }
 
-    async fn log_in(&self, host: &(String, u16)) -> Result<(Link, Facts)> {
+    async fn log_in(&self, host: &Host) -> Result<(Link, Login)> {
         let mut config = self.config(host)?;
-        let pem = Pem::read(&self.settings)?;
-        let (mode, verify) = match self.url.encryption {
-            Encryption::Off => (SslMode::Disable, Verify::Nothing),
-            Encryption::Opportunistic => (SslMode::Prefer, Verify::Nothing),
-            Encryption::Required(verify) => (SslMode::Require, verify),
-        };
-        let tls = MakeRustlsConnect::new(pem.client_config(verify)?);
+        let (mode, tls) = self.encryption()?;
         let link = match Link::open(config.ssl_mode(mode), tls.clone()).await {
             Err(failure) if failure.reason == Reason::TlsFailed && mode == SslMode::Prefer => {
                 Link::open(config.ssl_mode(SslMode::Disable), tls).await?
@@ -257,7 +284,8 @@ impl Postgres {
         }
         Ok((
             link,
-            Facts {
+            Login {
+                host: host.clone(),
                 version,
                 is_standby: facts.get(1),
                 is_pooled: facts.get(2),
@@ -265,7 +293,7 @@ impl Postgres {
         ))
     }
 
-    fn config(&self, (host, port): &(String, u16)) -> Result<Config> {
+    fn config(&self, (host, port): &Host) -> Result<Config> {
         let url = &self.url;
         let mut config = Config::new();
         let login = self.settings.login(url.user.as_deref())?;

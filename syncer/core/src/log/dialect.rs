@@ -79,7 +79,7 @@ pub trait LogDialect: Send + Sync {
     }
 
     /// What must have happened to a table whose [`Stored::signature`] has changed in this way. The
-    /// effects are among `AddFilled`, `RowsChanged` and `RowsRemoved`.
+    /// effects are among `AddFilled`, `Drop`, `ConstraintLifted`, `RowsChanged` and `RowsRemoved`.
     fn effects_between(&self, _earlier: &str, _later: &str) -> Vec<Effect> {
         Vec::new()
     }

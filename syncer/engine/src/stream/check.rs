@@ -59,6 +59,14 @@ pub async fn privileges(spec: &CdcStreamSpec, plan: &Plan) -> Result<Privileges>
             .map(Privilege::Capture)
             .chain([Privilege::ReadLog]),
     );
+    let given = spec.common.source.postgres.as_ref();
+    let is_published = given.is_some_and(|given| given.publication.is_some());
+    if plan.source.log_dialect()?.notation() == Notation::Lsn && !is_published {
+        needs.source.insert(Privilege::Publish);
+        needs
+            .source
+            .extend(source_tables(plan).into_keys().map(Privilege::PublishTable));
+    }
     Ok(needs)
 }
 

@@ -240,7 +240,13 @@ impl Fitting<'_> {
         }
         for effect in route.log.effects_between(&earlier, signature) {
             match effect {
-                Effect::AddFilled(column) => _ = table.stale_columns.insert(column),
+                // A name that is given up may come back for another column.
+                Effect::AddFilled(column) | Effect::Drop(column) => {
+                    _ = table.stale_columns.insert(column)
+                }
+                Effect::ConstraintLifted => {
+                    table.key_doubted_at = Some(self.start.observation.clock.scn)
+                }
                 Effect::RowsRemoved if route.operations.contains(&Operation::Truncate) => {
                     let why = "DDL may have removed rows that are not in the log";
                     copy_again(table, route.name(), SnapshotCause::Removal, why);

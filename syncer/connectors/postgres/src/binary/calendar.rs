@@ -14,7 +14,7 @@ use redoflow_core::data::text::parse_server_timestamp;
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DAYS_PER_CYCLE: i64 = 146_097;
 const EPOCH: DateTime = date(2000, 1, 1).at(0, 0, 0, 0);
-const EPOCH_IN_UNIX_SECONDS: i64 = 946_684_800;
+pub const EPOCH_IN_UNIX_SECONDS: i64 = 946_684_800;
 
 /// The day, or if it is too late for a [`Date`], its spelling in `text`.
 #[inline]
@@ -83,11 +83,17 @@ fn micros_since_epoch(at: DateTime) -> i64 {
 /// The microseconds of a spelling past the year 9999.
 fn late_micros(text: &str) -> Option<i128> {
     let (year, rest) = text.split_once('-')?;
-    let since = year.parse::<u32>().ok().filter(|&year| year > 9999)? - 2000;
-    let twin = parse_server_timestamp(&format!("{}-{rest}", 2000 + since % 400))?;
+    let year = year.parse::<u32>().ok().filter(|&year| year > 9999)?;
+    micros_in_year(year.into(), rest)
+}
+
+/// The microseconds of `MM-DD[ HH:MM:SS[.fraction]]` in any astronomical year.
+pub fn micros_in_year(year: i64, rest: &str) -> Option<i128> {
+    let since = year - 2000;
+    let twin = parse_server_timestamp(&format!("{}-{rest}", 2000 + since.rem_euclid(400)))?;
+    let cycles = i128::from(since.div_euclid(400));
     Some(
-        i128::from(micros_since_epoch(twin))
-            + i128::from(since / 400) * i128::from(DAYS_PER_CYCLE * MICROS_PER_DAY),
+        i128::from(micros_since_epoch(twin)) + cycles * i128::from(DAYS_PER_CYCLE * MICROS_PER_DAY),
     )
 }
 

@@ -7,6 +7,9 @@ use jiff::civil::Time;
 use jiff::tz::Offset;
 use redoflow_core::data::{Batch, Interval, Value};
 
+pub use self::calendar::{
+    EPOCH_IN_UNIX_SECONDS, MICROS_PER_DAY, decode_date, decode_timestamp, micros_in_year,
+};
 use super::types::Wire;
 
 /// The signature, no flags and no extension.

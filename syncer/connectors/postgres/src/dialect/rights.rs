@@ -1,7 +1,7 @@
 //! Asks whether this login has a right, and whether a table takes a write, without changing
 //! anything.
 
-use redoflow_core::db::{Action, Privilege, SqlDialect, Write};
+use redoflow_core::db::{Action, Privilege, SqlDialect, TableName, Write};
 
 use super::string;
 
@@ -63,4 +63,16 @@ pub fn write_rehearsals(dialect: &dyn SqlDialect, write: &Write) -> Vec<String> 
         statements.push(format!("EXPLAIN DELETE FROM {table}"));
     }
     statements
+}
+
+/// Only a table's owner can publish it. The application keeps its table, and `user`, which is quoted,
+/// joins the owner's role.
+pub fn join_owner(table: &TableName, user: &str) -> String {
+    let table = string(&super::qualified(table));
+    let user = string(user);
+    let block = format!(
+        "DECLARE owner regrole := (SELECT relowner FROM pg_class WHERE oid = {table}::regclass); \
+         BEGIN IF NOT pg_has_role({user}::regrole, owner, 'USAGE') THEN EXECUTE format('GRANT %s TO %s', owner, {user}); END IF; END"
+    );
+    format!("DO {}", string(&block))
 }

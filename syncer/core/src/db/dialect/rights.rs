@@ -20,9 +20,12 @@ pub enum Privilege {
     CreateTables(String),
     /// [`super::TableReader::open_transactions`].
     SeeTransactions,
-    /// Stream the table: read it as of an earlier moment, or publish it.
+    /// Read the table at the moment that a stream needs.
     Capture(TableName),
     ReadLog,
+    /// Make a publication.
+    Publish,
+    PublishTable(TableName),
 }
 
 /// A rehearsal changes nothing.

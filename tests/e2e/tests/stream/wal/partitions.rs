@@ -1,0 +1,78 @@
+//! Partitions and children, whose rows the log has under ids of their own.
+
+use super::shared;
+use crate::{ALL, Pair, T};
+
+const PARTITIONED: &str = "
+    CREATE TABLE t (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
+    CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (10);
+    CREATE TABLE t2 (name text, id int NOT NULL); ALTER TABLE t ATTACH PARTITION t2 FOR VALUES FROM (10) TO (20);
+    INSERT INTO t VALUES (1, 'a'), (2, 'b'), (11, 'c')";
+
+fn follows_maintenance(pair: &Pair, job: &redoflow_e2e::Job) {
+    for statements in [
+        "CREATE TABLE t4 (LIKE t); INSERT INTO t4 VALUES (31, 'attached'); ALTER TABLE t ATTACH PARTITION t4 FOR VALUES FROM (30) TO (40)",
+        "TRUNCATE t1",
+        "ALTER TABLE t DETACH PARTITION t4; INSERT INTO t4 VALUES (32, 'apart'); ALTER TABLE t ATTACH PARTITION t4 FOR VALUES FROM (30) TO (40)",
+        "ALTER TABLE t DETACH PARTITION t2; INSERT INTO t2 (id) VALUES (19)",
+    ] {
+        pair.source.execute(statements);
+        job.run().succeeds();
+        pair.assert_equal(ALL);
+    }
+}
+
+#[test]
+fn a_partitioned_table_is_followed_through_its_maintenance() {
+    let pair = shared();
+    pair.source.execute(PARTITIONED);
+    let job = pair.started(T);
+    pair.source.execute(
+        "CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'new');
+         UPDATE t SET id = 12 WHERE id = 2; UPDATE t SET name = 'x' WHERE id = 11; VACUUM FULL t1",
+    );
+    job.run().succeeds().never_says("copied again");
+    pair.assert_equal(ALL);
+    follows_maintenance(&pair, &job);
+}
+
+#[test]
+fn a_publication_that_goes_by_the_root_loses_nothing() {
+    let pair = shared();
+    pair.source.execute(&format!(
+        "{PARTITIONED}; ALTER TABLE t REPLICA IDENTITY FULL;
+         CREATE PUBLICATION theirs FOR TABLE t WITH (publish_via_partition_root = true)"
+    ));
+    let mut job = pair.job("tables: [{source: t1}]");
+    job.source = job
+        .source
+        .with("postgres", serde_json::json!({"publication": "theirs"}));
+    job.check().fails("SupplementalLoggingOff");
+    job.spec = T.into();
+    job.run().succeeds();
+    pair.source
+        .execute("UPDATE t SET id = 3 WHERE id = 2; UPDATE t SET name = 'x' WHERE id = 11");
+    job.run().succeeds();
+    pair.assert_equal(ALL);
+    follows_maintenance(&pair, &job);
+}
+
+#[test]
+fn children_that_inherit_arrive_in_their_parent() {
+    let pair = shared();
+    pair.source.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, name text); CREATE TABLE child (extra int) INHERITS (t);
+         INSERT INTO t VALUES (1, 'a'); INSERT INTO child VALUES (2, 'b', 0)",
+    );
+    let job = pair.job(T);
+    job.check()
+        .fails("SupplementalLoggingOff")
+        .says("\"child\" REPLICA IDENTITY FULL");
+    pair.source
+        .execute("ALTER TABLE t REPLICA IDENTITY FULL; ALTER TABLE child REPLICA IDENTITY FULL");
+    job.run().succeeds();
+    pair.source
+        .execute("UPDATE t SET name = 'x'; INSERT INTO child VALUES (3, 'c', 0); TRUNCATE ONLY t");
+    job.run().succeeds();
+    pair.assert_equal(ALL);
+}
