@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use backlog::guards::Guards;
-pub use backlog::{Backlog, Destination, Heir, Move, MoveLog, Moves, referring_to};
+pub use backlog::{Backlog, Destination, Heir, Move, MoveLog, Moves, Owners, referring_to};
 use claimant::Claimant;
 use claims::Stake;
 pub use claims::register_beside;

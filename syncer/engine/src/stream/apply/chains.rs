@@ -7,7 +7,7 @@ use redoflow_core::spool::{Sorter, SpillBuffer, Spool};
 
 use super::slot::Origin;
 use crate::copy::SORT_BYTES;
-use crate::write::{Heir, Move};
+use crate::write::{Heir, Owners};
 
 const MEMORY_BYTES: usize = 256 << 10;
 /// Stands for the first move of a row that the target does not have.
@@ -27,10 +27,13 @@ pub(super) struct Chains {
 /// One end of a chain.
 #[derive(Clone, Copy)]
 pub(super) struct End<'a> {
+    /// Of the row that gets the key, if any does.
     pub route: usize,
     pub key: Row<'a>,
     /// At a departure: who gets the key. `None` at an arrival.
     pub heir: Option<Heir>,
+    /// At a departure: whose the stored row may be.
+    pub owners: Owners<'a>,
     /// At an arrival: the row's values, unless they are rejected.
     pub row: Option<Row<'a>>,
     /// At an arrival: the key's stored row leaves by a move of its own.
@@ -38,7 +41,8 @@ pub(super) struct End<'a> {
 }
 
 pub(super) enum Chain<'a> {
-    Moved(usize, Move<'a>),
+    /// From the departure to the arrival.
+    Moved(End<'a>, End<'a>),
     /// The stored row was deleted under another key.
     Deleted(End<'a>),
     /// The row was inserted under another key.
@@ -46,9 +50,9 @@ pub(super) enum Chain<'a> {
 }
 
 impl Chains {
-    pub fn new(moves: u32, spool: &Spool) -> Chains {
+    pub fn new(moves: usize, spool: &Spool) -> Chains {
         Chains {
-            previous: vec![NONE; moves as usize],
+            previous: vec![NONE; moves],
             arrivals: SpillBuffer::new(spool),
             ends: Sorter::on(spool, SORT_BYTES / 2),
         }
@@ -108,18 +112,7 @@ impl Chains {
                 take(Chain::Inserted(end))?;
                 continue;
             };
-            let start = End::decode(&start);
-            let heir = start.heir.expect("a departure has one");
-            take(Chain::Moved(
-                end.route,
-                Move {
-                    old: start.key,
-                    new: end.key,
-                    row: end.row,
-                    heir,
-                    follows: end.follows,
-                },
-            ))?;
+            take(Chain::Moved(End::decode(&start), end))?;
         }
         departure.map_or(Ok(()), |(_, unmatched)| {
             take(Chain::Deleted(End::decode(&unmatched)))
@@ -137,6 +130,7 @@ impl<'a> End<'a> {
             self.row
                 .map_or(Value::Null, |row| Value::Bytes(row.as_bytes())),
             Value::Bool(self.follows),
+            self.owners.encode(),
         ]);
         encoded
     }
@@ -149,6 +143,7 @@ impl<'a> End<'a> {
             heir: Heir::decode(encoded.get(2)),
             row: encoded.nested(3),
             follows: encoded.get(4) == Value::Bool(true),
+            owners: Owners::decode(encoded.get(5)),
         }
     }
 }

@@ -179,7 +179,7 @@ impl Committer {
         );
         let corrections =
             std::mem::replace(&mut recorder.corrections, Corrections::new(&self.spool));
-        if journal.moves > 0 {
+        if journal.whole_moves.contains(&true) {
             self.open_move_log(&tables.routes).await?;
         }
         let truncated: Vec<usize> = journal.truncated.keys().copied().collect();

@@ -18,9 +18,8 @@ use crate::transform::Reject;
 /// would be removed.
 pub(super) const WITNESSED: u64 = u64::MAX;
 
-/// A sort key is the table, the canonical key, and the group. The two numbers take this much
-/// each.
-pub(super) const NUMBER_BYTES: usize = size_of::<u32>();
+/// A sort key is the table, which takes this much, and the canonical key.
+const NUMBER_BYTES: usize = size_of::<u32>();
 
 pub(super) struct Journal {
     /// By route.
@@ -38,8 +37,8 @@ pub(super) struct Journal {
     pub doubtful_keys: BTreeSet<usize>,
     /// By route, the transaction that last truncated it.
     pub truncated: BTreeMap<usize, u64>,
-    /// How many moves have been numbered.
-    pub moves: u32,
+    /// By move, whether both of its events have come. See [`super::peers::Handovers`].
+    pub whole_moves: Vec<bool>,
     transaction: u64,
     recorded: u32,
     bytes: usize,
@@ -59,7 +58,7 @@ impl Journal {
             vacated_counts: BTreeMap::new(),
             doubtful_keys: BTreeSet::new(),
             truncated: BTreeMap::new(),
-            moves: 0,
+            whole_moves: Vec::new(),
             transaction: 0,
             recorded: 0,
             bytes: 0,
@@ -94,8 +93,19 @@ impl Journal {
     }
 
     pub fn number_move(&mut self) -> u32 {
-        self.moves += 1;
-        self.moves - 1
+        let number = self.number_half_move();
+        self.complete_move(number);
+        number
+    }
+
+    /// Its event is a plain delete or insert, unless [`Journal::complete_move`] follows.
+    pub fn number_half_move(&mut self) -> u32 {
+        self.whole_moves.push(false);
+        self.whole_moves.len() as u32 - 1
+    }
+
+    pub fn complete_move(&mut self, number: u32) {
+        self.whole_moves[number as usize] = true;
     }
 
     pub fn is_same_key(&mut self, route: usize, one: Row<'_>, other: Row<'_>) -> bool {
@@ -111,7 +121,8 @@ impl Journal {
     pub fn record(&mut self, event: Event<'_>) -> Result<()> {
         let route = event.route;
         let key = event.key;
-        let vacates = event.before.is_some() && event.after.is_none();
+        let vacates =
+            event.before.is_some() && (event.after.is_none() || event.move_number.is_some());
         let arrives = event.before.is_none() && event.after.is_some();
         self.recorded = self.recorded.saturating_add(1);
         self.push(&Event {
@@ -127,10 +138,7 @@ impl Journal {
                 .vacated_counts
                 .entry(self.rules[route].table)
                 .or_default() += 1;
-            self.vacated.push(
-                &self.sort_key[..self.sort_key.len() - NUMBER_BYTES],
-                key.as_bytes(),
-            )?;
+            self.vacated.push(&self.sort_key, key.as_bytes())?;
         }
         Ok(())
     }
@@ -150,7 +158,6 @@ impl Journal {
         self.sort_key.clear();
         self.sort_key.extend((rules.table as u32).to_be_bytes());
         self.sort_key.extend_from_slice(&self.canonical);
-        self.sort_key.extend((rules.group as u32).to_be_bytes());
         event.encode(&mut self.payload);
         self.bytes += self.payload.len();
         self.events.push(&self.sort_key, &self.payload)

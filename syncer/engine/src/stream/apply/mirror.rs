@@ -9,6 +9,7 @@ use super::changes::Change;
 use super::event::{Event, Identity, Image, digest};
 use super::journal::Journal;
 use super::key;
+use super::peers::Handovers;
 use super::recorder::Mode;
 use super::tables::Tables;
 use crate::stream::route::Route;
@@ -30,6 +31,7 @@ pub(super) struct Mirror {
     new_key: Batch,
     row: Batch,
     logged: Vec<u8>,
+    handovers: Handovers,
 }
 
 impl Mirror {
@@ -54,7 +56,9 @@ impl Mirror {
             new_key,
             row,
             logged,
+            handovers,
         } = self;
+        handovers.pass(route.table, change.row_id, index);
         let rules = &journal.rules[index];
         old_key.clear();
         new_key.clear();
@@ -105,9 +109,22 @@ impl Mirror {
             rules.may_lack_values && after.is_some_and(|values| values.contains(&Value::Absent));
         let moves_rows = rules.moves_rows || lacks_values;
         let deletes = route.target_plan.entry.deletes;
+        let has_peers = rules.peers.are_unlike;
+        // A peer must know that the key is free for its own row.
+        let notes_kept_rows = has_peers || change.verb == Verb::Delete && mode == Mode::LookAhead;
         if tables.views[index].doubts_key {
             journal.doubtful_keys.insert(index);
         }
+        let mut record_half = |event: Event<'_>, journal: &mut Journal| {
+            let may_be_handover =
+                has_peers && applies && change.verb == Verb::Update && key::fits(event.key);
+            let move_number =
+                may_be_handover.then(|| handovers.number(index, event.before.is_some(), journal));
+            journal.record(Event {
+                move_number,
+                ..event
+            })
+        };
         match (leaving, coming) {
             (Some(leaving), Some(coming))
                 if journal.is_same_key(index, leaving.key, coming.key) =>
@@ -124,14 +141,13 @@ impl Mirror {
                     ..coming
                 })
             }
-            (Some(leaving), None)
-                if !deletes && change.verb == Verb::Delete && mode == Mode::LookAhead =>
-            {
-                journal.record(Event {
+            (Some(leaving), None) if !deletes && notes_kept_rows => {
+                let kept = Event {
                     after: leaving.before,
                     image: Image::Deleted,
                     ..leaving
-                })
+                };
+                record_half(kept, journal)
             }
             _ if !applies => Ok(()),
             (Some(leaving), Some(coming)) => {
@@ -150,8 +166,8 @@ impl Mirror {
                     ..coming
                 })
             }
-            (Some(leaving), None) if deletes => journal.record(leaving),
-            (None, Some(coming)) => journal.record(coming),
+            (Some(leaving), None) if deletes => record_half(leaving, journal),
+            (None, Some(coming)) => record_half(coming, journal),
             _ => Ok(()),
         }
     }

@@ -10,14 +10,14 @@ use redoflow_core::{Error, Result, error};
 
 use super::chains::{Chain, Chains, End};
 use super::event::{Event, Image};
-use super::journal::{Journal, NUMBER_BYTES, WITNESSED, split_table};
+use super::journal::{Journal, WITNESSED, split_table};
 use super::key;
 use super::outstanding::Outstanding;
 use super::recorder::Mode;
 use super::rules::Rules;
 use super::slot::{Origin, Settings, Slot};
 use super::work::{Step, Work};
-use crate::write::{Heir, Move};
+use crate::write::{Heir, Move, Owners};
 
 struct Netting<'a> {
     rules: Arc<[Rules]>,
@@ -26,14 +26,26 @@ struct Netting<'a> {
     outstanding: &'a mut Outstanding,
     work: Work,
     chains: Chains,
+    /// See [`Journal::whole_moves`].
+    whole_moves: Vec<bool>,
     /// The table and the canonical key whose events are being read.
     current: Vec<u8>,
-    /// One for each [`Rules::group`] that has events there.
+    /// One for each [`Rules::group`] that has events there, in their order.
     slots: Vec<Slot>,
     /// How many earlier states of that row are to be written.
     rounds: u32,
     /// The encoded event of a row that the source has there.
     witness: Option<Vec<u8>>,
+}
+
+/// What becomes of the row that the target has under a key.
+#[derive(Clone, Copy, PartialEq)]
+enum Leaving {
+    Stays,
+    Moves,
+    /// It is still there, so the conditions apply to a new row that takes the mark off.
+    IsMarked,
+    IsDeleted,
 }
 
 /// The rejects of every row that has changed again are taken out of `outstanding`.
@@ -48,7 +60,7 @@ pub(super) fn net(
         events,
         work,
         truncated,
-        moves,
+        whole_moves,
         ..
     } = journal;
     let mut netting = Netting {
@@ -57,15 +69,15 @@ pub(super) fn net(
         mode,
         outstanding,
         work,
-        chains: Chains::new(moves, spool),
+        chains: Chains::new(whole_moves.len(), spool),
+        whole_moves,
         current: Vec::new(),
         slots: Vec::new(),
         rounds: 0,
         witness: None,
     };
     let mut events = events.finish()?;
-    while let Some((sort_key, encoded)) = events.next_entry()? {
-        let key = &sort_key[..sort_key.len() - NUMBER_BYTES];
+    while let Some((key, encoded)) = events.next_entry()? {
         if key != netting.current {
             netting.finish_key()?;
             key.clone_into(&mut netting.current);
@@ -86,7 +98,7 @@ pub(super) fn net(
 
 impl Netting<'_> {
     fn take(&mut self, encoded: &[u8]) -> Result<()> {
-        let event = Event::decode(encoded);
+        let mut event = Event::decode(encoded);
         let rules = &self.rules[event.route];
         if event.transaction == WITNESSED {
             if rules.refuses_shared_keys
@@ -106,23 +118,28 @@ impl Netting<'_> {
             }
             return Ok(());
         }
-        if self
-            .slots
-            .last()
-            .is_none_or(|slot| self.rules[slot.route].group != rules.group)
-        {
-            self.slots.push(Slot::new(Settings {
+        let group_of = |slot: &Slot| self.rules[slot.route].group;
+        let found = self.slots.binary_search_by_key(&rules.group, group_of);
+        let place = found.unwrap_or_else(|place| {
+            let settings = Settings {
                 keeps_earlier: rules.is_conditional,
                 unique_places: rules.unique_places.clone(),
-                keeps_legs: self.mode == Mode::LookAhead,
+                looks_ahead: self.mode == Mode::LookAhead,
                 may_lack_values: rules.may_lack_values,
-                has_peers: rules.peers.is_some(),
                 version: rules.target_plan.write.version,
                 truncated_in: self.truncated.get(&event.route).copied(),
-            }));
+            };
+            self.slots.insert(place, Slot::new(settings));
+            place
+        });
+        event
+            .move_number
+            .take_if(|number| !self.whole_moves[*number as usize]);
+        // A row that another entry takes over is not deleted, so nothing is kept in its place.
+        if event.move_number.is_some() && event.image == Image::Deleted {
+            event.after = None;
         }
-        let last = self.slots.len() - 1;
-        let slot = &mut self.slots[last];
+        let slot = informed(&mut self.slots, place);
         let number = event.number;
         if let Some((move_number, origin)) = slot.apply(event) {
             self.chains.link(move_number, origin);
@@ -134,7 +151,7 @@ impl Netting<'_> {
         if slot.has_detour {
             self.work.groups_with_detours.insert(rules.group);
         }
-        self.write_earlier(last)
+        self.write_earlier(place)
     }
 
     fn write_earlier(&mut self, place: usize) -> Result<()> {
@@ -152,7 +169,7 @@ impl Netting<'_> {
 
     fn finish_key(&mut self) -> Result<()> {
         for place in 0..self.slots.len() {
-            self.slots[place].close();
+            informed(&mut self.slots, place).close();
             self.write_earlier(place)?;
         }
         let mut slots = std::mem::take(&mut self.slots);
@@ -160,17 +177,16 @@ impl Netting<'_> {
             let (table, key) = split_table(&self.current);
             self.outstanding.release_row(table, key);
         }
-        let mut fillers = slots.iter().filter(|slot| slot.is_filled()).count();
-        let would_be_removed = fillers == 0 && slots.iter().any(|slot| slot.holder.is_none());
-        if let Some(encoded) = self.witness.take().filter(|_| would_be_removed) {
-            self.write_witness(Event::decode(&encoded))?;
-            fillers += 1;
-        } else if self.is_traded(&slots) {
-            self.write_traded(&slots)?;
-            slots.clear();
+        for place in 0..slots.len() {
+            if others(&slots, place).any(|other| other.supersedes(&slots[place])) {
+                slots[place].forget_deleted();
+            }
         }
-        for slot in &slots {
-            self.write_slot(slot, fillers > usize::from(slot.is_filled()))?;
+        let would_be_removed =
+            !slots.iter().any(Slot::is_claimed) && slots.iter().any(|slot| slot.holder.is_none());
+        match self.witness.take().filter(|_| would_be_removed) {
+            Some(encoded) => self.write_witness(Event::decode(&encoded))?,
+            None => self.write_key(&slots)?,
         }
         slots.clear();
         self.slots = slots;
@@ -178,156 +194,128 @@ impl Netting<'_> {
         Ok(())
     }
 
-    /// Whether a row moves from or to a key at which several [`super::peers`] have events, and none
-    /// of them keeps the stored row there.
-    fn is_traded(&self, slots: &[Slot]) -> bool {
-        slots.len() > 1
-            && self.rules[slots[0].route].peers.is_some()
-            && key::fits(Row::from_bytes(&slots[0].key))
-            && !slots.iter().any(Slot::keeps_stored_row)
-            && slots
-                .iter()
-                .any(|slot| slot.departure.is_some() || slot.arrival().is_some())
-    }
-
-    /// The key has one stored row. So only the first row that leaves is moved, and the first that
-    /// arrives; the others are the same row as another entry sees it, or have lost the key.
-    fn write_traded(&mut self, slots: &[Slot]) -> Result<()> {
-        let key = Row::from_bytes(&slots[0].key);
-        let departure = slots
-            .iter()
-            .find_map(|slot| Some((slot.departure?, slot.route)));
-        let mut arrival = slots.iter().find_map(Slot::arrival);
-        let newcomer = slots.iter().find(|slot| slot.is_filled());
-        let heir = match (arrival, newcomer) {
-            (Some(_), _) => Heir::MovedRow,
-            (None, Some(_)) => Heir::NewRow,
-            (None, None) => Heir::None,
-        };
-        if let Some((number, route)) = departure {
-            let end = End {
-                route,
-                key,
-                heir: Some(heir),
-                row: None,
-                follows: false,
-            };
-            self.chains.depart(number, end)?;
-        } else if let Some(slot) = slots.iter().find(|slot| slot.has_lost_stored_row) {
-            self.work.push(Step::Evict, slot.route, key)?;
-        }
-        if let Some(slot) = newcomer.filter(|_| heir == Heir::NewRow) {
-            self.work.push(Step::Clear, slot.route, key)?;
-        }
-        for holder in slots.iter().filter_map(|slot| slot.holder.as_ref()) {
-            if let Some(reject) = &holder.reject {
-                self.work.reject(holder.route, reject)?;
-            }
-            let row = holder.row.as_deref().map(Row::from_bytes);
-            if let Some(number) = arrival.take_if(|number| holder.origin == Origin::Move(*number)) {
-                let follows = departure.is_some();
-                let end = End {
-                    route: holder.route,
-                    key,
-                    heir: None,
-                    row,
-                    follows,
-                };
-                self.chains.arrive(number, end)?;
-            } else if let Some(row) = row {
-                self.work.push(Step::Write, holder.route, row)?;
-            }
-        }
-        Ok(())
-    }
-
     fn write_witness(&mut self, event: Event<'_>) -> Result<()> {
+        // The row that is marked is still there, so the conditions apply to it.
+        let step = if self.rules[event.route].marks() {
+            Step::Write
+        } else {
+            Step::Replace
+        };
         match &event.image {
-            Image::Row(row) => self.work.push(Step::Replace, event.route, *row),
+            Image::Row(row) => self.work.push(step, event.route, *row),
             Image::Rejected(reject) => self.work.reject(event.route, reject),
             Image::Unchanged | Image::Deleted => Ok(()),
         }
     }
 
-    /// `is_taken` says that the key goes to a row which the slot knows nothing of, so the stored
-    /// row must stay.
-    fn write_slot(&mut self, slot: &Slot, is_taken: bool) -> Result<()> {
-        if let Some(holder) = &slot.holder
-            && let Some(reject) = &holder.reject
-        {
-            self.work.reject(holder.route, reject)?;
-        }
-        let key = Row::from_bytes(&slot.key);
-        if !key::fits(key) {
-            return Ok(());
-        }
-        if !is_taken {
-            self.write_leaving(slot, key)?;
-        }
-        let Some(holder) = &slot.holder else {
-            return Ok(());
-        };
-        let row = holder.row.as_deref().map(Row::from_bytes);
-        match (holder.origin, row) {
-            (Origin::Move(number), _) => {
-                let follows = slot.departure.is_some();
-                self.chains.arrive(
-                    number,
-                    End {
-                        route: holder.route,
-                        key,
-                        heir: None,
-                        row,
-                        follows,
-                    },
-                )
+    /// The key has one stored row, however many slots it has. So only the first row that leaves is
+    /// moved, and the first that arrives; the others are the same row as another entry sees it, or
+    /// have lost the key.
+    fn write_key(&mut self, slots: &[Slot]) -> Result<()> {
+        let holders = || slots.iter().filter_map(|slot| slot.holder.as_ref());
+        for holder in holders() {
+            if let Some(reject) = &holder.reject {
+                self.work.reject(holder.route, reject)?;
             }
-            (_, Some(row)) if holder.is_deleted => self.work.push(Step::Marked, holder.route, row),
-            (Origin::Here, Some(row)) => self.work.push(Step::Write, holder.route, row),
-            (Origin::Nowhere, Some(row)) => self.work.push(Step::Replace, holder.route, row),
-            (_, None) => Ok(()),
         }
+        if slots.is_empty() || !key::fits(Row::from_bytes(&slots[0].key)) {
+            return Ok(());
+        }
+        if !slots.iter().any(Slot::is_filled) {
+            for slot in slots {
+                self.write_marked(slot)?;
+            }
+        }
+        let is_keeper = |slot: &Slot| slot.keeps_stored_row() && slot.is_claimed();
+        let leaving = if slots.iter().any(is_keeper) {
+            Leaving::Stays
+        } else {
+            self.write_leaving(slots)?
+        };
+        let arrival = slots.iter().find_map(Slot::arrival);
+        for slot in slots {
+            let Some(holder) = &slot.holder else { continue };
+            let row = holder.row.as_deref().map(Row::from_bytes);
+            if let Some(number) = arrival.filter(|_| slot.arrival() == arrival) {
+                let end = End {
+                    route: holder.route,
+                    key: Row::from_bytes(&slot.key),
+                    heir: None,
+                    owners: Owners::default(),
+                    row,
+                    follows: leaving == Leaving::Moves,
+                };
+                self.chains.arrive(number, end)?;
+                continue;
+            }
+            let Some(row) = row else { continue };
+            let finds_row = holder.origin != Origin::Nowhere
+                || arrival.is_some()
+                || leaving == Leaving::Stays
+                || leaving == Leaving::IsMarked && self.rules[holder.route].marks();
+            let step = match finds_row {
+                _ if holder.is_deleted && self.mode == Mode::LookAhead => Step::Marked,
+                true => Step::Write,
+                false => Step::Replace,
+            };
+            self.work.push(step, holder.route, row)?;
+        }
+        Ok(())
     }
 
-    /// Sees to the stored row, if it has left the key.
-    fn write_leaving(&mut self, slot: &Slot, key: Row<'_>) -> Result<()> {
-        if !slot.is_filled() {
-            self.write_marked(slot)?;
-        }
-        if slot.keeps_stored_row() {
-            return Ok(());
-        }
-        let heir = match slot
-            .holder
-            .as_ref()
-            .filter(|_| slot.is_filled())
-            .map(|holder| holder.origin)
-        {
-            None => Heir::None,
-            Some(Origin::Move(_)) => Heir::MovedRow,
-            Some(_) => Heir::NewRow,
+    /// Sees to the stored row, which no slot lays claim to.
+    fn write_leaving(&mut self, slots: &[Slot]) -> Result<Leaving> {
+        let arriving = slots.iter().find(|slot| slot.arrival().is_some());
+        let filler = arriving.or_else(|| slots.iter().find(|slot| slot.is_filled()));
+        let heir = match (arriving, filler) {
+            (Some(_), _) => Heir::MovedRow,
+            (None, Some(_)) => Heir::NewRow,
+            (None, None) => Heir::None,
         };
-        match slot.departure {
-            Some(number) => self.chains.depart(
-                number,
-                End {
-                    route: slot.route,
-                    key,
-                    heir: Some(heir),
-                    row: None,
-                    follows: false,
-                },
-            ),
-            // The key is expected to be free.
-            None if heir == Heir::MovedRow && !slot.has_lost_stored_row => Ok(()),
-            None => write_deleted(
-                slot.route,
-                key,
-                heir,
-                &self.rules[slot.route],
-                &mut self.work,
-            ),
+        let departure = slots.iter().find_map(|slot| Some((slot.departure?, slot)));
+        if let Some((number, leaver)) = departure {
+            let scope = |slot: &Slot| &self.rules[slot.route].target_plan.write.scope;
+            // Only the target knows in which of several scopes the row lies.
+            let has_other_scope = |slot: &&Slot| {
+                slot.has_lost_stored_row && scope(leaver).is_some() && scope(slot) != scope(leaver)
+            };
+            let owners = [leaver]
+                .into_iter()
+                .chain(slots.iter().filter(has_other_scope));
+            let owners = Owners::list(owners.map(|slot| self.rules[slot.route].peers.place));
+            let end = End {
+                route: filler.unwrap_or(leaver).route,
+                key: Row::from_bytes(&leaver.key),
+                heir: Some(heir),
+                owners: Owners::of(&owners),
+                row: None,
+                follows: false,
+            };
+            self.chains.depart(number, end)?;
+            return Ok(Leaving::Moves);
         }
+        let mut leaving = Leaving::IsMarked;
+        for slot in slots.iter().filter(|slot| !slot.keeps_stored_row()) {
+            let rules = &self.rules[slot.route];
+            if !rules.marks() {
+                leaving = Leaving::IsDeleted;
+            }
+            let key = Row::from_bytes(&slot.key);
+            let heeds_mark = |filler: &Slot| {
+                let theirs = &self.rules[filler.route];
+                theirs.is_conditional && theirs.marks()
+            };
+            match heir {
+                // The key is expected to be free.
+                Heir::MovedRow if !slot.has_lost_stored_row => {}
+                // A condition may depend on the mark.
+                Heir::NewRow if rules.marks() && filler.is_some_and(heeds_mark) => {
+                    self.work.push(Step::Evict, slot.route, key)?;
+                }
+                _ => write_deleted(slot.route, key, heir, &mut self.work)?,
+            }
+        }
+        Ok(leaving)
     }
 
     /// A row that is only marked as deleted keeps the values that it had last.
@@ -358,55 +346,61 @@ impl Netting<'_> {
     }
 }
 
+fn others(slots: &[Slot], place: usize) -> impl Iterator<Item = &Slot> {
+    slots[..place].iter().chain(&slots[place + 1..])
+}
+
+/// The slot at `place`, once it knows what the others have done to the stored row.
+fn informed(slots: &mut [Slot], place: usize) -> &mut Slot {
+    let is_vacated = others(slots, place).any(|slot| slot.has_lost_stored_row);
+    slots[place].is_vacated = is_vacated;
+    &mut slots[place]
+}
+
 /// A new row is written over the deleted one, which so keeps its children and the target's own
 /// columns.
-fn write_deleted(
-    route: usize,
-    key: Row<'_>,
-    heir: Heir,
-    rules: &Rules,
-    work: &mut Work,
-) -> Result<()> {
+fn write_deleted(route: usize, key: Row<'_>, heir: Heir, work: &mut Work) -> Result<()> {
     match heir {
         Heir::None => work.push(Step::Remove, route, key),
         Heir::MovedRow => work.push(Step::Evict, route, key),
-        // A condition may depend on the mark.
-        Heir::NewRow if rules.is_conditional && rules.target_plan.deletion_mark.is_some() => {
-            work.push(Step::Evict, route, key)
-        }
         Heir::NewRow => Ok(()),
     }
 }
 
 fn write_chain(chain: Chain<'_>, rules: &[Rules], work: &mut Work) -> Result<()> {
     match chain {
-        Chain::Moved(route, moved) if moved.old == moved.new => moved
+        Chain::Moved(start, end) if start.key == end.key => end
             .row
-            .map_or(Ok(()), |row| work.push(Step::Write, route, row)),
-        Chain::Moved(route, moved) => {
-            if moved.heir == Heir::NewRow {
-                work.push(Step::Clear, route, moved.old)?;
+            .map_or(Ok(()), |row| work.push(Step::Write, end.route, row)),
+        Chain::Moved(start, end) => {
+            let heir = start.heir.expect("a departure has one");
+            if heir == Heir::NewRow {
+                work.push(Step::Clear, start.route, start.key)?;
             }
-            let own = &rules[route];
-            let widened = own
-                .peers
-                .as_ref()
-                .zip(moved.row)
-                .map(|(peers, row)| peers.widen(row));
-            let row = widened.as_ref().map(|batch| batch.row(0)).or(moved.row);
-            work.push(
-                Step::Move,
-                own.mover(rules),
-                Move { row, ..moved }.encode().row(0),
-            )
+            let moved = Move {
+                old: start.key,
+                new: end.key,
+                row: end.row,
+                heir,
+                follows: end.follows,
+                owners: start.owners,
+                writer: rules[end.route].peers.place,
+            };
+            work.push(Step::Move, end.route, moved.encode().row(0))
         }
-        Chain::Deleted(end) => write_deleted(
-            end.route,
-            end.key,
-            end.heir.expect("a departure has one"),
-            &rules[end.route],
-            work,
-        ),
+        Chain::Deleted(start) => {
+            let heir = start.heir.expect("a departure has one");
+            let own = &rules[start.route];
+            for owner in start.owners.places().map(|place| own.peers.routes[place]) {
+                write_deleted(owner, start.key, heir, work)?;
+                // The new row would not overwrite the columns that only the other entry maps.
+                if heir == Heir::NewRow && rules[owner].group != own.group {
+                    work.push(Step::Clear, start.route, start.key)?;
+                    break;
+                }
+            }
+            Ok(())
+        }
         Chain::Inserted(end) => {
             if end.follows {
                 work.push(Step::Clear, end.route, end.key)?;

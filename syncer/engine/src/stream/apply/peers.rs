@@ -1,78 +1,96 @@
-//! Entries that write one table in different ways, and whose rows may still trade keys.
+//! Routes that write one table by one key. Their rows may trade keys, and pass from one to another.
 //!
-//! Each is netted by itself, since its rows have other columns. Their changes of key are made
-//! together, in a write that has the columns of them all.
+//! Each is netted by itself, since it has its own columns, conditions and way to delete. But a key
+//! has one stored row, so they decide together what becomes of it, and move their rows as one.
 
-use redoflow_core::data::{Batch, Row, Value};
-use redoflow_core::db::Write;
+use std::sync::Arc;
 
-use super::rules::{group_of, is_conditional};
+use super::event::RowId;
+use super::journal::Journal;
+use super::rules::Rules;
 use crate::stream::route::Route;
 
 /// What one route needs to know about them.
 pub(super) struct Peers {
-    /// The route under which all of them move their rows.
-    pub mover: usize,
-    /// The mover's columns, and then those that only the others have.
-    pub write: Write,
-    /// For each of these columns, its place in the route's own rows.
-    places: Vec<Option<usize>>,
+    /// All of them, and the route itself, in their order.
+    pub routes: Arc<[usize]>,
+    /// The route's own place among them.
+    pub place: usize,
+    /// They are not all of one [`Rules::group`].
+    pub are_unlike: bool,
 }
 
 impl Peers {
-    /// `None` for a route that has its table to itself, or shares it only within its group. Also
-    /// where a scope, a mark or a condition gives each entry's rows a meaning of their own.
-    pub fn of(route: &Route, routes: &[Route]) -> Option<Peers> {
-        let own = &route.target_plan.write;
-        if !route.target_plan.shared {
-            return None;
+    /// `groups` is by route, and `earlier` has the rules of the routes before this one.
+    pub fn of(routes: &[Route], groups: &[usize], earlier: &[Rules]) -> Peers {
+        let route = earlier.len();
+        let own = &routes[route].target_plan;
+        let is_peer = |other: &usize| {
+            let plan = &routes[*other].target_plan;
+            groups[*other] == groups[route]
+                || own.shared
+                    && own.is_idempotent()
+                    && plan.is_idempotent()
+                    && plan.table.name == own.table.name
+                    && plan.write.key_columns().eq(own.write.key_columns())
+        };
+        let peers: Arc<[usize]> = match (0..route).find(is_peer) {
+            Some(first) => earlier[first].peers.routes.clone(),
+            None => (route..routes.len()).filter(is_peer).collect(),
+        };
+        Peers {
+            place: peers.partition_point(|other| *other < route),
+            are_unlike: peers.iter().any(|other| groups[*other] != groups[route]),
+            routes: peers,
         }
-        let is_writer = |index: &usize| routes[*index].target_plan.write.table == own.table;
-        let writers: Vec<usize> = (0..routes.len()).filter(is_writer).collect();
-        let plans = || writers.iter().map(|&index| &routes[index].target_plan);
-        let can_trade = plans().all(|plan| {
-            plan.is_idempotent()
-                && plan.entry.deletes
-                && plan.deletion_mark.is_none()
-                && plan.write.scope.is_none()
-                && !is_conditional(&plan.write)
-                && plan.write.key_columns().eq(own.key_columns())
-        });
-        // Routes are in the order of their target plans, so the first and the last tell.
-        let group = |index: usize| group_of(&routes[index], routes);
-        if !can_trade || group(writers[0]) == group(writers[writers.len() - 1]) {
-            return None;
+    }
+}
+
+/// Finds the updates that take a row out of one peer's `filter` and into another's. The first sees
+/// a delete and the second an insert, which are the two halves of a move.
+#[derive(Default)]
+pub(super) struct Handovers {
+    /// The source table, the row and the route of the last change.
+    last: Option<(usize, RowId, usize)>,
+    /// Those of the current change that have not found their other half.
+    halves: Vec<Half>,
+}
+
+struct Half {
+    /// See [`Rules::table`].
+    table: usize,
+    is_leaving: bool,
+    move_number: u32,
+}
+
+impl Handovers {
+    /// Call it for every change. One change of the source comes once for each route of its table,
+    /// in their order.
+    pub fn pass(&mut self, source: usize, row_id: RowId, route: usize) {
+        let is_same_change = self
+            .last
+            .replace((source, row_id, route))
+            .is_some_and(|last| (last.0, last.1) == (source, row_id) && last.2 < route);
+        if !is_same_change {
+            self.halves.clear();
         }
-        // Only such a route keeps a log of its moves, where the target needs one.
-        let keeps_values = |index: &&usize| routes[**index].target_plan.has_unmapped_columns();
-        let mover = *writers.iter().find(keeps_values).unwrap_or(&writers[0]);
-        let mut write = routes[mover].target_plan.write.clone();
-        for column in plans().flat_map(|plan| &plan.write.columns) {
-            if !write.names().any(|name| name == column.name) {
-                write.update_columns.push(write.columns.len());
-                write.columns.push(column.clone());
-            }
-        }
-        let places = write
-            .names()
-            .map(|name| own.names().position(|other| other == name))
-            .collect();
-        Some(Peers {
-            mover,
-            write,
-            places,
-        })
     }
 
-    /// The route's row for [`Peers::write`]. What it does not map stays as the stored row has it.
-    pub fn widen(&self, row: Row<'_>) -> Batch {
-        let values = Vec::from_iter(row.values());
-        let mut widened = Batch::new();
-        widened.push_values(
-            self.places
-                .iter()
-                .map(|place| place.map_or(Value::Absent, |place| values[place])),
-        );
-        widened
+    /// For the half that `route` sees of the current change.
+    pub fn number(&mut self, route: usize, is_leaving: bool, journal: &mut Journal) -> u32 {
+        let table = journal.rules[route].table;
+        let is_other_half = |half: &Half| half.table == table && half.is_leaving != is_leaving;
+        if let Some(place) = self.halves.iter().position(is_other_half) {
+            let move_number = self.halves.remove(place).move_number;
+            journal.complete_move(move_number);
+            return move_number;
+        }
+        let move_number = journal.number_half_move();
+        self.halves.push(Half {
+            table,
+            is_leaving,
+            move_number,
+        });
+        move_number
     }
 }

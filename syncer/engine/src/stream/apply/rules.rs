@@ -12,12 +12,12 @@ use crate::stream::route::Route;
 
 pub(super) struct Rules {
     pub target_plan: Arc<TargetPlan>,
-    /// The routes of a group are netted together, so their rows may trade keys. It is the index of
-    /// their first target plan.
+    /// The routes of a group write alike, and are netted as one. It is the index of their first
+    /// target plan.
     pub group: usize,
     /// The same for all routes that write one table by one key: the index of the first of them.
     pub table: usize,
-    pub peers: Option<Peers>,
+    pub peers: Peers,
     pub by_key: Write,
     /// What a write does depends on what the row holds, so its earlier states must be written too.
     pub is_conditional: bool,
@@ -40,7 +40,9 @@ pub(super) struct Rules {
 impl Rules {
     /// By route.
     pub fn of(routes: &[Route], positions: &Positions) -> Arc<[Rules]> {
-        let rules = |route: &Route| {
+        let groups = Vec::from_iter(routes.iter().map(|route| group_of(route, routes)));
+        let mut all = Vec::new();
+        for (route, &group) in routes.iter().zip(&groups) {
             let target_plan = &route.target_plan;
             let write = &target_plan.write;
             let has_same_key = |other: &Route| {
@@ -52,10 +54,10 @@ impl Rules {
                         .eq(write.key_columns())
             };
             let is_conditional = is_conditional(write);
-            let peers = Peers::of(route, routes);
-            Rules {
+            let peers = Peers::of(routes, &groups, &all);
+            all.push(Rules {
                 target_plan: target_plan.clone(),
-                group: group_of(route, routes),
+                group,
                 table: routes
                     .iter()
                     .position(has_same_key)
@@ -63,7 +65,7 @@ impl Rules {
                 by_key: write.by_key(Action::Delete),
                 is_conditional,
                 moves_rows: is_conditional
-                    || peers.is_some()
+                    || peers.are_unlike
                     || target_plan.deletion_mark.is_some()
                     || target_plan.has_unmapped_columns()
                     || target_plan.table.has_children()
@@ -84,39 +86,29 @@ impl Rules {
                     unique_places(target_plan)
                 },
                 peers,
-            }
-        };
-        routes.iter().map(rules).collect()
-    }
-
-    /// The route under which this one's rows are moved, together with all that may trade keys with
-    /// them.
-    pub fn mover(&self, all: &[Rules]) -> usize {
-        match &self.peers {
-            Some(peers) => peers.mover,
-            None => all
-                .iter()
-                .position(|other| other.group == self.group)
-                .expect("the route itself is in it"),
+            });
         }
+        all.into()
     }
 
-    /// The same for all routes whose writes may need each other's keys, and lower for a parent.
+    /// The same for all peers, whose writes may need each other's keys, and lower for a parent.
     pub fn rank(&self, all: &[Rules]) -> usize {
-        self.peers
-            .as_ref()
-            .map_or(self.group, |peers| all[peers.mover].group)
+        all[self.peers.routes[0]].group
+    }
+
+    pub fn marks(&self) -> bool {
+        self.target_plan.deletion_mark.is_some()
     }
 }
 
 /// See [`Rules::is_conditional`].
-pub(super) fn is_conditional(write: &Write) -> bool {
+fn is_conditional(write: &Write) -> bool {
     let updates_all = write.update_columns.len() + write.key.len() == write.columns.len();
     !updates_all || write.update_when.is_some() || write.version.is_some()
 }
 
 /// Entries that write different source tables to one table in the same way are as good as one.
-pub(super) fn group_of(route: &Route, routes: &[Route]) -> usize {
+fn group_of(route: &Route, routes: &[Route]) -> usize {
     let plan = &route.target_plan;
     if !plan.shared || !plan.is_idempotent() {
         return route.target_plan_index;

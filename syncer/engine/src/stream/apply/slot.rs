@@ -62,6 +62,13 @@ pub(super) struct Slot {
     pub has_detour: bool,
     /// The state with which the last event gave the stored row a unique value. The caller takes it.
     pub leg: Option<Vec<u8>>,
+    /// Another group's slot has lost the stored row, so a new row here does not find it. The caller
+    /// sets it.
+    pub is_vacated: bool,
+    /// The last transaction that deleted a row here.
+    deleted_in: u64,
+    /// The rows that were deleted up to this transaction have lost the key to one of this slot.
+    supersedes: Option<u64>,
     /// The rows that this transaction has brought here or changed.
     changed: Vec<Holder>,
     transaction: u64,
@@ -74,12 +81,10 @@ pub(super) struct Settings {
     pub keeps_earlier: bool,
     /// See [`super::rules::Rules::unique_places`].
     pub unique_places: Arc<[usize]>,
-    /// Keep each state with other values there. A swap that the source made by way of a third value
-    /// may be possible by no other.
-    pub keeps_legs: bool,
+    /// Keep each state with other values there, since a swap that the source made by way of a third
+    /// value may be possible by no other. And a deleted row need not land.
+    pub looks_ahead: bool,
     pub may_lack_values: bool,
-    /// A stored row that no event has touched may be another entry's. See [`super::peers`].
-    pub has_peers: bool,
     /// The place of `versionColumn`.
     pub version: Option<usize>,
     /// The transaction that last truncated the table.
@@ -128,6 +133,7 @@ impl Slot {
                 self.has_lost_stored_row |= holder.origin == Origin::Here;
                 let Some(number) = event.move_number else {
                     self.deleted = holder.row.or(self.deleted.take());
+                    self.deleted_in = self.transaction;
                     return None;
                 };
                 if holder.origin == Origin::Here {
@@ -145,11 +151,29 @@ impl Slot {
         self.truncate_before(u64::MAX);
     }
 
+    /// Whether a later row of this slot has had the key of one that `other` has deleted.
+    pub fn supersedes(&self, other: &Slot) -> bool {
+        self.supersedes >= Some(other.deleted_in)
+    }
+
+    /// A row that is marked or kept does not get its last values.
+    pub fn forget_deleted(&mut self) {
+        self.deleted = None;
+        if let Some(holder) = self.holder.take_if(|holder| holder.is_deleted) {
+            self.holder = (holder.origin == Origin::Here).then(Holder::default);
+        }
+    }
+
     /// Whether the target is to get a row here.
     pub fn is_filled(&self) -> bool {
+        self.holder.as_ref().is_some_and(Holder::fills)
+    }
+
+    /// Whether a row is known to have the key, though its values may be rejected.
+    pub fn is_claimed(&self) -> bool {
         self.holder
             .as_ref()
-            .is_some_and(|holder| holder.row.is_some() || matches!(holder.origin, Origin::Move(_)))
+            .is_some_and(|holder| holder.fills() || holder.reject.is_some())
     }
 
     /// The move by which its holder came.
@@ -169,8 +193,7 @@ impl Slot {
 
     /// Whether any values arrived, or the stored row went.
     pub fn is_changed(&self) -> bool {
-        let has_news = |holder: &Holder| holder.row.is_some() || holder.reject.is_some();
-        !self.keeps_stored_row() || self.holder.as_ref().is_some_and(has_news)
+        !self.keeps_stored_row() || self.is_claimed()
     }
 
     fn take(&mut self, identity: Identity) -> Holder {
@@ -204,7 +227,10 @@ impl Slot {
         holder.is_deleted = event.image == Image::Deleted;
         match event.image {
             Image::Unchanged => {}
-            Image::Deleted => holder.reject = None,
+            Image::Deleted => {
+                self.deleted_in = self.transaction;
+                holder.reject.take_if(|_| self.settings.looks_ahead);
+            }
             Image::Rejected(reject) => holder.reject = Some(reject),
             Image::Row(row) => {
                 let row = match holder
@@ -248,7 +274,7 @@ impl Slot {
         };
         if previous.is_none_or(differs) {
             self.has_detour |= previous.is_some();
-            self.leg = self.settings.keeps_legs.then(|| row.to_vec());
+            self.leg = self.settings.looks_ahead.then(|| row.to_vec());
         }
     }
 
@@ -267,7 +293,7 @@ impl Slot {
         let displaced = self.holder.take().or_else(|| self.changed.pop());
         self.changed.clear();
         let is_own = |holder: &Holder| {
-            !self.settings.has_peers || holder.origin != Origin::Here || holder.row.is_some()
+            !self.is_vacated || holder.origin != Origin::Here || holder.row.is_some()
         };
         if let Some(displaced) =
             displaced.filter(|it| winner.origin == Origin::Nowhere && is_own(it))
@@ -278,6 +304,10 @@ impl Slot {
         let inserted = winner.inserted.take();
         if winner.origin == Origin::Here {
             self.earlier.extend(inserted);
+        }
+        if winner.is_new && winner.fills() {
+            // Of two rows that one transaction has deleted, neither is the later.
+            self.supersedes = self.transaction.checked_sub(winner.is_deleted.into());
         }
         winner.is_new = false;
         self.holder = Some(winner);
@@ -309,6 +339,10 @@ impl Slot {
 }
 
 impl Holder {
+    fn fills(&self) -> bool {
+        self.row.is_some() || matches!(self.origin, Origin::Move(_))
+    }
+
     fn version(&self, place: Option<usize>) -> Value<'_> {
         self.row
             .as_ref()

@@ -40,10 +40,10 @@ pub(super) struct Writing<'a> {
     /// With the positions that save its length.
     pub move_log: Option<(&'a mut MoveLog, &'a mut Positions)>,
     backlog: Backlog,
-    /// Those of one route, until all have come.
+    /// Those of one route and its peers, until all have come.
     moves: Option<(usize, Moves)>,
     /// Those that wait until the children's rows have been offered.
-    waiting_moves: Vec<(Destination, Moves)>,
+    waiting_moves: Vec<(Vec<Destination>, Moves)>,
     /// By route, why it must be copied again.
     spoilt: BTreeMap<usize, &'static str>,
 }
@@ -93,11 +93,10 @@ impl<'a> Writing<'a> {
             {
                 continue;
             }
-            if self
-                .moves
-                .as_ref()
-                .is_some_and(|(route, _)| (Step::Move, *route) != (task.step, task.route))
-            {
+            let rank = |route: usize| self.rules[route].rank(self.rules);
+            if self.moves.as_ref().is_some_and(|(route, _)| {
+                (Step::Move, rank(*route)) != (task.step, rank(task.route))
+            }) {
                 self.move_rows().await?;
             }
             if task.step.is_late() && !is_settled {
@@ -157,9 +156,8 @@ impl<'a> Writing<'a> {
                     )
                     .await
             }
-            // The row that is marked is still there, so the conditions apply to it.
-            Step::Replace if target_plan.deletion_mark.is_none() => self.replace(route, rows).await,
-            Step::Replace | Step::Write => self.write(route, target_plan.write.clone(), rows).await,
+            Step::Replace => self.replace(route, rows).await,
+            Step::Write => self.write(route, target_plan.write.clone(), rows).await,
             Step::Earlier(_) | Step::Marked => self.offer(route, &target_plan.write, rows).await,
             Step::Leg(_) => self.offer_leg(route, rows).await,
             Step::Amend => {
@@ -275,36 +273,40 @@ impl<'a> Writing<'a> {
         let Some((route, mut moves)) = self.moves.take() else {
             return Ok(());
         };
-        let Route {
-            target_plan,
-            mapping_index,
-            ..
-        } = &self.routes[route];
-        let peers = self.rules[route].peers.as_ref();
-        let write = peers.map_or(&target_plan.write, |peers| &peers.write);
-        let to = Destination::new(target_plan, *mapping_index, write.clone());
+        let destination = |&peer: &usize| {
+            let Route {
+                target_plan,
+                mapping_index,
+                ..
+            } = &self.routes[peer];
+            Destination::new(target_plan, *mapping_index, target_plan.write.clone())
+        };
+        let writers = Vec::from_iter(self.rules[route].peers.routes.iter().map(destination));
         if let Some((log, positions)) = &mut self.move_log
-            && let Some(pieces) = log.add(self.session, &to, &mut moves).await?
+            && let Some(pieces) = log.add(self.session, &writers, &mut moves).await?
         {
             positions.save_logged_moves(Some(pieces)).await?;
         }
         let moved = self
             .backlog
-            .move_rows(self.session, &to, moves)
+            .move_rows(self.session, &writers, moves)
             .await
-            .map_err(|error| error.of_mapping(&to.mapping))?;
+            .map_err(|error| error.of_mapping(self.routes[route].name()))?;
         for follower in &moved.in_doubt {
             self.spoil(follower, FOLLOWED);
         }
         self.waiting_moves
-            .extend(moved.waiting.map(|moves| (to, moves)));
+            .extend(moved.waiting.map(|moves| (writers, moves)));
         Ok(())
     }
 
     async fn settle(&mut self) -> Result<()> {
-        for (to, moves) in std::mem::take(&mut self.waiting_moves) {
-            let in_doubt = self.backlog.finish_moves(self.session, &to, moves).await;
-            for follower in &in_doubt.map_err(|error| error.of_mapping(&to.mapping))? {
+        for (writers, moves) in std::mem::take(&mut self.waiting_moves) {
+            let in_doubt = self
+                .backlog
+                .finish_moves(self.session, &writers, moves)
+                .await;
+            for follower in &in_doubt.map_err(|error| error.of_mapping(&writers[0].mapping))? {
                 self.spoil(follower, FOLLOWED);
             }
         }
@@ -371,8 +373,7 @@ impl<'a> Writing<'a> {
         Ok(!self.holds_removals(target_plan)? && self.group_of(target_plan).iter().all(is_unread))
     }
 
-    /// The routes whose rows may be written under `target_plan`, as those that change their key
-    /// are.
+    /// The routes whose rows may have traded keys with those of `target_plan`.
     fn group_of(&self, target_plan: &Arc<TargetPlan>) -> Vec<usize> {
         let own = self
             .rules

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use held::Destination;
 use held::{Fate, Held, cascades};
-pub use moves::{Heir, Move, MoveLog, Moves};
+pub use moves::{Heir, Move, MoveLog, Moves, Owners};
 use redoflow_core::Result;
 use redoflow_core::data::Batch;
 use redoflow_core::db::{Action, TableName};

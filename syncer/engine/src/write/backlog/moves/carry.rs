@@ -4,35 +4,42 @@ use redoflow_core::data::{Batch, Column, Row, Type, Value};
 use redoflow_core::db::{Action, KEYS_PER_LOOKUP, Write};
 use redoflow_core::{Result, error};
 
-use super::super::{Backlog, Destination};
-use super::{Heir, Move, Moves};
+use super::super::{Backlog, Destination, MOST_SOUGHT};
+use super::{Heir, Move, Moves, by_owner, by_writer};
 use crate::write::{Session, StoredRows, fill_absent};
 
 /// Every row is read before any is written, since a new key may be another row's old one.
 pub(super) async fn move_rows(
     backlog: &Backlog,
     session: &mut Session,
-    to: &Destination,
+    writers: &[Destination],
     mut moves: Moves,
 ) -> Result<()> {
     let target = session.target().clone();
-    let whole = Destination {
-        write: whole_write(to),
-        ..to.clone()
-    };
     let mut carried = Moves::new(&backlog.0.spool);
     let mut missing = Moves::new(&backlog.0.spool);
     while let Some(batch) = moves.next_batch(&target)? {
-        let all: Vec<Move<'_>> = batch.rows().map(Move::decode).collect();
-        for part in all.chunks(KEYS_PER_LOOKUP) {
-            let old_keys: Batch = part.iter().map(|one| one.old).collect();
-            refuse_to_lose_values(session, to, &old_keys).await?;
-            let stored =
-                StoredRows::read(session, &whole.write, old_keys, &whole.write.columns).await?;
-            for (index, one) in part.iter().enumerate() {
-                match (stored.get(index), one.row) {
-                    (Some(stored), _) => carried.push(merged(&to.write, *one, stored).row(0))?,
-                    (None, _) => missing.push(one.encode().row(0))?,
+        for (writer, all) in by_writer(&batch) {
+            let to = &writers[writer];
+            let whole = whole_write(to);
+            for part in all.chunks(KEYS_PER_LOOKUP) {
+                let old_keys: Batch = part.iter().map(|one| one.old).collect();
+                refuse_to_lose_values(session, to, &old_keys).await?;
+                let stored = StoredRows::read(session, &whole, old_keys, &whole.columns).await?;
+                for (index, one) in part.iter().enumerate() {
+                    let Some(stored) = stored.get(index) else {
+                        missing.push(one.encode().row(0))?;
+                        continue;
+                    };
+                    // The stored row takes the place of its key.
+                    carried.push(
+                        Move {
+                            old: stored,
+                            ..*one
+                        }
+                        .encode()
+                        .row(0),
+                    )?;
                 }
             }
         }
@@ -41,45 +48,74 @@ pub(super) async fn move_rows(
     // row's own.
     let removes_first = target.pool().dialect().capabilities().has_transactions();
     if removes_first {
-        remove_old_keys(backlog, session, to, &mut moves).await?;
+        remove_old_keys(backlog, session, writers, &mut moves).await?;
     }
-    while let Some(rows) = carried.next_batch(&target)? {
-        backlog.write(session, &whole, &rows).await?;
+    while let Some(batch) = carried.next_batch(&target)? {
+        for (writer, part) in by_writer(&batch) {
+            write_carried(backlog, session, &writers[writer], part).await?;
+        }
     }
-    write_anew(backlog, session, to, missing).await?;
+    write_anew(backlog, session, writers, missing).await?;
     if !removes_first {
-        remove_old_keys(backlog, session, to, &mut moves).await?;
+        remove_old_keys(backlog, session, writers, &mut moves).await?;
     }
     Ok(())
+}
+
+/// Each move has its stored row as `old`.
+async fn write_carried(
+    backlog: &Backlog,
+    session: &mut Session,
+    to: &Destination,
+    mut moves: Vec<Move<'_>>,
+) -> Result<()> {
+    let whole = Destination {
+        write: whole_write(to),
+        ..to.clone()
+    };
+    // Only the target can judge `updateWhen`, so the rows get there as they are. One whose old
+    // values it refuses there must take the new ones.
+    if to.write.update_when.is_some() {
+        let as_they_are = merged(
+            &to.write,
+            moves.iter().map(|one| Move { row: None, ..*one }),
+        );
+        let counts = session.counts();
+        let offer = session
+            .offer(&to.mapping, &whole.write, &as_they_are, MOST_SOUGHT)
+            .await?;
+        session.set_counts(counts);
+        let taken = offer.taken(moves.len());
+        let rows = taken.iter().filter_map(|&index| moves[index].row).collect();
+        let rows = fill_absent(session, &to.write, rows).await?;
+        backlog.write(session, to, &rows).await?;
+        let refused = (0..moves.len()).filter(|index| taken.binary_search(index).is_err());
+        moves = refused.map(|index| moves[index]).collect();
+    }
+    let rows = merged(&to.write, moves.into_iter());
+    backlog.write(session, &whole, &rows).await.map(drop)
 }
 
 /// For moves that have no stored row to take along.
 pub(super) async fn write_anew(
     backlog: &Backlog,
     session: &mut Session,
-    to: &Destination,
+    writers: &[Destination],
     mut moves: Moves,
 ) -> Result<()> {
-    let replace = Destination {
-        write: to.write.unconditional(),
-        ..to.clone()
-    };
     while let Some(batch) = moves.next_batch(session.target())? {
-        let all = || batch.rows().map(Move::decode);
-        backlog
-            .clear(
-                session,
-                to,
-                &all().filter(|one| one.follows).map(|one| one.new).collect(),
-            )
-            .await?;
-        let rows = fill_absent(
-            session,
-            &to.write,
-            all().filter_map(|one| one.row).collect(),
-        )
-        .await?;
-        backlog.write(session, &replace, &rows).await?;
+        for (writer, part) in by_writer(&batch) {
+            let to = &writers[writer];
+            let left = part.iter().filter(|one| one.follows).map(|one| one.new);
+            backlog.clear(session, to, &left.collect()).await?;
+            let rows = part.iter().filter_map(|one| one.row).collect();
+            let rows = fill_absent(session, &to.write, rows).await?;
+            let replace = Destination {
+                write: to.write.unconditional(),
+                ..to.clone()
+            };
+            backlog.write(session, &replace, &rows).await?;
+        }
     }
     Ok(())
 }
@@ -136,48 +172,48 @@ async fn refuse_to_lose_values(
     Ok(())
 }
 
-/// The stored row as `write` would leave it, under its new key.
-fn merged(write: &Write, one: Move<'_>, stored: Row<'_>) -> Batch {
-    let mut values: Vec<Value<'_>> = stored.values().collect();
-    let is_current = |row: &Row<'_>| {
-        write
-            .version
-            .is_none_or(|place| row.get(place).order(values[place]).is_ge())
-    };
-    if let Some(row) = one.row.filter(is_current) {
-        for (place, value) in row.values().enumerate() {
-            if value != Value::Absent && write.update_columns.contains(&place) {
-                values[place] = value;
+/// The stored rows, which the moves have as `old`, as `write` would leave them under their new
+/// keys.
+fn merged<'a>(write: &Write, moves: impl Iterator<Item = Move<'a>>) -> Batch {
+    let mut rows = Batch::new();
+    for one in moves {
+        let mut values: Vec<Value<'_>> = one.old.values().collect();
+        let is_current = |row: &Row<'_>| {
+            write
+                .version
+                .is_none_or(|place| row.get(place).order(values[place]).is_ge())
+        };
+        if let Some(row) = one.row.filter(is_current) {
+            for (place, value) in row.values().enumerate() {
+                if value != Value::Absent && write.update_columns.contains(&place) {
+                    values[place] = value;
+                }
             }
         }
+        for (&place, value) in write.key.iter().zip(one.new.values()) {
+            values[place] = value;
+        }
+        rows.push_values(values);
     }
-    for (&place, value) in write.key.iter().zip(one.new.values()) {
-        values[place] = value;
-    }
-    let mut row = Batch::new();
-    row.push_values(values);
-    row
+    rows
 }
 
 async fn remove_old_keys(
     backlog: &Backlog,
     session: &mut Session,
-    to: &Destination,
+    writers: &[Destination],
     moves: &mut Moves,
 ) -> Result<()> {
     while let Some(batch) = moves.next_batch(session.target())? {
-        let vacated = batch
-            .rows()
-            .map(Move::decode)
-            .filter(|one| one.heir == Heir::None);
-        backlog
-            .remove(
-                session,
-                &to.target_plan,
-                to.mapping_index(),
-                &vacated.map(|one| one.old).collect(),
-            )
-            .await?;
+        let all = batch.rows().map(Move::decode);
+        let vacating = Vec::from_iter(all.filter(|one| one.heir == Heir::None));
+        for (owner, indexes) in by_owner(&vacating) {
+            let to = &writers[owner];
+            let keys = indexes.iter().map(|&index| vacating[index].old).collect();
+            backlog
+                .remove(session, &to.target_plan, to.mapping_index(), &keys)
+                .await?;
+        }
     }
     Ok(())
 }

@@ -2,28 +2,47 @@
 //! its key.
 
 use redoflow_core::data::{Batch, Column};
-use redoflow_core::db::{KEYS_PER_LOOKUP, Query, key_predicate};
+use redoflow_core::db::{KEYS_PER_LOOKUP, Query, Write, key_predicate};
 use redoflow_core::{Reason, Result};
 
-use super::super::{Backlog, Destination};
+use super::super::references::{self, Guard};
+use super::super::{Backlog, Destination, MOST_SOUGHT};
 use super::carry::own_columns;
+use super::joint_scope;
 use crate::write::Session;
 
 impl Backlog {
     /// Deletes the rows with these keys. One that must stay, for its children or its mark, gets its
-    /// defaults back.
+    /// defaults back. `to` is for the new rows; the old ones may be any other writer's.
     pub async fn clear(&self, session: &mut Session, to: &Destination, keys: &Batch) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
         let target = session.target().clone();
         let target_plan = &to.target_plan;
-        self.evict(session, target_plan, to.mapping_index(), keys)
-            .await?;
-        if !target.pool().dialect().capabilities().has_transactions()
-            || !target_plan.table.has_children() && target_plan.deletion_mark.is_none()
-        {
-            return Ok(());
+        let plans = self.0.target_plans.iter().map(|other| &other.write);
+        let scope = joint_scope(plans.filter(|other| other.table == to.write.table));
+        let within = |write: Write| Destination {
+            write: Write {
+                within: scope.clone(),
+                ..write
+            },
+            ..to.clone()
+        };
+        let has_transactions = target.pool().dialect().capabilities().has_transactions();
+        // Only a delete gives a row its defaults back in a target without transactions.
+        if has_transactions && target_plan.deletion_mark.is_some() {
+            let counts = session.counts();
+            let mark = within(target_plan.removal()).write;
+            let rows = target_plan.removal_rows(keys);
+            session.offer(&to.mapping, &mark, &rows, usize::MAX).await?;
+            session.set_counts(counts);
+        } else {
+            let delete = within(target_plan.deletion());
+            references::offer(session, &delete, keys, MOST_SOUGHT, Guard::Cascades).await?;
+            if !has_transactions || !target_plan.table.has_children() {
+                return Ok(());
+            }
         }
         let dialect = target.pool().sql()?;
         let mut assignments = Vec::new();
@@ -43,7 +62,7 @@ impl Backlog {
         let members = dialect
             .member_predicate(table)
             .unwrap_or_else(|| "1 = 1".into());
-        let scope = target_plan.write.scope.as_deref().unwrap_or("1 = 1");
+        let scope = scope.as_deref().unwrap_or("1 = 1");
         let savepoint = session.savepoint().await?;
         for start in (0..keys.len()).step_by(KEYS_PER_LOOKUP) {
             let part = keys.slice(start..keys.len().min(start + KEYS_PER_LOOKUP));

@@ -6,13 +6,13 @@
 
 use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::{
-    Action, KEYS_PER_LOOKUP, Pool, Relation, Scan, TableName, Write, key_predicate,
+    Action, KEYS_PER_LOOKUP, Pool, Relation, Scan, Table, TableName, Write, key_predicate,
 };
 use redoflow_core::{Result, error, names};
 
 use super::super::Destination;
 use super::carry::whole_write;
-use super::{Move, Moves};
+use super::{Move, Moves, joint_scope};
 use crate::plan::TargetPlan;
 use crate::write::{OwnTable, Session, StoredRows, Target};
 
@@ -67,17 +67,23 @@ impl MoveLog {
     pub async fn add(
         &mut self,
         session: &mut Session,
-        to: &Destination,
+        writers: &[Destination],
         moves: &mut Moves,
     ) -> Result<Option<u32>> {
-        if !MoveLog::is_needed(self.target.pool(), &to.target_plan) {
+        let is_needed = |to: &&Destination| MoveLog::is_needed(self.target.pool(), &to.target_plan);
+        let Some(to) = writers.iter().find(is_needed) else {
             return Ok(None);
-        }
+        };
+        let whole = Write {
+            within: joint_scope(writers.iter().map(|to| &to.write)),
+            ..whole_write(to)
+        };
         let write = self.write.clone();
         let mut pieces = Batch::new();
         while let Some(batch) = moves.next_batch(&self.target)? {
             for part in Vec::from_iter(batch.rows().map(Move::decode)).chunks(KEYS_PER_LOOKUP) {
-                self.cut(record_of(session, to, part).await?.as_bytes(), &mut pieces);
+                let record = record_of(session, &to.target_plan.table, &whole, part).await?;
+                self.cut(record.as_bytes(), &mut pieces);
             }
             session
                 .transaction()
@@ -246,14 +252,15 @@ fn damaged() -> redoflow_core::Error {
 }
 
 /// An encoded [`Record`].
-async fn record_of(session: &mut Session, to: &Destination, moves: &[Move<'_>]) -> Result<Batch> {
-    let whole = Write {
-        within: to.write.scope.clone(),
-        ..whole_write(to)
-    };
+async fn record_of(
+    session: &mut Session,
+    table: &Table,
+    whole: &Write,
+    moves: &[Move<'_>],
+) -> Result<Batch> {
     let stored = StoredRows::read(
         session,
-        &whole,
+        whole,
         moves.iter().map(|one| one.old).collect(),
         &whole.columns,
     )
@@ -268,7 +275,6 @@ async fn record_of(session: &mut Session, to: &Destination, moves: &[Move<'_>]) 
             .map(|row| Value::Bytes(row.as_bytes())),
     );
 
-    let table = &to.target_plan.table;
     let names = [&table.name.schema, &table.name.name, &table.id].map(|text| Value::Text(text));
     let scope = whole.within.as_deref().map_or(Value::Null, Value::Text);
     let mut record = Batch::new();

@@ -4,6 +4,9 @@
 //! yet to follow it, [`carry`] writes it whole under the new key, and the delete of the old one
 //! waits like any other. Where a trigger or another table would notice that, the row is first tried
 //! in place once more, with the checks [`postponed`].
+//!
+//! Several entries may write the table by one key. These *writers* move their rows together, and
+//! each row is then written, or removed from its old key, as its own entry says.
 
 mod carry;
 mod clearing;
@@ -11,7 +14,7 @@ mod in_place;
 mod log;
 mod postponed;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use redoflow_core::data::{Batch, Row, Value};
@@ -45,6 +48,39 @@ impl Heir {
     }
 }
 
+/// The writers in one of whose scopes a stored row must lie, by their places.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Owners<'a>(&'a [u8]);
+
+impl<'a> Owners<'a> {
+    /// For [`Owners::of`].
+    pub fn list(places: impl Iterator<Item = usize>) -> Vec<u8> {
+        places
+            .flat_map(|place| (place as u32).to_be_bytes())
+            .collect()
+    }
+
+    pub fn of(list: &'a [u8]) -> Self {
+        Owners(list)
+    }
+
+    pub fn places(self) -> impl Iterator<Item = usize> {
+        let numbers = self.0.as_chunks().0.iter();
+        numbers.map(|number| u32::from_be_bytes(*number) as usize)
+    }
+
+    pub fn encode(self) -> Value<'a> {
+        Value::Bytes(self.0)
+    }
+
+    pub fn decode(value: Value<'a>) -> Self {
+        match value {
+            Value::Bytes(list) => Owners(list),
+            _ => Owners::default(),
+        }
+    }
+}
+
 /// No two moves of one table share their old key, or their new one.
 #[derive(Clone, Copy)]
 pub struct Move<'a> {
@@ -55,6 +91,10 @@ pub struct Move<'a> {
     pub heir: Heir,
     /// Another move leaves `new`.
     pub follows: bool,
+    /// Of the row at `old`.
+    pub owners: Owners<'a>,
+    /// The place of the writer that `row` is for.
+    pub writer: usize,
 }
 
 impl<'a> Move<'a> {
@@ -68,6 +108,8 @@ impl<'a> Move<'a> {
                 .map_or(Value::Null, |row| Value::Bytes(row.as_bytes())),
             self.heir.encode(),
             Value::Bool(self.follows),
+            self.owners.encode(),
+            Value::Int(self.writer as i64),
         ]);
         encoded
     }
@@ -80,6 +122,8 @@ impl<'a> Move<'a> {
             row: encoded.nested(2),
             heir: Heir::decode(encoded.get(3)).expect(WELL_FORMED),
             follows: encoded.get(4) == Value::Bool(true),
+            owners: Owners::decode(encoded.get(5)),
+            writer: encoded.get(6).as_i64().expect(WELL_FORMED) as usize,
         }
     }
 
@@ -87,6 +131,32 @@ impl<'a> Move<'a> {
     fn is_chained(self) -> bool {
         self.follows || self.heir == Heir::MovedRow
     }
+}
+
+/// The moves of a batch, by the place of their writer.
+fn by_writer(batch: &Batch) -> BTreeMap<usize, Vec<Move<'_>>> {
+    let mut parts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for one in batch.rows().map(Move::decode) {
+        parts.entry(one.writer).or_default().push(one);
+    }
+    parts
+}
+
+/// The indexes of some moves, by the place of each of their owners.
+fn by_owner(moves: &[Move<'_>]) -> BTreeMap<usize, Vec<usize>> {
+    let mut parts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (index, one) in moves.iter().enumerate() {
+        for owner in one.owners.places() {
+            parts.entry(owner).or_default().push(index);
+        }
+    }
+    parts
+}
+
+/// The predicate for the rows that any of these writes owns.
+fn joint_scope<'a>(writes: impl Iterator<Item = &'a Write>) -> Option<String> {
+    let scopes: Option<BTreeSet<&str>> = writes.map(|write| write.scope.as_deref()).collect();
+    Some(format!("({}\n)", Vec::from_iter(scopes?).join("\n) OR (")))
 }
 
 /// Encoded moves, or other rows, in the spool.
@@ -137,15 +207,17 @@ impl Backlog {
     pub async fn move_rows(
         &self,
         session: &mut Session,
-        to: &Destination,
+        writers: &[Destination],
         mut moves: Moves,
     ) -> Result<Moved> {
+        // What concerns only the table and its key is the same for all.
+        let to = &writers[0];
         let target_plan = &to.target_plan;
         let spool = &self.0.spool;
         let mut unowned = Moves::new(spool);
-        if target_plan.write.scope.is_some() {
+        if writers.iter().any(|it| it.write.scope.is_some()) {
             moves = self
-                .set_apart_unowned(session, to, moves, &mut unowned)
+                .set_apart_unowned(session, writers, moves, &mut unowned)
                 .await?;
         }
         let mut moved = Moves::new(spool);
@@ -165,9 +237,9 @@ impl Backlog {
         {
             moves = self.set_apart_single_moves(session.target(), moves, &mut waiting)?;
         }
-        carry::move_rows(self, session, to, moves).await?;
-        carry::write_anew(self, session, to, unowned).await?;
-        let in_doubt = self.write_moved_rows(session, to, moved).await?;
+        carry::move_rows(self, session, writers, moves).await?;
+        carry::write_anew(self, session, writers, unowned).await?;
+        let in_doubt = self.write_moved_rows(session, writers, moved).await?;
         if waiting.is_empty()? {
             return Ok(Moved {
                 in_doubt,
@@ -185,42 +257,42 @@ impl Backlog {
     pub async fn finish_moves(
         &self,
         session: &mut Session,
-        to: &Destination,
+        writers: &[Destination],
         mut moves: Moves,
     ) -> Result<Vec<Arc<TargetPlan>>> {
-        if postponed::move_rows(self, session, to, &mut moves).await? {
-            return self.write_moved_rows(session, to, moves).await;
+        if postponed::move_rows(self, session, &writers[0], &mut moves).await? {
+            return self.write_moved_rows(session, writers, moves).await;
         }
-        carry::move_rows(self, session, to, moves).await?;
+        carry::move_rows(self, session, writers, moves).await?;
         Ok(Vec::new())
     }
 
-    /// The moves whose old key has no row in the target plan's scope. Any row there is another's.
-    /// It gives the rest.
+    /// The moves whose old key has no row in an owner's scope. Any row there is another's. It gives
+    /// the rest.
     async fn set_apart_unowned(
         &self,
         session: &mut Session,
-        to: &Destination,
+        writers: &[Destination],
         mut moves: Moves,
         unowned: &mut Moves,
     ) -> Result<Moves> {
         let mut rest = Moves::new(&self.0.spool);
         while let Some(batch) = moves.next_batch(session.target())? {
-            for part in Vec::from_iter(batch.rows()).chunks(KEYS_PER_LOOKUP) {
-                let old_keys = part
-                    .iter()
-                    .map(|encoded| Move::decode(*encoded).old)
-                    .collect();
-                let owned =
-                    StoredRows::read(session, &to.target_plan.deletion(), old_keys, &[]).await?;
-                for (index, encoded) in part.iter().enumerate() {
-                    let outcome = if owned.get(index).is_some() {
-                        &mut rest
-                    } else {
-                        &mut *unowned
-                    };
-                    outcome.push(*encoded)?;
+            let all = Vec::from_iter(batch.rows().map(Move::decode));
+            let mut is_owned = vec![false; all.len()];
+            for (owner, indexes) in by_owner(&all) {
+                let by_key = writers[owner].target_plan.deletion();
+                for part in indexes.chunks(KEYS_PER_LOOKUP) {
+                    let old_keys = part.iter().map(|&index| all[index].old).collect();
+                    let owned = StoredRows::read(session, &by_key, old_keys, &[]).await?;
+                    for (place, &index) in part.iter().enumerate() {
+                        is_owned[index] |= by_key.within.is_none() || owned.get(place).is_some();
+                    }
                 }
+            }
+            for (encoded, is_owned) in batch.rows().zip(is_owned) {
+                let outcome = if is_owned { &mut rest } else { &mut *unowned };
+                outcome.push(encoded)?;
             }
         }
         Ok(rest)
@@ -252,22 +324,20 @@ impl Backlog {
     async fn write_moved_rows(
         &self,
         session: &mut Session,
-        to: &Destination,
+        writers: &[Destination],
         mut moved: Moves,
     ) -> Result<Vec<Arc<TargetPlan>>> {
         let mut has_moved = false;
         let mut has_heirs = false;
         while let Some(batch) = moved.next_batch(session.target())? {
-            let all = || batch.rows().map(Move::decode);
             has_moved = true;
-            has_heirs |= all().any(|moved| moved.heir != Heir::None);
-            let rows = fill_absent(
-                session,
-                &to.write,
-                all().filter_map(|moved| moved.row).collect(),
-            )
-            .await?;
-            self.write(session, to, &rows).await?;
+            for (writer, part) in by_writer(&batch) {
+                let to = &writers[writer];
+                has_heirs |= part.iter().any(|moved| moved.heir != Heir::None);
+                let rows = part.iter().filter_map(|moved| moved.row).collect();
+                let rows = fill_absent(session, &to.write, rows).await?;
+                self.write(session, to, &rows).await?;
+            }
         }
         // Otherwise each row that followed referred to a key that is gone, so the source has
         // changed it too.
@@ -278,7 +348,9 @@ impl Backlog {
                     .key_columns()
                     .any(|column| key.columns.contains(&column.name))
         };
-        let followers = self.own_followers(&to.target_plan).filter(|_| has_moved);
+        let followers = self
+            .own_followers(&writers[0].target_plan)
+            .filter(|_| has_moved);
         Ok(followers
             .filter(is_in_doubt)
             .map(|(child, _)| child.clone())
