@@ -101,12 +101,27 @@ pub enum Deleted {
     Kept,
 }
 
-/// An `Upsert` entry, with its target table.
+/// How the spec spells a mirror. All ways mean the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entries {
+    One,
+    OneForEachTable,
+    /// The same, and the last has an `updateWhen` that always holds.
+    Unlike,
+    /// Two that divide the rows by `filter` and `targetScope`, so a change of `grp` hands a row
+    /// over.
+    SplitByGroup,
+    /// The same for a change of key.
+    SplitByKey,
+}
+
+/// An `Upsert` entry or several, with their target table.
 #[derive(Clone, Debug)]
 pub struct Mirror {
     pub name: String,
     /// Places in [`Schema::tables`].
     pub tables: Vec<usize>,
+    pub entries: Entries,
     pub filtered: bool,
     pub scoped: bool,
     pub deleted: Deleted,
@@ -123,6 +138,7 @@ impl Mirror {
         Mirror {
             name,
             tables,
+            entries: Entries::One,
             filtered: false,
             scoped: false,
             deleted,
@@ -161,8 +177,6 @@ pub struct Schema {
     /// A table that only the target has, with a foreign key to the first mirror.
     pub bystander: Option<Target>,
     pub has_pattern: bool,
-    /// The tables of one mirror have an entry each.
-    pub has_entry_for_each: bool,
     pub error_limit: usize,
     pub sets_aside: bool,
     pub batch_size: Option<usize>,
@@ -222,16 +236,13 @@ impl Schema {
         lines.extend(self.batch_size.map(|rows| format!("batchSize: {rows}")));
         lines.push("tables:".into());
         lines.extend(self.has_pattern.then(|| "- {source: 't_*'}".into()));
-        for mirror in &self.mirrors {
-            let mut entry = self.entry(mirror);
-            if self.has_entry_for_each {
-                for &table in &mirror.tables {
-                    entry["source"] = self.tables[table].name.clone().into();
-                    lines.push(format!("- {entry}"));
-                }
-            } else if !self.is_left_to_pattern(mirror) {
-                lines.push(format!("- {entry}"));
-            }
+        for mirror in self
+            .mirrors
+            .iter()
+            .filter(|it| !self.is_left_to_pattern(it))
+        {
+            let entries = self.entries(mirror);
+            lines.extend(entries.iter().map(|entry| format!("- {entry}")));
         }
         for &table in &self.histories {
             let source = &self.tables[table].name;
@@ -245,7 +256,40 @@ impl Schema {
     }
 
     pub fn is_left_to_pattern(&self, mirror: &Mirror) -> bool {
-        self.has_pattern && self.entry(mirror) == json!({"source": mirror.name})
+        self.has_pattern && self.entries(mirror) == [json!({"source": mirror.name})]
+    }
+
+    fn entries(&self, mirror: &Mirror) -> Vec<Value> {
+        let for_table = |&table: &usize| {
+            let mut entry = self.entry(mirror);
+            entry["source"] = self.tables[table].name.clone().into();
+            entry
+        };
+        let for_rows = |predicate: &str| {
+            let mut entry = self.entry(mirror);
+            for field in ["filter", "targetScope"] {
+                entry[field] = match entry[field].as_str() {
+                    Some(own) => format!("{own} AND {predicate}").into(),
+                    None => predicate.into(),
+                };
+            }
+            entry
+        };
+        let mut for_each = Vec::from_iter(mirror.tables.iter().map(for_table));
+        match mirror.entries {
+            Entries::One => vec![self.entry(mirror)],
+            Entries::OneForEachTable => for_each,
+            Entries::Unlike => {
+                for_each[1]["updateWhen"] = "source.tag IS NOT NULL".into();
+                for_each
+            }
+            Entries::SplitByGroup => ["grp = 1", "grp <> 1"].map(for_rows).into(),
+            Entries::SplitByKey => {
+                let odd = "(1, 3, 5, 7, 101, 103, 105, 107)";
+                let parts = [format!("id IN {odd}"), format!("id NOT IN {odd}")];
+                parts.iter().map(|part| for_rows(part)).collect()
+            }
+        }
     }
 
     fn entry(&self, mirror: &Mirror) -> Value {

@@ -4,7 +4,7 @@ use redoflow_e2e::Flavor;
 
 use crate::case::{BYSTANDER, Column, Guard, Layout, Reference, System, Target, Unique};
 use crate::dice::{Dice, weight_if};
-use crate::stream::schema::{Deleted, Enforcement, Mirror, Organization, Schema, Table};
+use crate::stream::schema::{Deleted, Enforcement, Entries, Mirror, Organization, Schema, Table};
 use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT, PAYLOADS, TEXT};
 
 const NAMES: [&str; 3] = ["t_a", "t_b", "t_c"];
@@ -68,9 +68,6 @@ pub fn draw(dice: &Dice, target: System, flavor: Flavor) -> Schema {
             .filter(|index| is_recorded(&tables[*index]))
             .collect(),
         bystander: frame.bystander(&mirrors[0]),
-        has_entry_for_each: theme == Theme::Merged
-            && !mirrors[0].scoped
-            && dice.chance("entry-for-each", 30),
         tables,
         mirrors,
         has_pattern: theme != Theme::Merged && dice.chance("pattern", 30),
@@ -203,7 +200,7 @@ impl Frame<'_> {
             || mirror.deleted == Deleted::Marked
             || dice.chance(&format!("{name}.prepared"), 65))
         {
-            return mirror;
+            return self.with_entries(mirror);
         }
         let mut target = plain_target(name, table.columns.clone(), table.references.clone());
         // StarRocks takes no key that is not declared NOT NULL.
@@ -213,19 +210,41 @@ impl Frame<'_> {
         // A deleted row that stays would keep its unique values, and one that is refused could
         // never be corrected.
         if mirror.deleted == Deleted::Removed {
-            mirror.has_own_column = dice.chance(&format!("{name}.own-column"), 60);
             self.constrain(&mut target);
         }
+        mirror.has_own_column = dice.chance(&format!("{name}.own-column"), 60);
         target
             .columns
             .extend(mirror.has_own_column.then(|| Column::new("own", TEXT)));
         target
             .columns
             .extend((mirror.deleted == Deleted::Marked).then(|| Column::new("removed", TEXT)));
-        Mirror {
+        self.with_entries(Mirror {
             prepared: Some(target),
             ..mirror
-        }
+        })
+    }
+
+    fn with_entries(&self, mirror: Mirror) -> Mirror {
+        let is_merged = self.theme == Theme::Merged;
+        // Entries with one scope would each remove the other's rows.
+        let can_part = is_merged && !mirror.scoped;
+        let can_split = self.theme != Theme::Related;
+        let kinds = [
+            (Entries::One, if is_merged { 35 } else { 150 }),
+            (Entries::OneForEachTable, weight_if(can_part, 20)),
+            (
+                Entries::Unlike,
+                weight_if(can_part && self.target != System::Doris, 35),
+            ),
+            (Entries::SplitByGroup, weight_if(can_split, 12)),
+            (
+                Entries::SplitByKey,
+                weight_if(can_split && !self.has_text_keys, 18),
+            ),
+        ];
+        let entries = self.dice.pick(&format!("{}.entries", mirror.name), &kinds);
+        Mirror { entries, ..mirror }
     }
 
     fn constrain(&self, target: &mut Target) {

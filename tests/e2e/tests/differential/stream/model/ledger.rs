@@ -104,7 +104,11 @@ impl Ledger {
         let tag = &row["tag"];
         let own = row.get("own").map_or("", String::as_str);
         let has_stayed = self.stamped.contains(tag) && !self.departed.contains(tag);
-        if self.may_copy_again && self.touched.contains(&row["id"]) {
+        let keeps_rows = self.mirror.deleted != Deleted::Removed;
+        if keeps_rows && !(has_stayed && self.is_live(&row["id"])) {
+            // A new row is written over the one that stayed at its key.
+            own == OWN_DEFAULT || self.stamped.contains(own)
+        } else if self.may_copy_again && self.touched.contains(&row["id"]) {
             // A copy pairs rows by their keys.
             own == OWN_DEFAULT || self.stamped.contains(own)
         } else if has_stayed {
@@ -242,7 +246,6 @@ impl Ledger {
         self.passing = self.choices();
         self.versions = vec![Some(self.choices())];
         self.touched.clear();
-        self.departed.clear();
         self.stamped = self
             .choices()
             .into_values()
@@ -250,6 +253,10 @@ impl Ledger {
             .flatten()
             .map(|row| row["tag"].clone())
             .collect();
+        self.departed = self.stamped.clone();
+        for row in self.live.values() {
+            self.departed.remove(&row["tag"]);
+        }
         self.may_copy_again = false;
         self.lacks_undo = false;
         self.needs_undo = false;
