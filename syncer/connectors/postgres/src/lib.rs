@@ -68,8 +68,9 @@ pub fn open(settings: Settings) -> Result<Arc<dyn Database>> {
         }
         url.wanted = Wanted::Primary;
     }
-    if settings.log_reader.is_some() && url.wanted == Wanted::Any {
-        url.wanted = Wanted::PreferPrimary;
+    // A standby does not tell which transactions a snapshot sees.
+    if settings.log_reader.is_some() {
+        url.wanted = Wanted::Primary;
     }
     if url.shuffle_hosts {
         url.hosts.shuffle(&mut rand::rng());

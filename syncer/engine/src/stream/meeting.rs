@@ -15,6 +15,7 @@ use redoflow_core::log::{
     Transaction, Verb, Visibility,
 };
 use redoflow_core::spool::Spool;
+use redoflow_crds::WriteMode;
 use redoflow_crds::state::stream::Scn;
 
 use super::apply::Tables;
@@ -24,8 +25,13 @@ use crate::copy::Overlay;
 /// Past this the snapshot is given up for a later one.
 const MOST_OVERLAY_BYTES: usize = 8 << 20;
 
+/// An overlay's row may belong to a range that is copied later, and a history then has it twice. So
+/// for this many tries a history waits for a snapshot that needs none.
+const TRIES_FOR_A_HISTORY: u32 = 100;
+
 pub(super) struct Meeting {
     moment: Moment,
+    unclear_tries: u32,
     /// Those that had a snapshot due when the moment was taken.
     routes: BTreeSet<usize>,
     held: Vec<Transaction>,
@@ -85,6 +91,7 @@ impl Meeting {
         };
         Ok(moments.take(request).await?.map(|moment| Meeting {
             moment,
+            unclear_tries,
             routes,
             held: Vec::new(),
             received_to: tables.positions.reached.scn,
@@ -132,6 +139,11 @@ impl Meeting {
             is_clear = is_clear && add_changes(&mut overlays, &routes, &mut **entries)?;
             entries.rewind();
         }
+        let is_history = |route: &&Route| {
+            route.target_plan.entry.mode == WriteMode::History
+                && overlays.contains_key(route.name())
+        };
+        is_clear &= self.unclear_tries >= TRIES_FOR_A_HISTORY || !routes.iter().any(is_history);
         let mut apply_first = Vec::from_iter(opened.into_iter().map(|(commit, entries)| {
             let open = Box::new(|_: &Spool| Ok(entries));
             Transaction { commit, open }

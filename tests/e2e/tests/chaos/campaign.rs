@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
-use crate::stage::{Resource, Stage};
+use crate::stage::Stage;
 use crate::workload::TOTAL;
 
 /// Deck after shuffled deck, so that no fault is left out by chance.
@@ -29,7 +29,7 @@ pub fn beside_a_reader<T>(stage: &Stage, work: impl FnOnce() -> T) -> T {
     let Some(target) = stage.sql_target() else {
         return work();
     };
-    let table = if stage.resource == Resource::Stream {
+    let table = if stage.resource.is_stream() {
         "accounts"
     } else {
         "mirror"

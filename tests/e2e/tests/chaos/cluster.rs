@@ -22,12 +22,12 @@ const FAULTS_IN_A_ROUND: usize = 20;
 
 #[test]
 fn stream_into_postgres() {
-    campaign(Resource::Stream, "postgres");
+    campaign(Resource::Stream(None), "postgres");
 }
 
 #[test]
 fn stream_into_doris() {
-    campaign(Resource::Stream, "doris");
+    campaign(Resource::Stream(None), "doris");
 }
 
 #[test]

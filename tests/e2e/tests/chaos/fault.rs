@@ -38,6 +38,7 @@ pub enum Fault {
     Overtake,
     FullSpool,
     LostLog,
+    Failover,
 }
 
 impl Fault {
@@ -56,12 +57,14 @@ impl Fault {
                 LoseCommitReply,
             ]);
         }
-        if stage.resource == Resource::Stream {
-            all.extend([FullSpool, LostLog]);
+        match stage.resource {
+            Resource::Stream(None) => all.extend([FullSpool, LostLog]),
+            Resource::Stream(Some(_)) => all.extend([FullSpool, Failover]),
+            Resource::Sync => {}
         }
         match (&stage.target, stage.resource) {
             (Target::Sql(_), _) => all.push(Overtake),
-            (Target::Doris(_), Resource::Stream) => all.extend([Overtake, FailLoad]),
+            (Target::Doris(_), Resource::Stream(_)) => all.extend([Overtake, FailLoad]),
             // There only a shared state fences the rows without a key, and two commands cannot
             // share one.
             (Target::Doris(_), Resource::Sync) => all.push(FailLoad),
@@ -203,6 +206,11 @@ impl<'a> Victim<'a> {
             Fault::Overtake => self.overtake(),
             Fault::FullSpool => self.fill_the_spool(),
             Fault::LostLog => self.lose_a_log(),
+            Fault::Failover => {
+                let mut workload = self.stage.workload();
+                workload.rest();
+                self.stage.promote_the_source();
+            }
         }
     }
 
@@ -368,7 +376,7 @@ impl<'a> Victim<'a> {
             epoch(&twin) > old_epoch || successor.stderr().contains("ALTER TABLE")
         });
         match self.stage.resource {
-            Resource::Stream => self.wake_a_stream(&mut successor),
+            Resource::Stream(_) => self.wake_a_stream(&mut successor),
             Resource::Sync => self.wake_a_run(&mut successor),
         }
         let twin_is_whole = !has_lost_its_moves(&successor);
@@ -432,7 +440,7 @@ impl<'a> Victim<'a> {
         let first_id = self.stage.current_scn() % 100_000 * 2000;
         let rows = format!(
             "SELECT {first_id} + n, RPAD('x', 900, 'x') FROM {}",
-            self.stage.source.series(1200)
+            self.stage.source.series(1500)
         );
         // A stream cannot keep this transaction in memory.
         self.stage

@@ -14,7 +14,7 @@ mod workload;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use redoflow_e2e::{Options, setting};
+use redoflow_e2e::{Logged, Options, setting};
 
 use crate::campaign::{beside_a_reader, beside_writers, deal};
 use crate::fault::{Fault, Victim};
@@ -26,20 +26,23 @@ const FAULTS_IN_A_ROUND: usize = 60;
 const FAULTS_IN_THE_FIRST_COPY: usize = 4;
 
 macro_rules! campaigns {
-    ($($module:ident = $resource:ident),+) => {
-        $(mod $module {
-            campaigns!($resource: postgres, mariadb, oracle, sqlite, doris, starrocks);
-        })+
-    };
-    ($resource:ident: $($target:ident),+) => {
-        $(#[test]
-        fn $target() {
-            crate::campaign(crate::Resource::$resource, stringify!($target));
-        })+
+    ($module:ident = $resource:expr => $($target:ident),+) => {
+        mod $module {
+            use super::*;
+
+            $(#[test]
+            fn $target() {
+                campaign($resource, stringify!($target));
+            })+
+        }
     };
 }
 
-campaigns!(stream = Stream, sync = Sync);
+campaigns!(sync = Resource::Sync => postgres, mariadb, oracle, sqlite, doris, starrocks);
+campaigns!(stream = Resource::Stream(None) => postgres, mariadb, oracle, sqlite, doris, starrocks);
+campaigns!(from_postgres = Resource::Stream(Some(Logged::Postgres)) => mariadb);
+campaigns!(from_mysql = Resource::Stream(Some(Logged::MySql)) => postgres);
+campaigns!(from_mariadb = Resource::Stream(Some(Logged::MariaDb)) => doris);
 
 /// Each round has the next seed, and so can be repeated alone.
 fn campaign(resource: Resource, target: &str) {

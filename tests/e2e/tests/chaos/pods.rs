@@ -38,7 +38,7 @@ impl Fault {
             ApiOutage,
         ];
         all.extend([Side::Source, Side::Target].map(Cut));
-        all.extend((resource == Resource::Stream).then_some(Overtake));
+        all.extend(resource.is_stream().then_some(Overtake));
         all
     }
 }
@@ -53,7 +53,7 @@ pub struct Pods<'a> {
 
 impl<'a> Pods<'a> {
     pub fn new(stage: &'a Stage, cluster: &'a Namespace, random: StdRng) -> Self {
-        let name = if stage.resource == Resource::Stream {
+        let name = if stage.resource.is_stream() {
             "cdc/test"
         } else {
             "sj/test"
@@ -74,7 +74,7 @@ impl<'a> Pods<'a> {
         link.wait_until_sprung();
         self.kill(link);
         match self.stage.resource {
-            Resource::Stream => eventually("the first copy has ended", || {
+            Resource::Stream(_) => eventually("the first copy has ended", || {
                 stage::is_following(&self.checkpoint())
             }),
             Resource::Sync => self.run_once(),

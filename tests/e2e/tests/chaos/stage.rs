@@ -4,15 +4,29 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rand::RngExt;
 use rand::rngs::StdRng;
-use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Options, Proxy, Server};
+use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Logged, Options, Proxy, Server};
 use serde_json::Value;
 
 use crate::workload::Workload;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Resource {
-    Stream,
+    /// From this server, or else from Oracle.
+    Stream(Option<Logged>),
     Sync,
+}
+
+impl Resource {
+    pub fn is_stream(self) -> bool {
+        self != Resource::Sync
+    }
+
+    pub fn log(self) -> Option<Logged> {
+        match self {
+            Resource::Stream(log) => log,
+            Resource::Sync => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,7 +89,8 @@ impl Stage {
             .into_iter()
             .find(|kind| format!("{kind:?}").eq_ignore_ascii_case(target));
         let source = match resource {
-            Resource::Stream => private(Kind::Oracle, &options),
+            Resource::Stream(None) => private(Kind::Oracle, &options),
+            Resource::Stream(Some(log)) => log.db_on(&log.server(options.clone())),
             Resource::Sync => private(kind.unwrap_or(Kind::Postgres), &options),
         };
         let target = match kind {
@@ -90,8 +105,10 @@ impl Stage {
     /// New databases on the same servers. The simulators are replaced, since they keep all their
     /// past in memory.
     pub fn emptied(&self, seed: u64) -> Stage {
-        let source = match self.source.kind {
-            Kind::Oracle => private(Kind::Oracle, &self.options),
+        let source = match (self.source.kind, self.resource.log()) {
+            (Kind::Oracle, _) => private(Kind::Oracle, &self.options),
+            // A slot that is left behind would keep all the later log.
+            (_, Some(log)) => log.db_on(&log.server(self.options.clone())),
             _ => self.source.sibling(),
         };
         let target = match &self.target {
@@ -115,7 +132,7 @@ impl Stage {
         }
         // Without a key, a row that is written twice shows.
         match &target {
-            _ if resource == Resource::Stream => {}
+            _ if resource.is_stream() => {}
             Target::Sql(db) => db.execute("CREATE TABLE events (id {int})"),
             Target::Doris(doris) => doris.create("events", "id INT", ""),
         }
@@ -130,7 +147,7 @@ impl Stage {
             }
         };
         let source = Arc::new(source);
-        let workload = Workload::new(source.clone(), resource == Resource::Stream, seed).into();
+        let workload = Workload::new(source.clone(), resource.is_stream(), seed).into();
         Stage {
             resource,
             source,
@@ -147,10 +164,10 @@ impl Stage {
     pub fn job(&self) -> Job {
         let [from, to] = self.endpoints.clone();
         match (self.resource, &self.target) {
-            (Resource::Stream, Target::Sql(_)) => {
+            (Resource::Stream(_), Target::Sql(_)) => {
                 Job::stream(from, to, &format!("{STREAMED}{HISTORY}"))
             }
-            (Resource::Stream, Target::Doris(_)) => Job::stream(from, to, STREAMED),
+            (Resource::Stream(_), Target::Doris(_)) => Job::stream(from, to, STREAMED),
             (Resource::Sync, _) => Job::sync(from, to, SYNCED),
         }
     }
@@ -189,11 +206,52 @@ impl Stage {
         Point { write, commit, nth }
     }
 
+    /// As a stream's position counts it.
     pub fn current_scn(&self) -> u64 {
-        self.source
-            .value("SELECT CURRENT_SCN FROM V$DATABASE")
-            .parse()
-            .unwrap()
+        let number = |text: &str| text.trim().parse::<u64>().unwrap();
+        let sum_of_ends = |sql: &str| {
+            let gtids = self.source.value(sql);
+            let ends = gtids
+                .split(',')
+                .filter_map(|gtid| gtid.rsplit(['-', ':']).next());
+            ends.map(number).sum()
+        };
+        match self.resource.log() {
+            None => number(&self.source.value("SELECT CURRENT_SCN FROM V$DATABASE")),
+            Some(Logged::Postgres) => number(
+                &self
+                    .source
+                    .value("SELECT pg_logical_emit_message(true, 'chaos', '') - '0/0'"),
+            ),
+            Some(Logged::MySql) => {
+                sum_of_ends("SELECT REPLACE(@@gtid_executed, CHAR(10 USING ascii), '')")
+            }
+            Some(Logged::MariaDb) => sum_of_ends("SELECT @@gtid_binlog_pos"),
+        }
+    }
+
+    /// Has the source come back as a promoted replica with all commits would: on a new timeline, or
+    /// under a new identity.
+    pub fn promote_the_source(&self) {
+        let server = self.source.server();
+        let data = server.folder().join("data");
+        server.stop();
+        match self.resource.log().expect("only these have replicas") {
+            Logged::Postgres => {
+                std::fs::write(data.join("standby.signal"), "").unwrap();
+                server.start();
+                self.source.admin("SELECT pg_promote()");
+            }
+            Logged::MySql => {
+                std::fs::remove_file(data.join("auto.cnf")).unwrap();
+                server.start();
+            }
+            Logged::MariaDb => {
+                server.start();
+                let id = 2 + self.current_scn() % 1000;
+                self.source.admin(&format!("SET GLOBAL server_id = {id}"));
+            }
+        }
     }
 }
 

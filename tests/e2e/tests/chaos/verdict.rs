@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoflow_e2e::Db;
+use redoflow_e2e::{Db, Logged};
 
 use crate::stage::{Resource, Stage, Target};
 
@@ -38,8 +38,8 @@ pub fn judge(stage: &Stage, catch_up: impl Fn() -> bool) {
     for query in queries {
         assert_equal(stage, &format!("SELECT {query}"));
     }
-    if let (Resource::Stream, Some(target)) = (stage.resource, stage.sql_target()) {
-        assert_history_is_whole(&stage.source, target);
+    if let (Resource::Stream(log), Some(target)) = (stage.resource, stage.sql_target()) {
+        assert_history_is_whole(&stage.source, log, target);
     }
 }
 
@@ -59,20 +59,27 @@ fn assert_equal(stage: &Stage, query: &str) {
 
 /// Each update of an account starts where the last one ended, so none is missing or repeated. The
 /// account's one snapshot lies on that chain, and its present values are the end.
-fn assert_history_is_whole(source: &Db, target: &Db) {
-    let history = target.rows(
+fn assert_history_is_whole(source: &Db, log: Option<Logged>, target: &Db) {
+    let place = match log {
+        None => "change_scn",
+        Some(Logged::Postgres) => "change_lsn",
+        Some(Logged::MySql | Logged::MariaDb) => "change_number",
+    };
+    let history = target.rows(&format!(
         "SELECT id, change_op, before_balance, before_version, balance, version FROM ledger
-         ORDER BY change_scn, change_seq",
-    );
+         ORDER BY {place}, change_seq",
+    ));
     let history: Vec<Vec<_>> = history.iter().map(|row| row.split('|').collect()).collect();
     if history
         .iter()
         .any(|row| !["snapshot", "update"].contains(&row[1]))
     {
-        let spans = "SELECT change_op, COUNT(*), MIN(change_scn), MAX(change_scn) FROM ledger GROUP BY change_op";
+        let spans = format!(
+            "SELECT change_op, COUNT(*), MIN({place}), MAX({place}) FROM ledger GROUP BY change_op"
+        );
         panic!(
             "History has a gap; its operations, with their numbers and SCNs: {:?}",
-            target.rows(spans)
+            target.rows(&spans)
         );
     }
     for account in source.rows("SELECT id, balance, version FROM accounts") {

@@ -49,8 +49,14 @@ impl Workload {
              CREATE TABLE files (id {int} PRIMARY KEY, folder {int});
              CREATE TABLE notes (id {int} PRIMARY KEY, text {varchar}(20))",
         );
-        if is_mined {
-            source.execute("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS");
+        match source.kind {
+            _ if !is_mined => {}
+            Kind::Oracle => source.execute("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"),
+            // The other tables log only their keys, and leave out a long `body` that is unchanged.
+            Kind::Postgres => source.execute(
+                "ALTER TABLE accounts REPLICA IDENTITY FULL; ALTER TABLE folders ALTER body SET STORAGE EXTERNAL",
+            ),
+            _ => {}
         }
         let ids = |count: u64| {
             (0..WRITERS * count).map(move |number| number / count * 1000 + number % count)
@@ -95,6 +101,7 @@ impl Workload {
         let slot = first + pick(SLOTS);
         let writer = self.writers[index].get_or_insert_with(|| Writer::connect(&self.source));
         writer.begin(self.source.kind);
+        let is_oracle = self.source.kind == Kind::Oracle;
         let sql = match pick(if self.is_mined { 30 } else { 25 }) {
             0..4 => {
                 let amount = 1 + pick(50);
@@ -142,6 +149,11 @@ impl Workload {
                 "UPDATE notes SET text = 'n{}' WHERE id = {slot}",
                 clock % 1000
             ),
+            // Only in Oracle may a statement fail, and leave its transaction as it was.
+            25..28 if !is_oracle && item != other => format!(
+                "DELETE FROM items WHERE id = {other}; UPDATE items SET id = {other} WHERE id = {item}"
+            ),
+            25..29 if !is_oracle => swap_keys(first + ITEMS, [item, other]),
             25 => insert_item(item, clock),
             26 => format!("UPDATE items SET id = {other} WHERE id = {item}"),
             27 => {
@@ -167,12 +179,20 @@ impl Workload {
 
     fn administer(&mut self) {
         match self.random.random_range(0..24) {
-            0..6 => self.source.execute("ALTER SYSTEM SWITCH LOGFILE"),
+            0..6 if self.source.kind == Kind::Oracle => {
+                self.source.execute("ALTER SYSTEM SWITCH LOGFILE")
+            }
+            0 if self.source.kind == Kind::Postgres => {
+                _ = self.source.admin("SELECT pg_switch_wal()")
+            }
+            0..6 if self.source.kind == Kind::MariaDb => {
+                self.source.execute("FLUSH LOCAL BINARY LOGS")
+            }
             6 => {
                 self.rest();
                 self.added_columns += 1;
                 self.source.execute(&format!(
-                    "ALTER TABLE items ADD c{} NUMBER(3)",
+                    "ALTER TABLE items ADD c{} DECIMAL(3)",
                     self.added_columns
                 ));
                 if self.added_columns.is_multiple_of(3) {
@@ -227,6 +247,13 @@ fn swap_codes(first: u64, [one, other]: [u64; 2]) -> String {
     format!(
         "UPDATE folders SET code = {one} + {other} - code WHERE {folders} AND code IN ({one}, {other})"
     )
+}
+
+fn swap_keys(spare: u64, [one, other]: [u64; 2]) -> String {
+    let steps = [(one, spare), (other, one), (spare, other)];
+    steps
+        .map(|(from, to)| format!("UPDATE items SET id = {to} WHERE id = {from}"))
+        .join("; ")
 }
 
 /// The parent goes before its child.

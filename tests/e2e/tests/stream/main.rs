@@ -51,6 +51,7 @@ mod recopying;
 mod recorded;
 mod rejects;
 mod simulator;
+mod sources;
 mod starting;
 mod unlogged;
 mod unread;
@@ -84,7 +85,8 @@ impl Pair {
             "mariadb" => Target::Sql(Db::new(Kind::MariaDb)),
             "mysql" => Target::Sql(Db::mysql()),
             "sqlite" => Target::Sql(Db::new(Kind::Sqlite)),
-            "oracle" => Target::Sql(source.sibling()),
+            "oracle" if source.kind == Kind::Oracle => Target::Sql(source.sibling()),
+            "oracle" => Target::Sql(Db::new(Kind::Oracle)),
             "doris" => Target::Doris(Doris::new(Flavor::Doris)),
             _ => Target::Doris(Doris::new(Flavor::StarRocks)),
         };

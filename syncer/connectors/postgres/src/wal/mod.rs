@@ -60,7 +60,6 @@ pub struct Wal {
     /// Where `link` leads.
     host: Host,
     version: i32,
-    is_standby: bool,
     slot: Named,
     publication: Named,
     timelines: OnceCell<Timelines>,
@@ -103,7 +102,6 @@ impl Wal {
             link: Arc::new(link),
             host: login.host,
             version: login.version,
-            is_standby: login.is_standby,
             database,
             timelines: OnceCell::new(),
             planned: Mutex::default(),

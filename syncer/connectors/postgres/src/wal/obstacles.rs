@@ -36,12 +36,6 @@ pub async fn find(wal: &Wal, tables: &[Table]) -> Result<Obstacles> {
     let login: &str = server.get("login");
     let mut obstacles = Obstacles::default();
     let errors = &mut obstacles.of_database;
-    if wal.is_standby {
-        errors.push(error!(
-            Unsupported,
-            "it is a standby; give the primary's host, or list all hosts in the URL"
-        ));
-    }
     if !server.get::<_, bool>("is_logical") {
         errors.push(error!(
             ArchiveLogOff,

@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Version 12 lacks two of the columns.
 const RETENTION: &str = "
     SELECT coalesce(confirmed_flush_lsn - '0/0', 0)::int8,
-           coalesce(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - restart_lsn, 0)::int8,
+           coalesce(pg_current_wal_lsn() - restart_lsn, 0)::int8,
            (to_jsonb(s) ->> 'safe_wal_size')::int8,
            restart_lsn IS NULL OR to_jsonb(s) ->> 'wal_status' IS NOT DISTINCT FROM 'lost'
                OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL

@@ -47,7 +47,9 @@ fn a_failover_goes_on_only_if_the_standby_has_every_commit() {
     pair.source.execute("INSERT INTO t VALUES (2, 'unread')");
     wait_until_replayed(&current, &pair.source);
     pair.source.server().stop();
-    job.check().fails("Unsupported").says("it is a standby");
+    job.check()
+        .fails("ConnectionFailed")
+        .says("it is a standby");
     current.admin("SELECT pg_promote()");
     let pair = Pair {
         source: current,
