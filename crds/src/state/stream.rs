@@ -168,6 +168,10 @@ pub struct Gtids {
     /// Where reading resumes, if that is earlier: before an XA transaction that is prepared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<String>,
+    /// The file that was being read. It shows up a server that has given the same GTIDs to other
+    /// transactions since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
 }
 
 /// The newest commits that are in the target. Several can share an SCN.

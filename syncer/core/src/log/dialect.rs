@@ -78,6 +78,11 @@ pub trait LogDialect: Send + Sync {
         false
     }
 
+    /// Whether DDL may name a column in another letter case than the table does.
+    fn ignores_case_of_columns(&self) -> bool {
+        false
+    }
+
     /// What must have happened to a table whose [`Stored::signature`] has changed in this way. The
     /// effects are among `AddFilled`, `Drop`, `ConstraintLifted`, `RowsChanged` and `RowsRemoved`.
     fn effects_between(&self, _earlier: &str, _later: &str) -> Vec<Effect> {

@@ -7,6 +7,7 @@ use std::mem::discriminant;
 
 use super::Effect;
 use crate::data::{Column, Type};
+use crate::names::same_but_for_case;
 
 /// The types that share a stored form. The letter is saved with the position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ const WIDEST_TYPES: [(Storage, Type); 12] = [
 ];
 
 impl Storage {
-    fn holding(ty: Type) -> Storage {
+    pub fn holding(ty: Type) -> Storage {
         let ty = if ty.is_exact_number() {
             Type::NUMBER
         } else {
@@ -121,6 +122,18 @@ impl Layout {
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.names().position(|own| own == name)
+    }
+
+    /// The effect with its column spelt as it is here, for DDL that may use any letter case.
+    pub fn respell(&self, effect: &Effect) -> Effect {
+        let mut effect = effect.clone();
+        if let Effect::Drop(name) | Effect::Modify(name, _) | Effect::Rename(name, _) = &mut effect
+            && self.position(name).is_none()
+            && let Some(own) = self.names().find(|own| same_but_for_case(own, name))
+        {
+            *name = own.to_owned();
+        }
+        effect
     }
 
     /// Follows one effect of DDL. Following it twice does no harm.

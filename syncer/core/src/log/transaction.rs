@@ -67,6 +67,11 @@ pub trait Entries: Send {
         ""
     }
 
+    /// Of [`EntryKind::Unsupported`]: why, and how to keep it from happening again.
+    fn obscurity(&self) -> Option<&str> {
+        None
+    }
+
     /// Of [`EntryKind::Ddl`]. Empty for a statement that changes no table.
     fn effects(&self) -> Vec<Effect>;
 

@@ -51,7 +51,7 @@ impl DdlFollower {
             return Ok(Some(Replan::IfTablesDiffer));
         };
         for route in tables.by_table[table].clone() {
-            follow_columns(tables, route, effects);
+            follow_columns(tables, route, &respelt(tables, route, effects));
             for effect in effects {
                 match effect {
                     Effect::Truncate => self.truncate(tables, recorder, route).await?,
@@ -205,6 +205,14 @@ fn misses_new_column(tables: &Tables, index: usize, effects: &[Effect]) -> bool 
         _ => false,
     };
     route.target_plan.entry.mode == WriteMode::History && effects.iter().any(is_missed)
+}
+
+fn respelt(tables: &Tables, route: usize, effects: &[Effect]) -> Vec<Effect> {
+    if !tables.log.ignores_case_of_columns() {
+        return effects.to_vec();
+    }
+    let layout = Layout(tables.checkpoint(route).layout.clone());
+    effects.iter().map(|it| layout.respell(it)).collect()
 }
 
 fn follow_columns(tables: &mut Tables, index: usize, effects: &[Effect]) {
