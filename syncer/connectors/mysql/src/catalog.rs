@@ -64,7 +64,7 @@ pub async fn tables(client: &mut Client, schema: &str) -> Result<Vec<(String, Ta
         .collect())
 }
 
-fn is_table(table: &TableName) -> String {
+pub fn is_table(table: &TableName) -> String {
     format!(
         "table_schema = {} AND table_name = {}",
         portable_text(&table.schema),

@@ -19,14 +19,14 @@ use super::{Address, errors};
 use crate::Flavor;
 use crate::errors::classify;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 /// For our own statements, which do little. It outlasts the server's waits for locks.
 const STATEMENT_DEADLINE: Duration = Duration::from_secs(180);
 /// For users' statements, DDL and each batch of a scan. TCP keepalive finds a dead server sooner.
 const PATIENT_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The protocol's own limit, so that any row which the server can send is read.
-const LARGEST_PACKET: usize = 1 << 30;
+pub(super) const LARGEST_PACKET: usize = 1 << 30;
 
 /// The driver forgives a certificate's wrong name only if the error has this word. rustls no longer
 /// prints it, but quotes the name that it expected, and checks that last.
@@ -235,6 +235,10 @@ impl Client {
         loaded.map(|()| (self.conn().affected_rows(), self.conn().get_warnings()))
     }
 
+    pub(super) fn version(&mut self) -> (u16, u16, u16) {
+        self.conn().server_version()
+    }
+
     pub(super) fn warnings(&mut self) -> u16 {
         self.conn().get_warnings()
     }
@@ -251,7 +255,10 @@ impl Drop for Client {
     }
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let answer = tokio::time::timeout(deadline, call).await;
     answer.map_err(|_| {
         error!(

@@ -67,16 +67,10 @@ impl Decoder {
     }
 
     #[inline]
-    fn push(self, wire: &Wire, ty: Type, out: &mut Batch) -> Option<()> {
+    pub fn push(self, wire: &Wire, ty: Type, out: &mut Batch) -> Option<()> {
         let value = match (wire, ty) {
             (Wire::NULL, _) => Value::Null,
-            (Wire::Bytes(bytes), Type::Bytes { .. }) => Value::Bytes(bytes),
-            (Wire::Bytes(bytes), _) => match (str::from_utf8(bytes), ty) {
-                (Ok(text), _) => return self.push_text(text, ty, out),
-                // The server's UTF-8 takes halves of surrogate pairs.
-                (Err(_), Type::Text { .. } | Type::Json) => Value::Bytes(bytes),
-                (Err(_), _) => return None,
-            },
+            (Wire::Bytes(bytes), _) => return self.push_bytes(bytes, ty, out),
             (&Wire::Int(number), _) if ty.is_exact_number() => Value::Int(number),
             (&Wire::Int(number), _) => {
                 return self.push_text(itoa::Buffer::new().format(number), ty, out);
@@ -129,6 +123,20 @@ impl Decoder {
             }
         };
         out.push(value);
+        Some(())
+    }
+
+    #[inline]
+    pub fn push_bytes(self, bytes: &[u8], ty: Type, out: &mut Batch) -> Option<()> {
+        if !matches!(ty, Type::Bytes { .. }) {
+            match (str::from_utf8(bytes), ty) {
+                (Ok(text), _) => return self.push_text(text, ty, out),
+                // The server's UTF-8 takes halves of surrogate pairs.
+                (Err(_), Type::Text { .. } | Type::Json) => {}
+                (Err(_), _) => return None,
+            }
+        }
+        out.push(Value::Bytes(bytes));
         Some(())
     }
 

@@ -14,11 +14,13 @@ use redoflow_core::db::{
     Neighbours, Postponement, Privilege, Queries, Query, Retype, Rights, Spelling, Spellings,
     SqlDialect, Table, TableName, Types, Write, Writes,
 };
+use redoflow_core::log::LogDialect;
 
 use self::neighbours::MysqlNeighbours;
 use super::encode::{Encoder, Syntax};
 use super::{charset, portable_text, qualified, quote, sizes, statements, twin, types};
 use crate::Flavor;
+use crate::binlog::Binlog;
 
 /// 838:59:59.999999, on either side of zero.
 const LONGEST_TIME_NANOS: i128 = 839 * 3_600_000_000_000 - 1000;
@@ -63,6 +65,20 @@ impl MysqlDialect {
             },
         }
     }
+
+    /// As the object of a grant.
+    fn all_tables_of(&self, schema: &str) -> String {
+        let escaped = schema
+            .replace('\\', "\\\\")
+            .replace('_', "\\_")
+            .replace('%', "\\%");
+        let pattern = if self.has_partial_revokes {
+            schema
+        } else {
+            &escaped
+        };
+        format!("{}.*", quote(pattern))
+    }
 }
 
 impl Dialect for MysqlDialect {
@@ -86,6 +102,10 @@ impl Dialect for MysqlDialect {
 
     fn sql(&self) -> Option<&dyn SqlDialect> {
         Some(self)
+    }
+
+    fn log(&self) -> Option<&'static dyn LogDialect> {
+        Some(&Binlog)
     }
 }
 
@@ -370,25 +390,19 @@ impl Rights for MysqlDialect {
                 Privilege::Update(table) => (qualified(table), "SELECT,UPDATE"),
                 Privilege::Delete(table) => (qualified(table), "SELECT,DELETE"),
                 Privilege::Alter(table) => (qualified(table), "ALTER"),
-                Privilege::CreateTables(schema) => {
-                    let escaped = schema
-                        .replace('\\', "\\\\")
-                        .replace('_', "\\_")
-                        .replace('%', "\\%");
-                    let pattern = if self.has_partial_revokes {
-                        schema.clone()
-                    } else {
-                        escaped
-                    };
-                    (
-                        format!("{}.*", quote(&pattern)),
-                        "SELECT,INSERT,UPDATE,DELETE,CREATE,ALTER,DROP",
-                    )
-                }
+                Privilege::CreateTables(schema) => (
+                    self.all_tables_of(schema),
+                    "SELECT,INSERT,UPDATE,DELETE,CREATE,ALTER,DROP",
+                ),
                 Privilege::SeeView(view) => (qualified(view), "SELECT,SHOW VIEW"),
                 Privilege::SeeTransactions | Privilege::SeeAllKeys => ("*.*".into(), "PROCESS"),
-                Privilege::Connect | Privilege::Capture(_) | Privilege::ReadLog => continue,
-                Privilege::Publish | Privilege::PublishTable(_) => continue,
+                // For the copy of a busy table that has no key.
+                Privilege::Capture(table) => (self.all_tables_of(&table.schema), "LOCK TABLES"),
+                // PROCESS shows the foreign keys by which a delete may cascade.
+                Privilege::ReadLog => {
+                    ("*.*".into(), "PROCESS,REPLICATION CLIENT,REPLICATION SLAVE")
+                }
+                Privilege::Connect | Privilege::Publish | Privilege::PublishTable(_) => continue,
             };
             rights.entry(object).or_default().extend(words.split(','));
         }

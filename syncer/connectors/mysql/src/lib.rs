@@ -2,6 +2,7 @@
 //! too.
 
 mod address;
+mod binlog;
 mod catalog;
 mod charset;
 mod client;
@@ -31,8 +32,13 @@ use async_trait::async_trait;
 pub use client::Client;
 use redoflow_core::Result;
 use redoflow_core::db::{Connection, Database, Dialect, Settings};
+use redoflow_core::log::ChangeSource;
 
 const DEFAULT_PORT: u16 = 3306;
+const BEGIN_CONSISTENT_READ: &[&str] = &[
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+    "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flavor {
@@ -52,11 +58,7 @@ impl Flavor {
 
 pub fn open_source(settings: Settings) -> Result<Arc<dyn Database>> {
     let dialect = dialect::MysqlDialect::new(Flavor::MySql, address_of(&settings)?.zone);
-    Ok(Arc::new(Mysql {
-        settings,
-        dialect,
-        monitor: Arc::default(),
-    }))
+    Mysql::open(settings, dialect)
 }
 
 /// A target's dialect depends on its server, which is asked through `client`.
@@ -67,11 +69,7 @@ pub async fn open_target(settings: Settings, client: &mut Client) -> Result<Arc<
         .texts("SHOW VARIABLES LIKE 'partial_revokes'")
         .await?;
     dialect.has_partial_revokes = setting.iter().any(|[_, value]| value == "ON");
-    Ok(Arc::new(Mysql {
-        settings,
-        dialect,
-        monitor: Arc::default(),
-    }))
+    Mysql::open(settings, dialect)
 }
 
 /// A bare connection, to any server that speaks the protocol.
@@ -88,6 +86,20 @@ struct Mysql {
     settings: Settings,
     dialect: dialect::MysqlDialect,
     monitor: Arc<transactions::Monitor>,
+    /// Only a stream keeps to it.
+    server: Arc<binlog::Server>,
+}
+
+impl Mysql {
+    fn open(settings: Settings, dialect: dialect::MysqlDialect) -> Result<Arc<dyn Database>> {
+        let server = binlog::Server::new(settings.clone(), address_of(&settings)?);
+        Ok(Arc::new(Mysql {
+            settings,
+            dialect,
+            monitor: Arc::default(),
+            server: Arc::new(server),
+        }))
+    }
 }
 
 #[async_trait]
@@ -97,18 +109,23 @@ impl Database for Mysql {
     }
 
     fn begin_consistent_read(&self) -> Option<&'static [&'static str]> {
-        Some(&[
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
-            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
-        ])
+        Some(BEGIN_CONSISTENT_READ)
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let session = session::Session::open(&self.settings, &address_of(&self.settings)?).await?;
+        let session = match self.settings.log_reader {
+            Some(_) => self.server.session().await?,
+            None => session::Session::open(&self.settings, &address_of(&self.settings)?).await?,
+        };
         Ok(Box::new(connection::MysqlConnection::new(
             session,
             self.monitor.clone(),
         )))
+    }
+
+    async fn open_log(self: Arc<Self>) -> Result<Option<Box<dyn ChangeSource>>> {
+        let source = binlog::BinlogSource::open(self.server.clone()).await?;
+        Ok(Some(Box::new(source)))
     }
 }
 

@@ -1,0 +1,155 @@
+//! What the tables that the log names have to do with the captured ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use redoflow_core::Result;
+use redoflow_core::db::{Table, TableName};
+use redoflow_core::log::{Effect, Subscription};
+use redoflow_crds::state::stream::Scn;
+
+use super::cascades::{Cascades, Trigger};
+use super::changes::{Changes, Note};
+use super::sql::{Change, Subject};
+use super::status::Status;
+use crate::foreign_keys;
+
+/// Each table as it was planned, and an SCN from after that.
+pub type Planned = BTreeMap<TableName, (Table, Scn)>;
+
+pub struct Watch {
+    /// All names are folded, if the server ignores their case.
+    captured: BTreeMap<TableName, usize>,
+    folds_case: bool,
+    planned: Planned,
+    /// Whose DDL is wanted. `None` for all.
+    schemas: Option<BTreeSet<String>>,
+    cascades: Cascades,
+    /// The foreign keys were last read before this.
+    keys_read_by: Scn,
+    /// DDL has passed that may have added one.
+    pub has_stale_keys: bool,
+}
+
+impl Watch {
+    pub fn new(subscription: &Subscription, planned: Planned, folds_case: bool) -> Watch {
+        let mut watch = Watch {
+            captured: BTreeMap::new(),
+            folds_case,
+            planned: BTreeMap::new(),
+            schemas: None,
+            cascades: Cascades::default(),
+            keys_read_by: Scn::default(),
+            has_stale_keys: true,
+        };
+        let names = subscription.tables.iter().map(|it| watch.folded(&it.name));
+        watch.captured = names.zip(0..).collect();
+        let planned = planned.into_iter();
+        watch.planned = planned
+            .map(|(name, it)| (watch.folded(&name), it))
+            .collect();
+        let schemas = watch.captured.keys().map(|name| name.schema.clone());
+        watch.schemas = (!subscription.watches_every_schema).then(|| schemas.collect());
+        watch
+    }
+
+    fn fold(&self, name: &str) -> String {
+        match self.folds_case {
+            true => name.to_lowercase(),
+            false => name.to_owned(),
+        }
+    }
+
+    fn folded(&self, table: &TableName) -> TableName {
+        TableName::new(self.fold(&table.schema), self.fold(&table.name))
+    }
+
+    pub fn note_on_all(&self, changes: &mut Changes, note: impl Fn(usize) -> Note) {
+        for table in self.captured.values() {
+            changes.note(note(*table));
+        }
+    }
+
+    pub fn index_of(&self, table: &TableName) -> Option<usize> {
+        self.captured.get(&self.folded(table)).copied()
+    }
+
+    pub fn cascades_of(&self, table: &TableName) -> Vec<(Trigger, usize)> {
+        self.cascades.of(&self.folded(table)).cloned().collect()
+    }
+
+    /// The table as it was before DDL at `scn`. The stream plans again after any such DDL, so no
+    /// other has come between.
+    pub fn table_before(&self, table: &TableName, scn: Scn) -> Option<&Table> {
+        let (table, described_by) = self.planned.get(&self.folded(table))?;
+        (*described_by < scn).then_some(table)
+    }
+
+    /// It keeps those that have been dropped, since the stream may be behind that.
+    pub async fn read_keys(&mut self, status: &mut Status) -> Result<()> {
+        let mut keys = foreign_keys::read(&mut status.session).await?.found;
+        for key in &mut keys {
+            (key.child, key.parent) = (self.folded(&key.child), self.folded(&key.parent));
+            for column in key.columns.iter_mut().chain(&mut key.parent_columns) {
+                *column = column.to_lowercase();
+            }
+        }
+        for (table, index) in &self.captured {
+            self.cascades.add(*index, table, &keys);
+        }
+        self.keys_read_by = status.visible().await?.scn();
+        self.has_stale_keys = false;
+        Ok(())
+    }
+
+    fn is_about(&self, subject: &Subject, table: &TableName) -> bool {
+        match subject {
+            Subject::Table(name) => self.folded(name) == *table,
+            Subject::Schema(schema) => self.fold(schema) == table.schema,
+            Subject::Named(name) => self.fold(name) == table.name,
+        }
+    }
+
+    fn watches(&self, subject: &Subject) -> bool {
+        match (subject, &self.schemas) {
+            (Subject::Table(TableName { schema, .. }) | Subject::Schema(schema), Some(schemas)) => {
+                schemas.contains(&self.fold(schema))
+            }
+            _ => true,
+        }
+    }
+
+    /// Notes what the DDL at `scn` means for the captured tables.
+    pub fn follow_ddl(&mut self, ddl: &[Change], scn: Scn, changes: &mut Changes) {
+        let mut by_table = BTreeMap::<usize, Vec<Effect>>::new();
+        let mut concerns_keys = false;
+        for change in ddl {
+            let is_subject = |table: &TableName| self.is_about(&change.subject, table);
+            // Until here the stream may have passed over cascades of a key that it never knew.
+            let hid_keys = change.hides_keys && scn <= self.keys_read_by;
+            for (_, index) in self.captured.iter().filter(|(table, _)| is_subject(table)) {
+                let effects = by_table.entry(*index).or_default();
+                effects.extend_from_slice(&change.effects);
+                effects.extend(hid_keys.then_some(Effect::RowsChanged));
+                concerns_keys = true;
+            }
+            for parent in self.cascades.tables().filter(|table| is_subject(table)) {
+                for (_, child) in self.cascades.of(parent).filter(|_| hid_keys) {
+                    changes.note(Note::Unseen(*child));
+                }
+                concerns_keys = true;
+            }
+        }
+        self.has_stale_keys |= concerns_keys && scn > self.keys_read_by;
+        for (index, effects) in by_table {
+            changes.note(Note::Ddl(Some(index), effects));
+        }
+        let lists_tables = |change: &&Change| change.effects != [Effect::Truncate];
+        if ddl
+            .iter()
+            .filter(lists_tables)
+            .any(|it| self.watches(&it.subject))
+        {
+            changes.note(Note::Ddl(None, Vec::new()));
+        }
+    }
+}
