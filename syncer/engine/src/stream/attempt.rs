@@ -239,7 +239,7 @@ impl Attempt<'_> {
     async fn run(&mut self, mut events: mpsc::Receiver<Result<Event>>) -> Result<Ending> {
         self.publish_waiting();
         self.applier.commit().await?;
-        let ending = loop {
+        let mut ending = loop {
             self.publish();
             let Some(event) = self.context.stop.run_until_cancelled(events.recv()).await else {
                 break Ok(Ending::Done);
@@ -274,10 +274,15 @@ impl Attempt<'_> {
                 self.commit().await?;
             }
         };
-        if ending == Ok(Ending::Done) && !self.context.stop.is_cancelled() {
+        let has_caught_up = ending == Ok(Ending::Done) && !self.context.stop.is_cancelled();
+        if has_caught_up {
             self.applier.committer.hasten_retry();
         }
         self.commit().await?;
+        // The last commit may have made a copy due.
+        if has_caught_up && self.applier.tables.positions.has_snapshots() {
+            ending = Ok(Ending::PlanAgain);
+        }
         if let Some(goal) = self.goal {
             if self.has_caught_up {
                 self.applier.tables.positions.rejoin(goal);

@@ -14,6 +14,7 @@ use super::logging::logging_of;
 use super::positions::{make_fill_due, make_tentative_due, sound_since};
 use super::renamed_key::with_key_as_planned;
 use crate::plan::{Mapped, Origin, Plan, TableMapping, TargetPlan};
+use crate::transform::{Output, Source};
 
 pub(super) struct Route {
     pub target_plan: Arc<TargetPlan>,
@@ -31,6 +32,8 @@ pub(super) struct Route {
     places: Vec<(String, Option<usize>)>,
     pub logging: Logging,
     pub log: &'static dyn LogDialect,
+    /// Each commit of the target has every change up to its position, with no row rejected.
+    has_exact_target: bool,
     /// Only a wildcard selects its table.
     pub is_matched: bool,
     /// Its table has another name by now, or none. See [`super::renamed`].
@@ -108,6 +111,8 @@ impl Route {
         stored: &[Stored],
     ) -> Result<Vec<Route>> {
         let log = plan.source.log_dialect()?;
+        let has_exact_target = spec.common.error_limit.is_none()
+            && plan.target.dialect().capabilities().has_transactions();
         let mut routes = Vec::new();
         for (target_plan_index, target_plan) in plan.target_plans.iter().enumerate() {
             for (mapping_index, mapping) in target_plan.mappings.iter().enumerate() {
@@ -157,6 +162,7 @@ impl Route {
                     places: mapping.table.columns.iter().map(place).collect(),
                     logging: logging_of(target_plan, mapping, &stored[table], log),
                     log,
+                    has_exact_target,
                     planned_layout: stored[table].layout.clone(),
                     planned_layout_scn: stored[table].listed_at,
                     inputs,
@@ -229,6 +235,31 @@ impl Route {
             .all(|wanted| self.operations.contains(wanted));
         self.target_plan.is_idempotent()
             && !(updates_all && applies_all && write.update_when.is_none())
+    }
+
+    /// Whether a value that an update has left alone, and the log lacks, is surely in the target's
+    /// row. A source without flashback could only show a later one.
+    pub fn takes_values_from_target(&self, table: &TableCheckpoint) -> bool {
+        let target_plan = &self.target_plan;
+        let transform = &self.mapping().rows.transform;
+        let needs_large_value = |output: &Output| match &output.source {
+            Source::Expression(expression) => {
+                expression.columns().iter().any(|&it| !self.is_logged(it))
+            }
+            Source::Input(_) | Source::Constant(_) => false,
+        };
+        self.log.flashback().is_none()
+            && self.has_exact_target
+            && table.copied_at.is_some()
+            && table.snapshot.is_none()
+            && target_plan.is_idempotent()
+            && target_plan.keys_are_unique
+            && target_plan.write.version.is_none()
+            && !target_plan.shared
+            && !self.is_selective()
+            && !self.keeps_deleted_rows()
+            && transform.filter.is_none()
+            && !transform.outputs.iter().any(needs_large_value)
     }
 
     pub fn is_keyed_by_rowid(&self) -> bool {

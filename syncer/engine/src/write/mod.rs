@@ -44,7 +44,7 @@ use scope::deletes_by_lookup;
 pub use session::{Offer, Session};
 pub use spelling::{respell_keys, respell_rows};
 use stored::StoredRows;
-pub use stored::fill_absent;
+pub use stored::{fill_absent, fill_from_stored};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::Context;

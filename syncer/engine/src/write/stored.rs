@@ -68,9 +68,21 @@ impl StoredRows {
 
 /// Gives each `Absent` value of `rows` the one that the target has, or NULL for a new row.
 pub async fn fill_absent(session: &mut Session, write: &Write, rows: Batch) -> Result<Batch> {
+    Ok(fill_from_stored(session, write, rows).await?.rows)
+}
+
+pub struct Filled {
+    pub rows: Batch,
+    /// The target had no row to fill one of them from.
+    pub has_new_rows: bool,
+}
+
+/// [`fill_absent`], for a caller that expects the target to have the rows.
+pub async fn fill_from_stored(session: &mut Session, write: &Write, rows: Batch) -> Result<Filled> {
+    let mut has_new_rows = false;
     let (partial, whole): (Vec<_>, Vec<_>) = rows.rows().partition(|row| row.has_absent_value());
     if partial.is_empty() {
-        return Ok(rows);
+        return Ok(Filled { rows, has_new_rows });
     }
     let mut filled: Batch = whole.into_iter().collect();
     for part in partial.chunks(KEYS_PER_LOOKUP) {
@@ -80,6 +92,7 @@ pub async fn fill_absent(session: &mut Session, write: &Write, rows: Batch) -> R
         }
         let stored = StoredRows::read(session, write, keys, &write.columns).await?;
         for (place, row) in part.iter().enumerate() {
+            has_new_rows |= stored.get(place).is_none();
             let kept = stored
                 .get(place)
                 .into_iter()
@@ -88,5 +101,8 @@ pub async fn fill_absent(session: &mut Session, write: &Write, rows: Batch) -> R
             filled.push_values(row.values().zip(kept).map(|(new, kept)| new.or(kept)));
         }
     }
-    Ok(filled)
+    Ok(Filled {
+        rows: filled,
+        has_new_rows,
+    })
 }

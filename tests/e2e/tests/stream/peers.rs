@@ -133,7 +133,7 @@ fn a_new_row_obeys_its_conditions_where_another_entry_s_row_stays() {
 
 #[test]
 fn a_row_that_changes_its_entry_keeps_the_target_s_own_columns() {
-    for (target, options) in [("postgres", ""), ("doris", NO_DELETES)] {
+    for (target, options) in [("postgres", ""), ("doris", NO_DELETES), ("sqlite", "")] {
         let db = merged(target);
         db.source.insert(
             "t",
@@ -147,6 +147,10 @@ fn a_row_that_changes_its_entry_keeps_the_target_s_own_columns() {
         };
         let job = db.started(&format!("tables: [{}, {}]", entry("t"), entry("u")));
         db.execute("UPDATE merged SET own = a WHERE id > 0");
+        if target == "sqlite" {
+            // Each entry then looks the rows up by itself.
+            db.fault("OMIT_WHERE(1)");
+        }
         db.source.execute(
             "UPDATE t SET id = 3 - id, side = CASE side WHEN 't' THEN 'u' ELSE 't' END WHERE id < 3; \
              UPDATE t SET side = 'u' WHERE id = 3; UPDATE t SET id = 4 WHERE id = 3",

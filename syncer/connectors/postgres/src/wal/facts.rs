@@ -116,7 +116,7 @@ pub struct ColumnFacts {
     /// Any ALTER COLUMN changes it.
     pub version: String,
     pub parts: String,
-    is_generated: bool,
+    pub is_generated: bool,
     may_be_large: bool,
 }
 

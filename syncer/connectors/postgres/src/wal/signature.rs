@@ -49,6 +49,8 @@ struct Column {
     parts: String,
     #[serde(rename = "d", skip_serializing_if = "is_false")]
     is_filled: bool,
+    #[serde(rename = "g", skip_serializing_if = "is_false")]
+    is_generated: bool,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -77,6 +79,7 @@ impl Signature {
                 name: column.name.clone(),
                 version: column.version.clone(),
                 parts: column.parts.clone(),
+                is_generated: column.is_generated,
                 is_filled: facts
                     .leaves()
                     .any(|leaf| leaf.filled_columns.contains(&column.name)),
@@ -131,11 +134,12 @@ impl Signature {
                 Some(before) => {
                     before.name != column.name
                         || before.parts != column.parts
-                        || was_rewritten && before.version != column.version
+                        || (was_rewritten || before.is_generated)
+                            && before.version != column.version
                 }
                 None => {
                     let takes_a_name = earlier.columns.values().any(|it| it.name == column.name);
-                    column.is_filled || was_rewritten || takes_a_name
+                    column.is_filled || column.is_generated || was_rewritten || takes_a_name
                 }
             };
             effects.extend(has_other_values.then(|| Effect::AddFilled(column.name.clone())));

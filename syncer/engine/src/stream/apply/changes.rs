@@ -49,6 +49,14 @@ impl Change {
             is_net: false,
         }
     }
+
+    /// Whether it is an update that leaves these inputs as they were.
+    pub fn keeps_key(&self, key: &[usize], rows: &Batch) -> bool {
+        self.before.zip(self.after).is_some_and(|(before, after)| {
+            key.iter()
+                .all(|&input| rows.row(before).get(input) == rows.row(after).get(input))
+        })
+    }
 }
 
 impl Changes {

@@ -208,7 +208,7 @@ impl Committer {
             empty_table(&mut session, &tables.routes[route]).await?;
         }
         if !work.routes.is_empty() {
-            self.write_work(tables, &mut session, work, &corrections)
+            self.write_work(tables, &mut session, work, &corrections, mode)
                 .await?;
         }
         if mode == Mode::Usual && has_rejects(&session, &tables.routes, &rules, &with_detours) {
@@ -248,8 +248,9 @@ impl Committer {
         session: &mut Session,
         work: Work,
         corrections: &Corrections,
+        mode: Mode,
     ) -> Result<()> {
-        let copies = copies(tables);
+        let copies = copies(tables, mode);
         let mut writing = Writing::new(
             session,
             &tables.routes,
@@ -385,10 +386,13 @@ impl Committer {
     }
 }
 
-fn copies(tables: &Tables) -> Copies {
+fn copies(tables: &Tables, mode: Mode) -> Copies {
     let mut copies = Copies::default();
     for (index, route) in tables.routes.iter().enumerate() {
         let table = tables.positions.table(route.name());
+        if mode == Mode::Usual && route.takes_values_from_target(table) {
+            copies.relied_on.insert(index);
+        }
         let Some(snapshot) = table.snapshot.as_ref().filter(|_| !is_being_filled(table)) else {
             continue;
         };

@@ -6,7 +6,7 @@ use redoflow_core::{Error, Result, error};
 
 use super::changes::{Change, Changes};
 use super::gaps::{Filler, is_confirmed, stands};
-use super::recorder::Recorder;
+use super::recorder::{Mode, Recorder};
 use super::tables::Tables;
 use crate::copy::Copier;
 use crate::stream::way_out;
@@ -16,14 +16,16 @@ pub(super) struct Decoder {
     changes: Changes,
     filler: Filler,
     copier: Copier,
+    mode: Mode,
 }
 
 impl Decoder {
-    pub fn new(copier: &Copier, spool: &Spool) -> Decoder {
+    pub fn new(copier: &Copier, spool: &Spool, mode: Mode) -> Decoder {
         Decoder {
             changes: Changes::default(),
             filler: Filler::new(copier, spool),
             copier: copier.clone(),
+            mode,
         }
     }
 
@@ -33,6 +35,7 @@ impl Decoder {
 
     /// See [`Filler::note_commit`].
     pub fn note_commit(&mut self) {
+        self.mode = Mode::Usual;
         self.filler.note_commit();
     }
 
@@ -80,9 +83,15 @@ impl Decoder {
                 edits,
             } => {
                 let mut change = Change::last_of(index, verb, row_id, rows);
-                change.gaps =
-                    self.filler
-                        .gaps_of(&tables.routes[index], &change, edits, rows, row_id)?;
+                let route = &tables.routes[index];
+                // A look ahead may follow the refusal of a row that the target could not complete.
+                let is_left_to_target = tables.views[index].takes_values_from_target
+                    && self.mode == Mode::Usual
+                    && edits.is_empty()
+                    && change.keeps_key(&route.source_key, rows);
+                if !is_left_to_target {
+                    change.gaps = self.filler.gaps_of(route, &change, edits, rows, row_id)?;
+                }
                 self.changes.push(change);
             }
             Decoded::Nothing => {}
@@ -117,11 +126,7 @@ impl Decoder {
         self.flush(tables, recorder).await?;
         for table in entries.doubtful_tables().clone() {
             self.filler.forget_rows();
-            for index in tables.by_table[table].clone() {
-                if tables.takes(index) {
-                    self.resolve_doubt(tables, recorder, index, entries).await?;
-                }
-            }
+            self.resolve_doubt(tables, recorder, table, entries).await?;
         }
         Ok(())
     }
@@ -130,20 +135,27 @@ impl Decoder {
         &mut self,
         tables: &mut Tables,
         recorder: &mut Recorder,
-        index: usize,
+        table: usize,
         entries: &mut dyn Entries,
     ) -> Result<()> {
-        let mut touched = self.filler.touched_rows(tables, index);
-        if !is_confirmed(&mut touched, entries).await? {
-            if !touched.record_differences(recorder, entries).await? {
+        let mut confirmed = Vec::new();
+        for index in tables.by_table[table].clone() {
+            if !tables.takes(index) {
+                continue;
+            }
+            let mut touched = self.filler.touched_rows(tables, index);
+            if is_confirmed(&mut touched, entries).await? {
+                confirmed.push(index);
+            } else if !touched.record_differences(recorder, entries).await? {
                 let why = "its redo leaves unclear what became of some rows, and they cannot be looked up";
                 tables.copy_again(index, why);
             }
-            return Ok(());
         }
         entries.rewind();
-        while let Some(entry) = entries.next()? {
-            if stands(&entry, tables.routes[index].table) {
+        while !confirmed.is_empty()
+            && let Some(entry) = entries.next()?
+        {
+            for &index in confirmed.iter().filter(|_| stands(&entry, table)) {
                 self.decode(tables, index, entries)?;
             }
             if self.is_full() {

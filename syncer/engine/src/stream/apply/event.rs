@@ -8,7 +8,7 @@ use redoflow_core::data::{Batch, Row, Value};
 use crate::transform::Reject;
 
 /// Digests of a ROWID. Both are 0 where the redo gives none.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct RowId {
     segment: u64,
     whole: u64,

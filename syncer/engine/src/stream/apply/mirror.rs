@@ -35,6 +35,10 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
+    pub fn begin_transaction(&mut self) {
+        self.handovers.begin_transaction();
+    }
+
     pub fn record(
         &mut self,
         tables: &Tables,
@@ -58,7 +62,7 @@ impl Mirror {
             logged,
             handovers,
         } = self;
-        handovers.pass(route.table, change.row_id, index);
+        handovers.pass(route.table, change);
         let rules = &journal.rules[index];
         old_key.clear();
         new_key.clear();

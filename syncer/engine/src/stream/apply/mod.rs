@@ -62,7 +62,7 @@ impl Applier {
         Applier {
             tables,
             committer: Committer::new(copier, &rules, &spool),
-            decoder: Decoder::new(copier, &spool),
+            decoder: Decoder::new(copier, &spool, mode),
             ddl: DdlFollower::new(&copier.target),
             recorder: Recorder::new(&rules, &spool, mode),
             spool,

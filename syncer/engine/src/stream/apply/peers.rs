@@ -3,8 +3,10 @@
 //! Each is netted by itself, since it has its own columns, conditions and way to delete. But a key
 //! has one stored row, so they decide together what becomes of it, and move their rows as one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::changes::Change;
 use super::event::RowId;
 use super::journal::Journal;
 use super::rules::Rules;
@@ -51,9 +53,12 @@ impl Peers {
 #[derive(Default)]
 pub(super) struct Handovers {
     /// The source table, the row and the route of the last change.
-    last: Option<(usize, RowId, usize)>,
+    last: Option<((usize, RowId), usize)>,
     /// Those of the current change that have not found their other half.
     halves: Vec<Half>,
+    /// The same for net changes, of which one route has all before the next has any.
+    parked: HashMap<(usize, RowId), Vec<Half>>,
+    is_net: bool,
 }
 
 struct Half {
@@ -66,14 +71,28 @@ struct Half {
 impl Handovers {
     /// Call it for every change. One change of the source comes once for each route of its table,
     /// in their order.
-    pub fn pass(&mut self, source: usize, row_id: RowId, route: usize) {
-        let is_same_change = self
-            .last
-            .replace((source, row_id, route))
-            .is_some_and(|last| (last.0, last.1) == (source, row_id) && last.2 < route);
-        if !is_same_change {
-            self.halves.clear();
+    pub fn pass(&mut self, source: usize, change: &Change) {
+        let row = (source, change.row_id);
+        let last = self.last.replace((row, change.route));
+        if last.is_some_and(|(last_row, last_route)| last_row == row && last_route < change.route) {
+            return;
         }
+        if let Some((last_row, _)) = last.filter(|_| self.is_net && !self.halves.is_empty()) {
+            self.parked
+                .insert(last_row, std::mem::take(&mut self.halves));
+        }
+        self.halves.clear();
+        self.is_net = change.is_net && change.row_id != RowId::default();
+        if self.is_net {
+            self.halves
+                .extend(self.parked.remove(&row).into_iter().flatten());
+        }
+    }
+
+    pub fn begin_transaction(&mut self) {
+        self.last = None;
+        self.halves.clear();
+        self.parked.clear();
     }
 
     /// For the half that `route` sees of the current change.

@@ -52,6 +52,7 @@ impl Recorder {
 
     pub fn begin_transaction(&mut self) {
         self.journal.begin_transaction();
+        self.mirror.begin_transaction();
         self.sequence = 0;
     }
 

@@ -44,6 +44,7 @@ pub(super) struct View {
     /// See [`Route::leading_layout`]. It fits the changes committed after its SCN.
     leading: Option<(Layout, Scn)>,
     pub doubts_key: bool,
+    pub takes_values_from_target: bool,
     pub has_lost_its_name: bool,
 }
 
@@ -136,6 +137,7 @@ impl Tables {
             layout: with_key_as_planned(route, Layout(table.layout.clone())),
             layout_scn: table.layout_scn,
             leading: route.leading_layout(table).zip(leading_scn),
+            takes_values_from_target: route.takes_values_from_target(table),
             doubts_key: table.key_doubted_at.is_some(),
         }
     }
@@ -207,6 +209,8 @@ impl Tables {
 
     pub(super) fn refresh_since(&mut self, route: usize) {
         self.views[route].since = self.routes[route].applies_since(self.checkpoint(route));
+        self.views[route].takes_values_from_target =
+            self.routes[route].takes_values_from_target(self.checkpoint(route));
     }
 
     /// For a stream that has come as far as its plan. True if that has tables under their former

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use redoflow_core::Result;
 use redoflow_core::data::Batch;
 use redoflow_core::db::{Action, Write};
 use redoflow_core::spool::Spool;
+use redoflow_core::{Result, bail};
 
 use super::corrections::Corrections;
 use super::event::decode_reject;
@@ -15,7 +15,7 @@ use super::work::{Step, Task, Work};
 use crate::plan::TargetPlan;
 use crate::stream::positions::Positions;
 use crate::stream::route::Route;
-use crate::write::{Backlog, Destination, MoveLog, Moves, Session, fill_absent};
+use crate::write::{Backlog, Destination, MoveLog, Moves, Session, fill_from_stored};
 
 const FOLLOWED: &str = "its rows followed a change of their parent's key in the target";
 
@@ -28,6 +28,8 @@ pub(super) struct Copies {
     pub unfinished: BTreeSet<usize>,
     /// Those of them that have no range done, so that every row is yet to be read.
     pub unread: BTreeSet<usize>,
+    /// Not among these: the routes that [`Route::takes_values_from_target`].
+    pub relied_on: BTreeSet<usize>,
 }
 
 pub(super) struct Writing<'a> {
@@ -262,11 +264,18 @@ impl<'a> Writing<'a> {
             may_lack_values,
             ..
         } = &self.rules[route];
-        if *may_lack_values {
-            fill_absent(self.session, &target_plan.write, rows).await
-        } else {
-            Ok(rows)
+        if !may_lack_values {
+            return Ok(rows);
         }
+        let filled = fill_from_stored(self.session, &target_plan.write, rows).await?;
+        if filled.has_new_rows && self.copies.relied_on.contains(&route) {
+            // The attempt that looks ahead reads the values from the source.
+            bail!(
+                RowRejected,
+                "the target has lost a row that was to keep a large value"
+            );
+        }
+        Ok(filled.rows)
     }
 
     async fn move_rows(&mut self) -> Result<()> {

@@ -130,6 +130,25 @@ fn a_large_value_that_an_update_leaves_alone_stays_with_its_row() {
 }
 
 #[test]
+fn a_plain_mirror_keeps_its_large_values_unless_it_has_lost_the_row() {
+    let pair = shared();
+    pair.source.execute(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, body text); INSERT INTO t SELECT id, 0, {LARGE} FROM generate_series(1, 2) id;
+         CREATE TABLE strict (id int PRIMARY KEY, n int, body text NOT NULL); INSERT INTO strict TABLE t"
+    ));
+    let job = pair.started("tables: [{source: t}, {source: strict}]");
+    pair.source.execute("UPDATE t SET n = 1");
+    job.run().succeeds().never_says("copied again");
+    pair.assert_equal("SELECT id, n, md5(body) FROM t");
+    for table in ["t", "strict"] {
+        pair.execute(&format!("DELETE FROM {table} WHERE id = 1"));
+        pair.source.execute(&format!("UPDATE {table} SET n = 2"));
+        job.run().succeeds().never_says("copied again");
+        pair.assert_equal(&format!("SELECT id, n, md5(body) FROM {table}"));
+    }
+}
+
+#[test]
 fn a_large_key_a_computed_column_and_a_deferred_key_arrive() {
     let pair = shared();
     pair.source.execute(
@@ -147,6 +166,10 @@ fn a_large_key_a_computed_column_and_a_deferred_key_arrive() {
     job.run().succeeds().never_says("copied again");
     pair.assert_equal("SELECT md5(id), n, twice FROM long");
     pair.assert_equal("SELECT id, name FROM shifted");
+    pair.source
+        .execute("UPDATE long SET n = 0; ALTER TABLE long ALTER twice DROP EXPRESSION");
+    job.run().succeeds();
+    pair.assert_equal("SELECT md5(id), n, twice FROM long");
 }
 
 #[test]
