@@ -4,6 +4,7 @@
 mod cluster;
 mod copies;
 mod debezium;
+mod logs;
 mod measure;
 mod orders;
 mod peers;
@@ -23,6 +24,11 @@ const CASES: &[(&str, fn())] = &[
     ("debezium", debezium::catching_up),
     ("latency", redo::latency),
     ("transactions", redo::large_and_many_transactions),
+    ("from-postgres", logs::from_postgres),
+    ("from-mysql", logs::from_mysql),
+    ("from-mariadb", logs::from_mariadb),
+    ("log-latency", logs::latency),
+    ("log-transaction", logs::a_large_transaction),
     ("tables", shapes::other_tables),
     ("features", shapes::other_features),
     ("targets", shapes::other_targets),

@@ -87,3 +87,14 @@ impl Table {
         );
     }
 }
+
+/// For work that is no process of its own.
+pub fn wall_only(work: impl FnOnce()) -> Cost {
+    let began = Instant::now();
+    work();
+    Cost {
+        seconds: began.elapsed().as_secs_f64(),
+        cpu_seconds: f64::NAN,
+        peak_mib: f64::NAN,
+    }
+}

@@ -107,3 +107,11 @@ pub fn assert_same(source: &[String], target: &[String]) {
 
 pub const ROWS: &str =
     "SELECT id, customer_id, status, amount, note, created_at, updated_at FROM orders";
+
+/// The median, the 99th percentile and the most of the milliseconds from `created_at` to the commit.
+pub fn delays(target: &Db) -> String {
+    target.value(
+        "SELECT percentile_disc(ARRAY[0.5, 0.99, 1]) WITHIN GROUP (ORDER BY
+           round(extract(epoch FROM pg_xact_commit_timestamp(xmin) - created_at) * 1000)) FROM orders",
+    )
+}

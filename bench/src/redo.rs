@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, connect_to_oracle, eventually_eq};
 use redoflow_oracle::redo::Statement;
 
-use crate::measure::{Cost, Table, rows, run};
+use crate::measure::{Table, rows, run, wall_only};
 use crate::orders::{self, ALL, CREATE, ROWS, assert_equal, assert_same, database, settle};
 use crate::peers;
 
@@ -183,16 +183,6 @@ pub fn catching_up() {
     );
 }
 
-fn wall_only(work: impl FnOnce()) -> Cost {
-    let began = Instant::now();
-    work();
-    Cost {
-        seconds: began.elapsed().as_secs_f64(),
-        cpu_seconds: f64::NAN,
-        peak_mib: f64::NAN,
-    }
-}
-
 fn fetch_redo(source: &Db, start: &str) {
     let connection = connect_to_oracle(
         &format!("{}/ORCL", source.address()),
@@ -254,10 +244,7 @@ pub fn latency() {
     }
     let rate = f64::from(TRANSACTIONS) / began.elapsed().as_secs_f64();
     eventually_eq(|| target.count("orders"), u64::from(TRANSACTIONS));
-    let delays = target.value(
-        "SELECT percentile_disc(ARRAY[0.5, 0.99, 1]) WITHIN GROUP (ORDER BY
-           round(extract(epoch FROM pg_xact_commit_timestamp(xmin) - created_at) * 1000)) FROM orders",
-    );
+    let delays = orders::delays(&target);
     println!(
         "\nCommit in oracle-sim to commit in PostgreSQL, at {rate:.0} transactions/s: median, 99%, worst = {delays} ms"
     );
