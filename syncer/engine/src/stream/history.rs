@@ -32,7 +32,7 @@ impl<'a> Stamp<'a> {
             operation,
             scn,
             sequence: 0,
-            time: Timestamp::from_second(Timestamp::now().as_second()).ok(),
+            time: Some(Timestamp::now()),
             xid: None,
             unknown: "",
         }
@@ -121,7 +121,10 @@ pub(super) fn finish_row(
 ) -> Result<()> {
     push_image(target_plan, before, out);
     let scn = stamp.scn.to_string();
-    let time = stamp.time.map_or(Value::Null, |time| {
+    let whole_second = stamp
+        .time
+        .and_then(|time| Timestamp::from_second(time.as_second()).ok());
+    let time = whole_second.map_or(Value::Null, |time| {
         Value::TimestampTz(Offset::UTC.to_datetime(time), Offset::UTC)
     });
     let values = [
