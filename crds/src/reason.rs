@@ -71,6 +71,8 @@ pub enum Reason {
     WatermarkHeld,
     TargetLocked,
     RedoRetentionShort,
+    /// Earlier releases cannot read this word, so it is never saved in the state.
+    WalRetained,
 }
 
 impl Reason {

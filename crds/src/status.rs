@@ -47,6 +47,9 @@ pub struct Status {
     /// CdcStream: how far it has got.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamStatus>,
+    /// CdcStream: its replication slot in a PostgreSQL source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<String>,
     /// CdcStream: the tables that wait for a person while the others go on. At most 50 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<TableStatus>,
@@ -180,6 +183,16 @@ pub struct StreamStatus {
     /// Everything that was committed up to this SCN is in the target, except in the tables that wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scn: Option<String>,
+    /// In place of `scn`, for PostgreSQL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lsn: Option<String>,
+    /// In place of `scn`, for MySQL and MariaDB: the set of transactions that are in the target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gtid: Option<String>,
+    /// How much WAL the slot makes a PostgreSQL source keep. Nothing measures it while the stream
+    /// is suspended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retained_bytes: Option<i64>,
     /// How far the target was behind when this status was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<Duration>,

@@ -40,6 +40,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "CdcStream {{ $labels.namespace }}/{{ $labels.name }} is less than an hour ahead of the oldest log"
+      # A stream that is catching up holds much too, but less and less.
+      - alert: RedoflowWalPilingUp
+        expr: |
+          max by (namespace, name) (redoflow_stream_retained_bytes) > 4 * 2^30
+          and max by (namespace, name) (deriv(redoflow_stream_retained_bytes[15m])) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The slot of CdcStream {{ $labels.namespace }}/{{ $labels.name }} holds {{ $value | humanize1024 }}B of WAL, and it is growing"
+      - alert: RedoflowSlotRunningOut
+        expr: |
+          3 * min by (namespace, name) (redoflow_stream_slot_headroom_bytes)
+          < max by (namespace, name) (redoflow_stream_retained_bytes)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The slot of CdcStream {{ $labels.namespace }}/{{ $labels.name }} has used three quarters of max_slot_wal_keep_size"
       - alert: RedoflowOperatorDown
         expr: absent(redoflow_operator_leader == 1)
         for: 5m

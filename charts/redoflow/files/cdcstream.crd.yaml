@@ -33,7 +33,7 @@ spec:
                 description: Where a cluster keeps the position.
                 properties:
                   retain:
-                    description: "Whether the position outlives the resource, so that deleting and applying it again resumes. Default: true."
+                    description: "Whether the position outlives the resource, so that deleting and applying it again resumes. Default: true. A stream's slot in PostgreSQL is dropped with the resource unless `true` is written out, and without its slot the stream copies its tables again."
                     type: boolean
                   store:
                     description: "`ConfigMap` (default) or `Secret`. With `Secret`, status, events and logs hold no watermark and no key. A change moves the position across."
@@ -835,6 +835,9 @@ spec:
               secretVersions:
                 description: "CdcStream: the versions of the Secrets with which its pod was started."
                 type: string
+              slot:
+                description: "CdcStream: its replication slot in a PostgreSQL source."
+                type: string
               stateObject:
                 description: The object that holds the position, as `KIND/NAME`.
                 type: string
@@ -845,10 +848,16 @@ spec:
                     description: The moment up to which the target is known to be current.
                     format: date-time
                     type: string
+                  gtid:
+                    description: "In place of `scn`, for MySQL and MariaDB: the set of transactions that are in the target."
+                    type: string
                   lag:
                     description: How far the target was behind when this status was written.
                     minLength: 2
                     pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
+                    type: string
+                  lsn:
+                    description: In place of `scn`, for PostgreSQL.
                     type: string
                   oldestTransaction:
                     description: The id of the oldest open transaction on a captured table.
@@ -862,6 +871,12 @@ spec:
                     minLength: 2
                     pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                     type: string
+                  retainedBytes:
+                    description: >-
+                      How much WAL the slot makes a PostgreSQL source keep. Nothing measures it while
+                      the stream is suspended.
+                    format: int64
+                    type: integer
                   scn:
                     description: >-
                       Everything that was committed up to this SCN is in the target, except in the
@@ -1001,9 +1016,13 @@ spec:
     - name: Lag
       type: string
       jsonPath: .status.stream.lag
-    - name: SCN
+    - name: Position
       type: string
-      jsonPath: .status.stream.scn
+      jsonPath: .status.stream['scn','lsn','gtid']
+    - name: Retained
+      type: integer
+      jsonPath: .status.stream.retainedBytes
+      priority: 1
     - name: Rows
       type: integer
       jsonPath: .status.rows.written

@@ -2,6 +2,10 @@
 - apiGroups: [redoflow.dev]
   resources: [syncjobs, cdcstreams]
   verbs: [get, list, watch]
+# The finalizer of a stream that has a slot.
+- apiGroups: [redoflow.dev]
+  resources: [cdcstreams]
+  verbs: [patch]
 - apiGroups: [redoflow.dev]
   resources: [syncjobs/status, cdcstreams/status]
   verbs: [patch]
@@ -68,7 +72,8 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "redoflow.labels" . | nindent 4 }}
 
-{{- $election := "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}" }}
+{{- /* The events are about slots that were left by a namespace which is being deleted. */}}
+{{- $election := "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}\n- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}" }}
 {{- include "redoflow.grant" (dict "root" . "name" (printf "%s-election" $name) "namespace" .Release.Namespace "rules" $election) }}
 
 {{- range .Values.namespaces | default (list "") }}

@@ -16,6 +16,9 @@ pub const TRIGGER_ANNOTATION: &str = "redoflow.dev/trigger";
 /// Any text. Each new value forgets the position once.
 pub const RESET_ANNOTATION: &str = "redoflow.dev/reset-checkpoint";
 
+/// On a stream that has made a slot in its source, or is about to.
+pub const SLOT_FINALIZER: &str = "redoflow.dev/slot";
+
 /// In a pod: the folders `spec`, `source`, `source-tls`, `target` and `target-tls`.
 pub const MOUNTS: &str = "/etc/redoflow";
 pub const SPEC_FILE: &str = "resource.json";

@@ -13,6 +13,8 @@ pub enum Task {
     Check,
     Verify,
     Stream,
+    /// Drops the slot of a stream that is being deleted.
+    Release,
 }
 
 impl Task {
@@ -22,6 +24,7 @@ impl Task {
             Task::Check => "check",
             Task::Verify => "verify",
             Task::Stream => "stream",
+            Task::Release => "release",
         }
     }
 }
@@ -30,7 +33,13 @@ impl FromStr for Task {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let tasks = [Task::Run, Task::Check, Task::Verify, Task::Stream];
+        let tasks = [
+            Task::Run,
+            Task::Check,
+            Task::Verify,
+            Task::Stream,
+            Task::Release,
+        ];
         tasks
             .into_iter()
             .find(|task| task.name() == name)

@@ -64,27 +64,33 @@ fn printer_columns(kind: Kind) -> Value {
             &format!(".status.conditions[?(@.type==\"Ready\")].{field}"),
         )
     };
-    let own = match kind {
+    let [first, second] = match kind {
         Kind::SyncJob => [
             column("Schedule", "string", ".spec.schedule"),
             column("Last Success", "date", ".status.lastSuccessTime"),
         ],
         Kind::CdcStream => [
             column("Lag", "string", ".status.stream.lag"),
-            column("SCN", "string", ".status.stream.scn"),
+            column("Position", "string", ".status.stream['scn','lsn','gtid']"),
         ],
     };
     let rows = column("Rows", "integer", ".status.rows.written");
     let age = column("Age", "date", ".metadata.creationTimestamp");
-    json!([
+    let mut columns = vec![
         ready("Ready", "status"),
         ready("Reason", "reason"),
-        own[0],
-        own[1],
+        first,
+        second,
         rows,
         age,
-        ready("Message", "message")
-    ])
+        ready("Message", "message"),
+    ];
+    if kind == Kind::CdcStream {
+        let mut retained = column("Retained", "integer", ".status.stream.retainedBytes");
+        retained["priority"] = 1.into();
+        columns.insert(4, retained);
+    }
+    columns.into()
 }
 
 const NAME_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";

@@ -92,6 +92,11 @@ impl Common {
             .unwrap_or(true)
     }
 
+    /// A slot that nobody reads fills its server's disk, so the default of `retain` keeps none.
+    pub fn retains_slot(&self) -> bool {
+        self.checkpoint.as_ref().and_then(|it| it.retain) == Some(true)
+    }
+
     /// Both databases, each with the name of its field.
     pub fn endpoints(&self) -> [(&'static str, &Endpoint); 2] {
         [("source", &self.source), ("target", &self.target)]
@@ -159,6 +164,8 @@ pub struct CheckpointSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreKind>,
     /// Whether the position outlives the resource, so that deleting and applying it again resumes. Default: true.
+    /// A stream's slot in PostgreSQL is dropped with the resource unless `true` is written out, and
+    /// without its slot the stream copies its tables again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retain: Option<bool>,
 }

@@ -45,6 +45,19 @@ impl Endpoint {
     pub fn driver(&self) -> Driver {
         self.driver.unwrap_or_default()
     }
+
+    /// The slot that a stream reads, where redoflow's own would be called `own_name`.
+    pub fn slot<'a>(&'a self, own_name: &'a str) -> &'a str {
+        let given = self.postgres.as_ref().and_then(|it| it.slot.as_deref());
+        given.unwrap_or(own_name)
+    }
+
+    /// Whether a stream from PostgreSQL makes nothing of its own there.
+    pub fn is_set_up_by_dba(&self) -> bool {
+        self.postgres
+            .as_ref()
+            .is_some_and(|it| it.slot.is_some() && it.publication.is_some())
+    }
 }
 
 /// Where in a Secret the credentials are.

@@ -5,6 +5,7 @@
 
 pub mod job;
 pub mod report;
+pub mod slot;
 pub mod stream;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,18 @@ impl Checkpoint {
     /// noted.
     pub fn renew(&mut self) {
         self.lineage = format!("{:x}", jiff::Timestamp::now().as_nanosecond());
+    }
+
+    /// Sets the position, or with the default forgets it. The resource stays the same writer.
+    pub fn replace(&mut self, mut new: Checkpoint) {
+        if new.origin.is_empty() {
+            new.origin = std::mem::take(&mut self.origin);
+        }
+        // A position from another resource must not bring that one's slot along.
+        new.log_reader = std::mem::take(&mut self.log_reader);
+        new.epoch = new.epoch.max(self.epoch);
+        new.renew();
+        *self = new;
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::slot::SlotReport;
 use crate::Reason;
 use crate::cluster::Task;
 use crate::status::{Differences, Rows, StreamStatus, TableStatus};
@@ -40,6 +41,10 @@ pub struct Report {
     pub watermarks: BTreeMap<String, String>,
     /// No pod with the same inputs logs in again, so that the account does not get locked.
     pub refused_login: Option<(Inputs, Problem)>,
+    /// The operator knows the checkpoint's `log_reader`, and the resource cannot go without its
+    /// noticing. Until then a pod makes nothing in the source.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub slot_guarded: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -187,6 +192,9 @@ pub struct StreamReport {
     pub following: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<TableStatus>,
+    /// As it was when the source last answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<SlotReport>,
 }
 
 impl Report {
@@ -203,6 +211,7 @@ impl Report {
             }
             Task::Check => (&mut self.checks, 2),
             Task::Run | Task::Stream => (&mut self.runs, RUNS_KEPT),
+            Task::Release => return,
         };
         history.drain(..history.len().saturating_sub(kept - 1));
         // The newest stays whole: its Job may yet retry a worker, and its warnings still stand.

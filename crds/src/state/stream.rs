@@ -45,6 +45,9 @@ pub struct StreamCheckpoint {
     /// after `position`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logged_moves: Option<u32>,
+    /// The slot that held the log after `position` was given up, so all tables are copied again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub slot_released: bool,
 }
 
 impl StreamCheckpoint {

@@ -28,15 +28,17 @@ impl Blueprint<'_> {
         annotations.insert(UID_ANNOTATION.into(), self.uid().into());
         annotations.insert(GENERATION_ANNOTATION.into(), self.generation().to_string());
 
-        let mut volumes =
-            vec![json!({"name": "spec", "configMap": {"name": self.id.child_name()}})];
-        volumes.extend(
-            self.resource
-                .common()
-                .endpoints()
-                .into_iter()
-                .flat_map(|(side, it)| secret_volumes(side, it)),
-        );
+        // A deletion may have taken the spec's ConfigMap and the service account already.
+        let stands_alone = task == Task::Release;
+        let common = self.resource.common();
+        let mut volumes = Vec::new();
+        if !stands_alone {
+            volumes.push(json!({"name": "spec", "configMap": {"name": self.id.child_name()}}));
+        }
+        volumes.extend(secret_volumes("source", &common.source));
+        if !stands_alone {
+            volumes.extend(secret_volumes("target", &common.target));
+        }
         let mount = |volume: &Value| {
             let name = volume["name"].as_str().unwrap_or_default();
             json!({"name": name, "mountPath": format!("{MOUNTS}/{name}"), "readOnly": true})
@@ -56,7 +58,8 @@ impl Blueprint<'_> {
         let mut template = json!({
             "metadata": {"labels": labels, "annotations": annotations},
             "spec": {
-                "serviceAccountName": self.id.child_name(),
+                "serviceAccountName": (!stands_alone).then(|| self.id.child_name()),
+                "automountServiceAccountToken": stands_alone.then_some(false),
                 "restartPolicy": if task == Task::Stream { "Always" } else { "Never" },
                 "enableServiceLinks": false,
                 "imagePullSecrets": self.defaults.image_pull_secrets,

@@ -18,6 +18,8 @@ pub const OPTIONS_ANNOTATION: &str = "redoflow.dev/options";
 pub const JOBS_KEPT: usize = 3;
 /// How often a Job starts a failed worker again.
 const WORKER_RETRIES: u32 = 3;
+/// Longer than the pod waits for a slot that is being read.
+const RELEASE_SECONDS: u32 = 120;
 
 impl Blueprint<'_> {
     pub(super) fn deployment(&self) -> Value {
@@ -49,6 +51,29 @@ impl Blueprint<'_> {
         job["kind"] = "Job".into();
         job["metadata"]["name"] = name.into();
         job["metadata"]["ownerReferences"] = json!([owner(self.id, self.uid())]);
+        job
+    }
+
+    /// Drops what the stream has made in its source under the name `log_reader`.
+    pub fn release_job(&self, name: &str, log_reader: &str) -> Value {
+        // The kubelet would rewrite `$$` and `$(NAME)`.
+        let source = json!(self.resource.common().source)
+            .to_string()
+            .replace('$', "\\u0024");
+        let args = [
+            format!("--log-reader={log_reader}"),
+            format!("--source={source}"),
+        ];
+        let mut job = self.job(name, Task::Release, &Trigger::default());
+        job["spec"] = json!({
+            "activeDeadlineSeconds": RELEASE_SECONDS,
+            // The pod tries again by itself, so only one that was taken from its node is replaced.
+            "backoffLimit": 0,
+            "podFailurePolicy": {"rules": [
+                {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+            ]},
+            "template": self.pod_template(Task::Release, &args),
+        });
         job
     }
 

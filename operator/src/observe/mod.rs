@@ -45,6 +45,22 @@ impl Workloads {
         }
     }
 
+    pub fn job(&self, job: &Job) -> JobFacts {
+        let name = job.name_any();
+        let pods = self
+            .pods
+            .iter()
+            .filter(|pod| pod.labels().get("job-name") == Some(&name));
+        JobFacts::new(job, &pods.map(|pod| &**pod).collect::<Vec<_>>())
+    }
+
+    /// Of any generation, and also one that has been told to end.
+    pub fn has_stream_pod(&self) -> bool {
+        self.pods
+            .iter()
+            .any(|pod| is_stream(pod) && !trouble::has_ended(pod))
+    }
+
     pub async fn jobs(
         &self,
         client: &Client,
@@ -53,12 +69,7 @@ impl Workloads {
     ) -> kube::Result<Vec<JobFacts>> {
         let mut all = Vec::new();
         for job in &self.jobs {
-            let name = job.name_any();
-            let pods = self
-                .pods
-                .iter()
-                .filter(|pod| pod.labels().get("job-name") == Some(&name));
-            let mut facts = JobFacts::new(job, &pods.map(|pod| &**pod).collect::<Vec<_>>());
+            let mut facts = self.job(job);
             if facts.lacks_pods
                 && Timestamp::now().duration_since(facts.created) > HEARTBEAT_INTERVAL
             {
@@ -88,9 +99,7 @@ impl Workloads {
         plan: &Blueprint<'_>,
     ) -> kube::Result<StreamPod> {
         let current = self.pods.iter().filter(|pod| {
-            pod.labels()
-                .get(TASK_LABEL)
-                .is_some_and(|task| task == Task::Stream.name())
+            is_stream(pod)
                 && annotation(&pod.metadata, GENERATION_ANNOTATION) == plan.generation().to_string()
                 && pod.metadata.deletion_timestamp.is_none()
         });
@@ -118,6 +127,12 @@ impl Workloads {
             trouble: refused.map(|it| rejection("the pod", &it.message.unwrap_or_default())),
         })
     }
+}
+
+fn is_stream(pod: &Pod) -> bool {
+    pod.labels()
+        .get(TASK_LABEL)
+        .is_some_and(|task| task == Task::Stream.name())
 }
 
 /// A Job tells only through events that its pods are refused.

@@ -230,7 +230,7 @@ pub async fn carry_out(
     Ok(())
 }
 
-async fn create(api: &Api<Job>, name: &str, job: serde_json::Value) -> Result<()> {
+pub async fn create(api: &Api<Job>, name: &str, job: serde_json::Value) -> Result<()> {
     let job = serde_json::from_value(job).map_err(kube::Error::SerdeError)?;
     match api.create(&PostParams::default(), &job).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),

@@ -4,6 +4,7 @@ mod apply;
 pub mod launch;
 mod publish;
 mod secrets;
+mod slot;
 mod state;
 
 use std::collections::HashMap;
@@ -34,8 +35,10 @@ pub struct Context {
     cache: Cache,
     defaults: SyncerDefaults,
     recorder: Recorder,
+    /// The name of the operator's own pod.
+    identity: String,
     metrics: Arc<Metrics>,
-    /// By uid. It only saves requests, so a restart may lose it.
+    /// By uid. It only saves requests and time, so a restart may lose it.
     memory: Mutex<HashMap<String, Memory>>,
 }
 
@@ -43,6 +46,8 @@ pub struct Context {
 struct Memory {
     applied: apply::Applied,
     status_written: Option<Instant>,
+    /// When this process began to release the slot. It may be long after the deletion.
+    releasing_since: Option<Instant>,
 }
 
 impl Context {
@@ -63,6 +68,7 @@ impl Context {
             cache,
             defaults: args.syncer.clone(),
             recorder: Recorder::new(client.clone(), reporter),
+            identity: args.identity.clone(),
             metrics: metrics.clone(),
             memory: Mutex::default(),
         }
@@ -127,9 +133,6 @@ impl From<StateObjectError> for Error {
 }
 
 pub async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action> {
-    if object.metadata.deletion_timestamp.is_some() {
-        return Ok(Action::await_change());
-    }
     context.cache.filled().await;
     let began = Instant::now();
     let id = Id {
@@ -138,6 +141,9 @@ pub async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Res
         name: object.name_any(),
     };
     let previous = Status::deserialize(&object.data["status"]).unwrap_or_default();
+    if object.metadata.deletion_timestamp.is_some() {
+        return slot::finalize(&context, &id, &object, &previous).await;
+    }
     let assessment = match converge(&context, &id, &object, &previous).await {
         Err(Error::Blocked(problem)) => {
             status::blocked(&previous, object.metadata.generation, problem)
@@ -196,6 +202,7 @@ async fn converge(
     };
 
     let mut saved = state::prepare(context, &plan, previous).await?;
+    slot::guard(context, &plan, &saved).await?;
     apply::apply_all(context, &plan, saved.store).await?;
 
     let now = Timestamp::now();
@@ -227,6 +234,7 @@ async fn converge(
         report: &saved.report,
         attempts,
         stream_pod,
+        log_reader: saved.log_reader.as_deref(),
         obstacle,
         now,
     };
@@ -250,11 +258,14 @@ async fn converge(
     Ok(assessment)
 }
 
+fn parse(kind: Kind, object: &DynamicObject) -> serde_json::Result<Resource> {
+    let document = serde_json::json!({"metadata": object.metadata, "spec": object.data["spec"]});
+    Resource::from_json(kind, document)
+}
+
 fn validate(kind: Kind, object: &DynamicObject) -> Result<Resource> {
     let invalid = |cause: String| Error::blocked(Reason::InvalidSpec, cause);
-    let document = serde_json::json!({"metadata": object.metadata, "spec": object.data["spec"]});
-    let resource =
-        Resource::from_json(kind, document).map_err(|cause| invalid(format!("spec: {cause}")))?;
+    let resource = parse(kind, object).map_err(|cause| invalid(format!("spec: {cause}")))?;
     let errors: Vec<String> = resource
         .validate()
         .iter()

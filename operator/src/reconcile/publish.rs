@@ -17,7 +17,7 @@ use super::{Context, Result};
 /// often.
 const FIGURES_EVERY: Duration = Duration::from_secs(10);
 /// The limit of the events API.
-const LONGEST_NOTE: usize = 1024;
+pub const LONGEST_NOTE: usize = 1024;
 
 /// Returns how long to wait if the write was put off.
 pub async fn publish(

@@ -13,7 +13,7 @@ use redoflow_crds::state::{Checkpoint, State};
 use redoflow_crds::{Kind, Reason, Status, StoreKind};
 
 use super::apply::is_ours;
-use super::{Context, Error, Result};
+use super::{Context, Error, Result, slot};
 use crate::children::{Blueprint, owner};
 
 pub struct Saved {
@@ -21,6 +21,8 @@ pub struct Saved {
     /// `KIND/NAME`.
     pub location: String,
     pub report: Report,
+    /// The checkpoint's, if the stream has a slot or is about to make one.
+    pub log_reader: Option<String>,
     /// A move or a request waits for a writer to end.
     pub waiting: bool,
     pub obstacle: Option<Problem>,
@@ -87,6 +89,7 @@ pub async fn prepare(context: &Context, plan: &Blueprint<'_>, previous: &Status)
         store: object.store,
         location: object.describe(),
         report: state.report,
+        log_reader: Some(state.checkpoint.log_reader).filter(|name| !name.is_empty()),
         waiting,
         obstacle,
     })
@@ -139,7 +142,13 @@ fn salvage(plan: &Blueprint<'_>, previous: &Status) -> State {
         last_success: previous.last_success_time,
         ..Report::default()
     };
+    let source = &plan.resource.common().source;
+    let checkpoint = Checkpoint {
+        log_reader: slot::name_in(previous, source).unwrap_or_default(),
+        ..Checkpoint::default()
+    };
     State {
+        checkpoint,
         report,
         ..State::default()
     }
@@ -187,20 +196,7 @@ fn parse_request(json: &[u8], kind: Kind) -> std::result::Result<Checkpoint, Pro
 }
 
 fn replace_position(state: &mut State, checkpoint: Checkpoint) {
-    let origin = if checkpoint.origin.is_empty() {
-        &state.checkpoint.origin
-    } else {
-        &checkpoint.origin
-    }
-    .clone();
-    state.checkpoint = Checkpoint {
-        origin,
-        // A position from another resource must not bring that one's slot along.
-        log_reader: std::mem::take(&mut state.checkpoint.log_reader),
-        epoch: state.checkpoint.epoch.max(checkpoint.epoch),
-        ..checkpoint
-    };
-    state.checkpoint.renew();
+    state.checkpoint.replace(checkpoint);
     state.report.handovers += 1;
     state.report.requests.restart = None;
     state.report.watermarks.clear();

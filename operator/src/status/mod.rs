@@ -27,6 +27,8 @@ pub struct Facts<'a> {
     /// Oldest first.
     pub attempts: Vec<Attempt<'a>>,
     pub stream_pod: StreamPod,
+    /// The checkpoint's, if the stream has a slot.
+    pub log_reader: Option<&'a str>,
     /// What keeps any new pod from working.
     pub obstacle: Option<Problem>,
     pub now: Timestamp,
@@ -142,6 +144,21 @@ pub fn blocked(previous: &Status, generation: Option<i64>, problem: Problem) -> 
             ..previous.clone()
         },
         wake,
+    }
+}
+
+/// For a stream whose deletion waits for its slot to be dropped.
+pub fn deleting(previous: &Status, generation: Option<i64>, slot: &str) -> Status {
+    let message = format!("stopping the stream, and dropping its slot {slot}");
+    let verdict = Verdict {
+        health: Health::Progressing(note("Deleting", message)),
+        running: None,
+        warnings: Vec::new(),
+    };
+    Status {
+        observed_generation: generation,
+        conditions: conditions(verdict, previous, generation, Timestamp::now()),
+        ..previous.clone()
     }
 }
 

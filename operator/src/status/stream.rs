@@ -17,11 +17,15 @@ pub(super) fn assess(facts: &Facts, spec: &CdcStreamSpec, assessment: &mut Asses
     let lag = current_as_of
         .filter(|_| !suspended)
         .map(|time| between(time, facts.now));
+    let slot = facts.log_reader.map(|name| spec.common.source.slot(name));
+    let measured = last.and_then(|it| it.slot.as_ref()).filter(|_| !suspended);
     let status = &mut assessment.status;
+    status.slot = slot.map(str::to_owned);
     status.secret_versions = Some(facts.inputs.secret_versions.clone());
     status.rows = last.map(|_| facts.report.total_rows);
     status.stream = last.map(|last| StreamStatus {
         lag,
+        retained_bytes: measured.and_then(|it| it.retained_bytes.try_into().ok()),
         current_as_of: current_as_of.map(whole),
         ..last.position.clone()
     });
@@ -35,11 +39,18 @@ pub(super) fn assess(facts: &Facts, spec: &CdcStreamSpec, assessment: &mut Asses
             && report.inputs.trigger == facts.report.requests.restart
             && facts.stream_pod.name.as_ref() == Some(&report.heartbeat.pod)
     });
+    let holding = slot.filter(|_| suspended).map(|name| {
+        format!("its slot {name} is holding WAL, which piles up in the source until the stream is resumed or deleted")
+    });
     let health = match (&facts.stream_pod.trouble, current) {
-        _ if suspended => Health::NotReady(note(
-            SUSPENDED,
-            "the stream is stopped while spec.suspend is true",
-        )),
+        _ if suspended => {
+            let rest = holding
+                .as_ref()
+                .map(|it| format!("; {it}"))
+                .unwrap_or_default();
+            let message = format!("the stream is stopped while spec.suspend is true{rest}");
+            Health::NotReady(note(SUSPENDED, message))
+        }
         (Some(trouble), _) => Health::during(trouble),
         (None, Some(report)) => health(facts, spec, report, lag),
         (None, None) => {
@@ -48,13 +59,21 @@ pub(super) fn assess(facts: &Facts, spec: &CdcStreamSpec, assessment: &mut Asses
     };
     let snapshot =
         current.filter(|report| report.snapshotting && !report.heartbeat.is_silent(facts.now));
+    // Harm to the source comes first, and so gives the condition its reason.
+    let of_slot = holding
+        .map(|it| {
+            Problem::new(
+                Reason::WalRetained,
+                format!("the stream is suspended, and {it}"),
+            )
+        })
+        .or_else(|| measured?.warning());
+    let of_pod = current.iter().flat_map(|it| it.heartbeat.warnings.clone());
     Verdict {
         health,
         running: snapshot
             .map(|report| note("Snapshotting", progress([&report.heartbeat].into_iter()))),
-        warnings: current
-            .map(|report| report.heartbeat.warnings.clone())
-            .unwrap_or_default(),
+        warnings: of_slot.into_iter().chain(of_pod).collect(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The states that take too long to reach in a cluster.
 
 use redoflow_crds::state::report::StreamReport;
+use redoflow_crds::state::slot::SlotReport;
 use redoflow_crds::status::TableStatus;
 use redoflow_crds::{Kind, Reason};
 use serde_json::{Value, json};
@@ -43,6 +44,7 @@ fn conditions(
         report,
         attempts,
         stream_pod,
+        log_reader: None,
         obstacle: None,
         now: at(now),
     };
@@ -162,8 +164,35 @@ fn a_stream_with_a_table_that_waits_is_degraded_and_names_it() {
             name: None,
             trouble: None,
         },
+        log_reader: None,
         obstacle: None,
         now: at("01:10:01"),
     };
     assert_eq!(assess(&facts, &Status::default()).status.tables, [table]);
+}
+
+#[test]
+fn a_slot_that_holds_much_or_half_of_what_it_may_is_a_warning_whatever_the_pod_does() {
+    let degraded = |retained_mib: u64, safe_mib: Option<u64>| {
+        let slot = SlotReport {
+            retained_bytes: retained_mib << 20,
+            safe_bytes: safe_mib.map(|mib| mib << 20),
+            ..SlotReport::default()
+        };
+        let report = Report {
+            stream: Some(StreamReport {
+                slot: Some(slot),
+                ..StreamReport::default()
+            }),
+            ..Report::default()
+        };
+        let stream = resource(Kind::CdcStream, json!({}));
+        let all = conditions(&stream, &report, Vec::new(), "01:00:00");
+        all.split_once("Degraded=True ").map(|it| it.1.to_owned())
+    };
+    assert_eq!(degraded(4095, None), None);
+    assert_eq!(degraded(400, Some(600)), None);
+    assert_eq!(degraded(4096, None).unwrap(), "WalRetained");
+    assert_eq!(degraded(4096, Some(9000)).unwrap(), "WalRetained");
+    assert_eq!(degraded(600, Some(400)).unwrap(), "RedoRetentionShort");
 }

@@ -17,13 +17,15 @@ use tokio_util::sync::CancellationToken;
 use crate::answer::Answer;
 use crate::manifest::Manifests;
 
+const DEFAULT_STATE: &str = ".redoflow";
+
 #[derive(clap::Args)]
 pub(super) struct Files {
     /// Resources and their Secrets; may be repeated, and `-` is standard input
     #[arg(short, long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Where positions are kept
-    #[arg(long, value_name = "DIR", default_value = ".redoflow")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE)]
     state: PathBuf,
     /// Where data that outgrows memory goes [default: the temporary folder]
     #[arg(long, value_name = "DIR")]
@@ -41,6 +43,8 @@ pub(super) enum Access {
     Write,
     /// `Write`, where a stream that holds the lock can do the work itself.
     Repair,
+    /// `Write`, also to a state that cannot be read.
+    Reset,
 }
 
 /// One resource, ready to be worked on.
@@ -50,6 +54,15 @@ pub(super) struct Local {
 }
 
 impl Files {
+    pub fn new(files: Vec<PathBuf>, state: Option<PathBuf>) -> Self {
+        Files {
+            files,
+            state: state.unwrap_or_else(|| DEFAULT_STATE.into()),
+            spool: None,
+            at: None,
+        }
+    }
+
     /// Every resource in the files, or all that is wrong with them.
     pub fn open(
         &self,
@@ -110,10 +123,10 @@ impl Files {
             .as_deref()
             .unwrap_or("default");
         let path = self.state.join(format!("{namespace}.{name}.{kind}.json"));
-        let store = if access == Access::ReadOnly {
-            FileStore::read(&path)
-        } else {
-            FileStore::lock(&path)
+        let store = match access {
+            Access::ReadOnly => FileStore::read(&path),
+            Access::Write | Access::Repair => FileStore::lock(&path),
+            Access::Reset => FileStore::salvage(&path),
         };
         let store = store.map_err(|error| match (error.reason, access, resource) {
             (Reason::RunsOverlapping, Access::Repair, Resource::CdcStream(_)) => {

@@ -6,6 +6,7 @@ mod disown;
 mod import;
 mod local;
 mod rejects;
+mod reset;
 mod run;
 mod terminal;
 mod verify;
@@ -107,7 +108,10 @@ async fn perform(command: Command) -> Result<Answer> {
         Command::Disown(args) => disown::disown(args).await,
         Command::Import(args) => import::import(args),
         Command::Decode => decode::decode(),
-        Command::Control(command) => control::run(command).await,
+        Command::Control(command) => match command.local_reset() {
+            Some(args) => reset::reset(args).await,
+            None => control::run(command).await,
+        },
         Command::Pod(_) => unreachable!("a pod logs and exits in its own way, so main runs it"),
         Command::Completions { shell } => Ok(completions(shell)),
     }

@@ -9,7 +9,8 @@ use redoflow_core::{Error, Result};
 use redoflow_crds::{Kind, Resource};
 use redoflow_engine::context::{Options, SnapshotRequest};
 use redoflow_engine::progress::Figures;
-use redoflow_engine::{job, stream};
+use redoflow_engine::stream::SlotWatch;
+use redoflow_engine::{Context, job, stream};
 use serde_json::json;
 
 use super::local::{Access, Files, Local, stop_on_signal};
@@ -71,7 +72,10 @@ async fn run_one(local: &Local) -> Answer {
     let work = async {
         match &local.resource {
             Resource::SyncJob(job) => job::run(&job.spec, context).await,
-            Resource::CdcStream(it) => stream::run(&it.spec, context).await,
+            Resource::CdcStream(it) => tokio::select! {
+                outcome = stream::run(&it.spec, context) => outcome,
+                never = warn_of_slot(context) => never,
+            },
         }
     };
     let outcome = terminal::show_progress(&context.progress, work).await;
@@ -124,6 +128,30 @@ async fn run_one(local: &Local) -> Answer {
             .into_iter()
             .chain(stream::stalled_summary(&stalled, usize::MAX)),
     )
+}
+
+/// Never returns. A stream ends when its login is refused, and this with it.
+async fn warn_of_slot(context: &Context) -> Result<()> {
+    let mut watch = SlotWatch::default();
+    let mut standing = None;
+    loop {
+        tokio::time::sleep(SlotWatch::INTERVAL).await;
+        let Ok(slot) = watch.look(context).await else {
+            continue;
+        };
+        let warning = slot.and_then(|slot| slot.warning());
+        let reason = warning.as_ref().map(|warning| warning.reason);
+        if let Some(over) =
+            std::mem::replace(&mut standing, reason).filter(|it| Some(*it) != reason)
+        {
+            context.progress.clear_warning(over, "slot");
+        }
+        if let Some(warning) = warning {
+            context
+                .progress
+                .warn(warning.reason, "slot", warning.message);
+        }
+    }
 }
 
 fn verdict(succeeded: bool, stalled: usize, total: Counts, took: Duration) -> String {

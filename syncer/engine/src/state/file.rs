@@ -20,6 +20,25 @@ pub struct FileStore {
 impl FileStore {
     /// For a command that writes. It fails while another one has the same state.
     pub fn lock(path: &Path) -> Result<Self> {
+        let lock = Some(Self::take_lock(path)?);
+        Ok(FileStore {
+            lock,
+            ..Self::read(path)?
+        })
+    }
+
+    /// For a reset, to which a state that cannot be read is as good as none.
+    pub fn salvage(path: &Path) -> Result<Self> {
+        let lock = Some(Self::take_lock(path)?);
+        let state = Self::read(path).map(|store| store.state);
+        Ok(FileStore {
+            path: path.to_owned(),
+            state: state.unwrap_or_default(),
+            lock,
+        })
+    }
+
+    fn take_lock(path: &Path) -> Result<File> {
         let unusable = |cause| {
             error!(
                 InvalidSpec,
@@ -30,10 +49,7 @@ impl FileStore {
         fs::create_dir_all(folder(path)).map_err(unusable)?;
         let lock = File::create(path.with_extension("lock")).map_err(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(FileStore {
-                lock: Some(lock),
-                ..Self::read(path)?
-            }),
+            Ok(()) => Ok(lock),
             Err(TryLockError::WouldBlock) => {
                 bail!(
                     RunsOverlapping,

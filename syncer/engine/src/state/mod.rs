@@ -16,4 +16,9 @@ pub trait Store: Send + Sync {
 
     /// Reads, changes and durably saves the state as one step, and returns what it saved.
     async fn update(&self, change: Change<'_>) -> Result<State>;
+
+    /// Returns once whoever has to drop a slot under the saved `log_reader` knows of it.
+    async fn await_slot_guard(&self) -> Result<()> {
+        Ok(())
+    }
 }

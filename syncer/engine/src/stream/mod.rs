@@ -45,7 +45,7 @@ use handover::{Ending, Handover};
 pub use positions::marked_position;
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::{CdcStreamSpec, OnTableError};
-pub use slot::{release_slot, slot_retention, source_settings};
+pub use slot::{SlotWatch, release_slot, source_settings};
 pub use waiting::summary as stalled_summary;
 
 use crate::Context;

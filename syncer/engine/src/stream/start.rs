@@ -87,7 +87,8 @@ impl Start<'_> {
         let first_scn = self
             .first_scn(&checkpoint, given_place.as_ref(), &end)
             .await?;
-        let starts_over = self.redo_is_lost && self.catch_up.is_none();
+        let slot_released = std::mem::take(&mut checkpoint.slot_released);
+        let starts_over = slot_released || self.redo_is_lost && self.catch_up.is_none();
         let first_scn = first_scn.filter(|_| !starts_over);
         self.resume_file(&checkpoint, fork.is_some()).await?;
         let has_new_table = Fitting {
@@ -111,6 +112,7 @@ impl Start<'_> {
         }
 
         let may_start_over = self.spec.on_redo_missing() == OnRedoMissing::Snapshot
+            || slot_released
             || checkpoint
                 .tables
                 .values()

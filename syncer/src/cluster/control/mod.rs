@@ -9,6 +9,7 @@ mod trigger;
 use redoflow_core::Result;
 use serde_json::json;
 
+pub use self::checkpoint::LocalReset;
 use self::target::{Target, TargetArgs};
 use crate::answer::Answer;
 
@@ -31,6 +32,18 @@ pub enum Command {
     /// Read or change the saved position
     #[command(subcommand, after_help = checkpoint::EXAMPLES)]
     Checkpoint(checkpoint::Command),
+}
+
+impl Command {
+    /// `checkpoint reset -f`, which needs no cluster.
+    pub fn local_reset(&self) -> Option<&LocalReset> {
+        match self {
+            Command::Checkpoint(checkpoint::Command::Reset { local, .. }) => {
+                Some(local).filter(|local| !local.files.is_empty())
+            }
+            _ => None,
+        }
+    }
 }
 
 fn done(target: &Target, result: &str) -> Answer {

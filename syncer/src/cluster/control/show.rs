@@ -2,6 +2,7 @@
 
 use redoflow_core::Result;
 use redoflow_crds::Status;
+use redoflow_crds::state::slot::size;
 use redoflow_crds::status::{READY, RECONCILING, Rows, RunStatus, STALLED, VerifyStatus};
 use serde_json::json;
 
@@ -54,6 +55,15 @@ fn facts(status: &Status) -> Vec<(&str, String)> {
             status.next_run_time.map(|time| time.to_string()),
         ),
         ("SCN", stream.scn),
+        ("LSN", stream.lsn),
+        ("GTID", stream.gtid),
+        ("Slot", status.slot.clone()),
+        (
+            "Retained WAL",
+            stream
+                .retained_bytes
+                .map(|bytes| size(bytes.unsigned_abs())),
+        ),
         ("Lag", stream.lag.map(|lag| lag.to_string())),
         (
             "Oldest open",

@@ -13,25 +13,33 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use redoflow_crds::cluster::{HTTP_PORT, Id, METRICS_CONTENT_TYPE};
+use redoflow_crds::state::slot::SlotReport;
 use redoflow_engine::progress::Progress;
 use tokio::sync::watch;
 
 /// The stream whose figures are served.
-pub struct Live(watch::Sender<Option<(Id, Arc<Progress>)>>);
+pub struct Live {
+    stream: watch::Sender<Option<(Id, Arc<Progress>)>>,
+    /// It outlasts the stream's attempts.
+    pub slot: watch::Sender<Option<SlotReport>>,
+}
 
 impl Live {
     pub fn show(&self, id: &Id, progress: Arc<Progress>) {
-        self.0.send_replace(Some((id.clone(), progress)));
+        self.stream.send_replace(Some((id.clone(), progress)));
     }
 }
 
 pub async fn serve() -> std::io::Result<Live> {
-    let (live, shown) = watch::channel(None::<(Id, Arc<Progress>)>);
+    let (stream, shown) = watch::channel(None::<(Id, Arc<Progress>)>);
+    let (slot, shown_slot) = watch::channel(None);
     let metrics = async move || {
         let text = shown
             .borrow()
             .as_ref()
-            .map_or("# EOF\n".into(), |(id, progress)| render(id, progress));
+            .map_or("# EOF\n".into(), |(id, progress)| {
+                render(id, progress, shown_slot.borrow().as_ref())
+            });
         ([(CONTENT_TYPE, METRICS_CONTENT_TYPE)], text)
     };
     let router = Router::new()
@@ -39,10 +47,10 @@ pub async fn serve() -> std::io::Result<Live> {
         .route("/metrics", get(metrics));
     let listener = redoflow_crds::cluster::listen(HTTP_PORT)?;
     tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, router).into_future());
-    Ok(Live(live))
+    Ok(Live { stream, slot })
 }
 
-fn render(id: &Id, progress: &Progress) -> String {
+fn render(id: &Id, progress: &Progress, slot: Option<&SlotReport>) -> String {
     let figures = progress.figures();
     let labels = [
         ("kind", id.kind.name()),
@@ -82,6 +90,16 @@ fn render(id: &Id, progress: &Progress) -> String {
             "redo_headroom_seconds",
             "How much older than the position the oldest log is",
             stream.redo_headroom.map(|it| it.as_secs_f64()),
+        ),
+        (
+            "retained_bytes",
+            "The WAL that the slot makes the source keep",
+            slot.map(|it| it.retained_bytes as f64),
+        ),
+        (
+            "slot_headroom_bytes",
+            "How much more WAL may be written before the source gives the slot up",
+            slot.and_then(|it| it.safe_bytes).map(|bytes| bytes as f64),
         ),
     ];
     for (name, help, value) in gauges {

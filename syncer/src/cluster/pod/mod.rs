@@ -5,6 +5,7 @@ mod heartbeat;
 mod http;
 mod job;
 mod lease;
+mod release;
 mod store;
 mod stream;
 mod work;
@@ -51,6 +52,8 @@ pub struct Args {
     pod: String,
     #[arg(long, env = "JOB_NAME", default_value = "")]
     job: String,
+    #[command(flatten)]
+    release: release::Args,
 }
 
 struct Pod {
@@ -91,10 +94,13 @@ async fn serve(args: Args) -> Result<()> {
     let stopper = stop.clone();
     tokio::spawn(async move { terminate.recv().await.inspect(|()| stopper.cancel()) });
 
+    let live = http::serve().await.map_err(|cause| internal(&cause))?;
+    if args.task == Task::Release {
+        return release::run(args.release, &stop).await;
+    }
     let mut config = Config::incluster().map_err(|cause| internal(&cause))?;
     config.connect_timeout = Some(Duration::from_secs(5));
     config.read_timeout = Some(Duration::from_secs(15));
-    let live = http::serve().await.map_err(|cause| internal(&cause))?;
     let pod = Arc::new(Pod {
         args,
         client: config.try_into().map_err(from_cluster)?,

@@ -1,5 +1,7 @@
 //! The state of a run in a cluster.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use redoflow_core::{Result, bail};
 use redoflow_crds::StoreKind;
@@ -70,5 +72,18 @@ impl Store for ClusterStore {
         }
         let mut state = self.load().await?;
         change(&mut state).map(|()| state)
+    }
+
+    async fn await_slot_guard(&self) -> Result<()> {
+        for _ in 0..40 {
+            if self.load().await?.report.slot_guarded {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        bail!(
+            StateUnavailable,
+            "no slot is made until the operator has put its finalizer on the resource; check that it runs"
+        )
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use redoflow_core::log::Notation;
 use redoflow_core::{Backoff, Error, Reason, Result, bail};
 use redoflow_crds::Kind;
 use redoflow_crds::cluster::{Task, Trigger};
@@ -12,6 +13,7 @@ use redoflow_crds::status::{MOST_LISTED_TABLES, StreamStatus, TableStatus};
 use redoflow_engine::Context;
 use redoflow_engine::context::{Options, SnapshotRequest};
 use redoflow_engine::progress::StreamFigures;
+use redoflow_engine::stream::SlotWatch;
 
 use super::lease::Lease;
 use super::{Pod, heartbeat};
@@ -47,13 +49,21 @@ enum Phase {
 
 pub async fn run(pod: &Arc<Pod>) -> Result<()> {
     let mut backoff = BACKOFF;
+    let mut slot_watch = SlotWatch::default();
     while let Some(lease) = Lease::wait(pod).await {
+        let known = lease.report.stream.as_ref();
+        pod.live
+            .slot
+            .send_replace(known.and_then(|it| it.slot.clone()));
         let attempt = Arc::new(StreamRun::new(pod, lease));
         pod.live
             .show(&attempt.lease.id, attempt.context.progress.clone());
         heartbeat::survive(attempt.report(Phase::Running).await, &attempt.context);
         let reporter = tokio::spawn(attempt.clone().keep_reporting());
-        attempt.follow_then_pause(&mut backoff).await;
+        tokio::select! {
+            () = attempt.follow_then_pause(&mut backoff) => {}
+            never = attempt.keep_measuring(&mut slot_watch) => never,
+        }
         reporter.abort();
         if attempt.lease.renew().await.is_ok() {
             let phase = if pod.stop.is_cancelled() {
@@ -145,6 +155,31 @@ impl StreamRun {
             .map(drop)
     }
 
+    /// The stream logs in first, so that a wrong password is tried once.
+    async fn keep_measuring(&self, watch: &mut SlotWatch) {
+        while self.began.elapsed() < SlotWatch::INTERVAL
+            && self.context.progress.figures().stream.is_none()
+            && !matches!(*self.failure(), Failure::Own(_))
+        {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        loop {
+            if !self.may_be_refused_by_source() {
+                match watch.look(&self.context).await {
+                    Ok(slot) => _ = self.pod.live.slot.send_replace(slot),
+                    Err(error) => tracing::debug!("cannot measure the slot: {error}"),
+                }
+            }
+            tokio::time::sleep(SlotWatch::INTERVAL).await;
+        }
+    }
+
+    /// A refusal by both databases names the source first.
+    fn may_be_refused_by_source(&self) -> bool {
+        matches!(&*self.failure(), Failure::Own(Problem { reason, message })
+            if *reason == Reason::AuthenticationFailed && !message.starts_with("target:"))
+    }
+
     async fn keep_reporting(self: Arc<Self>) {
         heartbeat::keep_reporting(&self.lease, &self.context, || self.report(Phase::Running)).await;
     }
@@ -208,12 +243,15 @@ impl StreamRun {
         };
         let (oldest_transaction, oldest_transaction_time) =
             figures.oldest_transaction.clone().unzip();
+        let place = |notation, known| match &figures.place {
+            Some(place) => (place.notation == notation).then(|| place.text.clone()),
+            None => known,
+        };
         let position = StreamStatus {
-            scn: figures
-                .place
-                .as_ref()
-                .map(|place| place.text.clone())
-                .or(known.scn),
+            scn: place(Notation::Scn, known.scn),
+            lsn: place(Notation::Lsn, known.lsn),
+            gtid: place(Notation::Gtid, known.gtid),
+            retained_bytes: None,
             lag: None,
             current_as_of: figures.current_as_of.or(known.current_as_of),
             oldest_transaction,
@@ -230,6 +268,7 @@ impl StreamRun {
             position,
             following: figures.current_as_of.is_some(),
             tables,
+            slot: self.pod.live.slot.borrow().clone(),
         });
     }
 

@@ -1,5 +1,6 @@
 //! Hands a pod's task to the code that the terminal's commands use.
 
+use redoflow_core::db::Settings;
 use redoflow_core::{Result, bail};
 use redoflow_crds::Resource;
 use redoflow_crds::cluster::Task;
@@ -12,7 +13,8 @@ pub async fn perform(
     resource: &Resource,
     context: &Context,
 ) -> Result<Option<Differences>> {
-    refuse_files(context)?;
+    refuse_file(&context.source)?;
+    refuse_file(&context.target)?;
     match (task, resource) {
         (Task::Check, Resource::SyncJob(sync)) => {
             job::check(&sync.spec, context).await?.require_sound()?
@@ -34,16 +36,14 @@ pub async fn perform(
 }
 
 /// The schema refuses a file in `url`, but cannot see a URL that is in a Secret.
-fn refuse_files(context: &Context) -> Result<()> {
-    for settings in [&context.source, &context.target] {
-        if redoflow_crds::schema::names_a_file(&settings.url()?) {
-            bail!(
-                InvalidSpec,
-                "spec.{}: {}",
-                settings.role,
-                redoflow_crds::schema::NO_FILES_IN_A_CLUSTER
-            );
-        }
+pub fn refuse_file(settings: &Settings) -> Result<()> {
+    if redoflow_crds::schema::names_a_file(&settings.url()?) {
+        bail!(
+            InvalidSpec,
+            "spec.{}: {}",
+            settings.role,
+            redoflow_crds::schema::NO_FILES_IN_A_CLUSTER
+        );
     }
     Ok(())
 }
