@@ -1,5 +1,5 @@
 # The Secrets that the examples name. `redoflow run` takes this file too, with another -f.
-# Only orders.yaml and users.yaml read `url`.
+# Only orders.yaml, users.yaml and shop.yaml read `url`.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -15,5 +15,14 @@ metadata:
   name: warehouse
 stringData:
   url: postgres://warehouse-db:5432/warehouse
+  username: redoflow
+  password: change-me
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: shop
+stringData:
+  url: postgres://shop-db:5432/shop
   username: redoflow
   password: change-me
