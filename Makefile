@@ -12,7 +12,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-cluster test-chinook test-pagila test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -49,6 +49,11 @@ test-cluster: tools dev
 	$(CARGO_TEST) --test cluster --no-run
 	$(IN_CLUSTER) sh -c 'target/debug/demo && $(CARGO_TEST) --offline --test cluster -- --test-threads=4 --skip outage:: --skip operator:: \
 		&& $(CARGO_TEST) --offline --test cluster outage:: && $(CARGO_TEST) --offline --test cluster operator::'
+
+## Pagila, from PAGILA_DIR, streams under load while its pod is killed. Needs root.
+test-pagila-cluster: tools dev
+	$(CARGO_TEST) --test cluster --no-run
+	$(IN_CLUSTER) $(CARGO_TEST) --offline --test cluster pagila:: -- --ignored --nocapture
 
 ## The same tests on a real server: ORACLE_URL=oracle://USER:PASSWORD@HOST:PORT/SERVICE, with a DBA's account.
 test-oracle: dev

@@ -63,6 +63,26 @@ tests:
           - exp_labels: {severity: critical, namespace: erp, name: behind}
             exp_annotations: {summary: CdcStream erp/behind is less than an hour ahead of the oldest log}
 
+  - name: much WAL fires while it grows, and so does a slot near its limit
+    interval: 1m
+    input_series:
+      - {series: 'redoflow_stream_retained_bytes{namespace="erp",name="stalled"}', values: 5368709120+1073741824x20}
+      - {series: 'redoflow_stream_retained_bytes{namespace="erp",name="catching-up"}', values: 9000000000-100000000x20}
+      - {series: 'redoflow_stream_slot_headroom_bytes{namespace="erp",name="catching-up"}', values: 9000000000+100000000x20}
+      - {series: 'redoflow_stream_retained_bytes{namespace="erp",name="tight"}', values: 800x20}
+      - {series: 'redoflow_stream_slot_headroom_bytes{namespace="erp",name="tight"}', values: 200x20}
+    alert_rule_test:
+      - alertname: RedoflowWalPilingUp
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: erp, name: stalled}
+            exp_annotations: {summary: "The slot of CdcStream erp/stalled holds 25GiB of WAL, and it is growing"}
+      - alertname: RedoflowSlotRunningOut
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: erp, name: tight}
+            exp_annotations: {summary: The slot of CdcStream erp/tight has used three quarters of max_slot_wal_keep_size}
+
   - name: a replica that only stands by is not enough
     interval: 1m
     input_series:

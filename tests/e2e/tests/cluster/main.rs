@@ -9,6 +9,8 @@ mod chart;
 mod jobs;
 mod operator;
 mod outage;
+mod pagila;
+mod slots;
 mod state;
 mod streams;
 mod troubles;

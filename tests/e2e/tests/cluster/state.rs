@@ -55,6 +55,7 @@ fn a_position_survives_an_edit_and_is_reset_or_set_once() {
 fn a_retained_position_is_never_applied_to_another_database() {
     let scene = Scene::new("retain", Kind::Oracle);
     let mut stream = scene.stream(T);
+    assert!(scene.cluster.get(STREAM)["metadata"]["finalizers"].is_null());
     scene
         .cluster
         .kubectl("delete cdc/test --cascade=foreground");

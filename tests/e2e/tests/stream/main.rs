@@ -50,6 +50,7 @@ mod platforms;
 mod recopying;
 mod recorded;
 mod rejects;
+mod reset;
 mod simulator;
 mod sources;
 mod starting;
