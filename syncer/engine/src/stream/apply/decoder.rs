@@ -67,7 +67,7 @@ impl Decoder {
                 EntryKind::Unseen => {
                     tables.copy_again(index, "some of its changes may not have been seen")
                 }
-                EntryKind::Unsupported => return Err(unsupported(tables, index)),
+                EntryKind::Unsupported => return Err(unsupported(tables, index, entries)),
                 _ => self.decode(tables, index, entries)?,
             }
         }
@@ -166,14 +166,17 @@ impl Decoder {
     }
 }
 
-fn unsupported(tables: &Tables, index: usize) -> Error {
+fn unsupported(tables: &Tables, index: usize, entries: &dyn Entries) -> Error {
     let route = &tables.routes[index];
     let name = &route.mapping().table.name;
     let place = route.log.describe(tables.current.scn);
     let way_out = way_out(&tables.context);
+    let why = entries.obscurity().map_or(String::new(), |why| {
+        format!(" ({}: {why})", tables.current.xid)
+    });
     error!(
         RedoUnreadable,
-        "the log does not say what the commit at {place} changed in {name}; {way_out}"
+        "the log does not say what the commit at {place} changed in {name}{why}; {way_out}"
     )
     .of_mapping(route.name())
 }
