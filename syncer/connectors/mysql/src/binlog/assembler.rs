@@ -125,13 +125,13 @@ impl Assembler {
             Some(Event::Gtid {
                 gtid,
                 begins,
-                commit_micros,
+                committed,
             }) => {
-                if self.watch.has_stale_keys {
+                if self.watch.has_stale_keys() {
                     self.watch.read_keys(status).await?;
                     self.maps = Maps::default();
                 }
-                let time = commit_micros.and_then(|it| Timestamp::from_microsecond(it).ok());
+                let time = committed.and_then(|it| Timestamp::from_second(it).ok());
                 self.begin(gtid, begins, time)?;
             }
             Some(Event::TableMap { id, body }) => {

@@ -37,7 +37,8 @@ pub enum Event<'a> {
         gtid: Gtid,
         /// MariaDB writes no BEGIN.
         begins: bool,
-        commit_micros: Option<i64>,
+        /// In seconds since 1970. An event's own time is that at which its statement began.
+        committed: Option<i64>,
     },
     Query(Query<'a>),
     Commit,
@@ -250,7 +251,7 @@ fn mysql_gtid(mut body: Cursor<'_>) -> Option<Event<'_>> {
     Some(Event::Gtid {
         gtid,
         begins: false,
-        commit_micros: stamp.map(|stamp| (stamp & ((1 << 55) - 1)) as i64),
+        committed: stamp.map(|micros| (micros & ((1 << 55) - 1)) as i64 / 1_000_000),
     })
 }
 
@@ -279,7 +280,7 @@ fn tagged_gtid(mut body: Cursor<'_>) -> Option<Event<'_>> {
     Some(Event::Gtid {
         gtid: Gtid::MySql(Origin { uuid, tag }, transaction),
         begins: false,
-        commit_micros: None,
+        committed: None,
     })
 }
 
@@ -292,7 +293,7 @@ fn mariadb_gtid<'a>(header: &Header, mut body: Cursor<'_>) -> Option<Event<'a>> 
     Some(Event::Gtid {
         gtid: Gtid::MariaDb(body.number(4)? as u32, step),
         begins: body.byte()? & STANDS_ALONE == 0,
-        commit_micros: None,
+        committed: None,
     })
 }
 
@@ -329,4 +330,35 @@ pub fn read_unpacked(events: &mut impl Read, event: &mut Vec<u8>) -> Option<bool
     }
     let rest = Header::parse(event)?.length.checked_sub(HEADER_BYTES)?;
     (read(rest, event)? == rest).then_some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(code: u8, flags: u8, body: &[u8]) -> Vec<u8> {
+        let mut event = vec![0; HEADER_BYTES];
+        (event[4], event[17]) = (code, flags);
+        event[9] = (HEADER_BYTES + body.len() + CHECKSUM_BYTES) as u8;
+        event.extend(body);
+        event.extend(crc32fast::hash(&event).to_le_bytes());
+        event
+    }
+
+    #[test]
+    fn an_unknown_event_passes_only_if_it_says_that_it_may() {
+        let mut checksums = Checksums { are_on: true };
+        for (flags, passes) in [(0, false), (0x80, true)] {
+            let event = event(200, flags, b"?");
+            let (header, body) = checksums.open(&event).unwrap();
+            assert_eq!(Event::parse(&header, body).is_some(), passes);
+        }
+    }
+
+    #[test]
+    fn a_changed_bit_is_noticed() {
+        let mut event = event(16, 0, &[0; 8]);
+        event[HEADER_BYTES] ^= 1;
+        assert!(Checksums { are_on: true }.open(&event).is_none());
+    }
 }

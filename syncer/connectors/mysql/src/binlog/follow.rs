@@ -100,7 +100,8 @@ impl Follower {
         events: mpsc::Sender<Result<Event>>,
     ) -> Result<Follower> {
         let folds_case = status.global("lower_case_table_names").await? != "0";
-        let watch = Watch::new(&subscription, planned, folds_case);
+        let mut watch = Watch::new(&subscription, planned, folds_case);
+        watch.read_keys(&mut status).await?;
         let Subscription {
             position,
             spool,

@@ -24,10 +24,10 @@ pub struct Watch {
     /// Whose DDL is wanted. `None` for all.
     schemas: Option<BTreeSet<String>>,
     cascades: Cascades,
-    /// The foreign keys were last read before this.
-    keys_read_by: Scn,
-    /// DDL has passed that may have added one.
-    pub has_stale_keys: bool,
+    /// The foreign keys were last read after the first of these, and before the second.
+    keys_read: (Scn, Scn),
+    /// Of the last DDL that may have added one.
+    keys_changed: Scn,
 }
 
 impl Watch {
@@ -38,8 +38,8 @@ impl Watch {
             planned: BTreeMap::new(),
             schemas: None,
             cascades: Cascades::default(),
-            keys_read_by: Scn::default(),
-            has_stale_keys: true,
+            keys_read: Default::default(),
+            keys_changed: Scn::default(),
         };
         let names = subscription.tables.iter().map(|it| watch.folded(&it.name));
         watch.captured = names.zip(0..).collect();
@@ -84,8 +84,13 @@ impl Watch {
         (*described_by < scn).then_some(table)
     }
 
+    pub fn has_stale_keys(&self) -> bool {
+        self.keys_changed > self.keys_read.0
+    }
+
     /// It keeps those that have been dropped, since the stream may be behind that.
     pub async fn read_keys(&mut self, status: &mut Status) -> Result<()> {
+        let before = status.visible().await?.scn();
         let mut keys = foreign_keys::read(&mut status.session).await?.found;
         for key in &mut keys {
             (key.child, key.parent) = (self.folded(&key.child), self.folded(&key.parent));
@@ -96,8 +101,7 @@ impl Watch {
         for (table, index) in &self.captured {
             self.cascades.add(*index, table, &keys);
         }
-        self.keys_read_by = status.visible().await?.scn();
-        self.has_stale_keys = false;
+        self.keys_read = (before, status.visible().await?.scn());
         Ok(())
     }
 
@@ -125,7 +129,7 @@ impl Watch {
         for change in ddl {
             let is_subject = |table: &TableName| self.is_about(&change.subject, table);
             // Until here the stream may have passed over cascades of a key that it never knew.
-            let hid_keys = change.hides_keys && scn <= self.keys_read_by;
+            let hid_keys = change.hides_keys && scn <= self.keys_read.1;
             for (_, index) in self.captured.iter().filter(|(table, _)| is_subject(table)) {
                 let effects = by_table.entry(*index).or_default();
                 effects.extend_from_slice(&change.effects);
@@ -139,7 +143,9 @@ impl Watch {
                 concerns_keys = true;
             }
         }
-        self.has_stale_keys |= concerns_keys && scn > self.keys_read_by;
+        if concerns_keys {
+            self.keys_changed = scn;
+        }
         for (index, effects) in by_table {
             changes.note(Note::Ddl(Some(index), effects));
         }

@@ -80,6 +80,7 @@ impl<'a> Definition<'a> {
             (Type::Text { length, padded }, Type::Text { length: new, .. }) => {
                 let is_longer = match (length, new) {
                     (Some(Length::Chars(old)), Some(Length::Chars(new))) => old <= new,
+                    _ if name == old_name => true,
                     _ => ["mediumtext", "longtext"].contains(&&*name) && old_name != "longtext",
                 };
                 old.encoding.is_none() && (padded || name != "char") && is_longer
