@@ -76,6 +76,13 @@ struct Named {
     is_own: bool,
 }
 
+impl Named {
+    /// A person may name one that we once made, and it is then theirs.
+    fn is_given_as(&self, name: &str) -> bool {
+        !self.is_own && self.name == name
+    }
+}
+
 impl Wal {
     pub async fn open(database: Arc<Postgres>) -> Result<Wal> {
         let (link, login) = database.open_link().await?;

@@ -148,7 +148,9 @@ impl Slot for Wal {
             dropped.push(format!("slot {name}"));
         }
         let exists = "SELECT FROM pg_publication WHERE pubname = $1::text";
-        if !self.link.rows(exists, &[&name]).await?.is_empty() {
+        if !self.publication.is_given_as(name)
+            && !self.link.rows(exists, &[&name]).await?.is_empty()
+        {
             self.run(&format!("DROP PUBLICATION {}", quoted(name)))
                 .await?;
             dropped.push(format!("publication {name}"));
@@ -216,6 +218,9 @@ impl Wal {
 
     /// False if there was none.
     async fn drop_own_slot(&self) -> Result<bool> {
+        if self.slot.is_given_as(self.database.own_name()) {
+            return Ok(false);
+        }
         let sql = "SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots WHERE slot_name = $1::text";
         Ok(!self
             .link
