@@ -60,6 +60,11 @@ pub trait LogDialect: Send + Sync {
         Scn::new(scn.get() + 1)
     }
 
+    /// Whether a commit may still get an SCN that the log has already been seen at.
+    fn reuses_scns(&self) -> bool {
+        false
+    }
+
     /// `None` for a database that shows only the present. Its source gives [`super::Moments`].
     fn flashback(&self) -> Option<&dyn Flashback> {
         None

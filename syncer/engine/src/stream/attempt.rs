@@ -435,7 +435,7 @@ impl Attempt<'_> {
     fn reach_while_catching_up(&mut self, scn: Scn, goal: Scn) -> Option<Ending> {
         let spares_others = self.spec.on_table_error() == OnTableError::SetAside
             && !self.context.options.until_caught_up;
-        if scn >= goal {
+        if scn >= self.end_of_catch_up(goal) {
             Some(self.end_catch_up(goal))
         } else if !spares_others {
             None
@@ -447,9 +447,20 @@ impl Attempt<'_> {
         }
     }
 
+    /// A mark here follows every commit before `goal`. An idle log may never get any further.
+    fn end_of_catch_up(&self, goal: Scn) -> Scn {
+        let log = self.applier.tables.log;
+        if log.reuses_scns() {
+            goal
+        } else {
+            log.before(goal)
+        }
+    }
+
     fn end_catch_up(&mut self, goal: Scn) -> Ending {
+        let end = self.end_of_catch_up(goal);
         let positions = &mut self.applier.tables.positions;
-        positions.advance(goal, positions.reached.restart_scn);
+        positions.advance(end, positions.reached.restart_scn);
         self.has_caught_up = true;
         Ending::PlanAgain
     }

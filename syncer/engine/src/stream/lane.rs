@@ -64,10 +64,16 @@ impl Lane {
     /// late.
     pub fn goal(&self, now: Scn, log: &dyn LogDialect) -> Option<Scn> {
         let applied = self.catch_up.as_ref()?.stream_position.applied.values();
+        // A stream that has been at `now` does not go back for a commit that was there already.
+        let next = if log.reuses_scns() {
+            now
+        } else {
+            log.after(now)
+        };
         Some(
             applied
                 .map(|applied| log.after(applied.scn))
-                .fold(now, Scn::max),
+                .fold(next, Scn::max),
         )
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use redoflow_e2e::{Db, Kind, Logged, eventually};
+use redoflow_e2e::{Db, Kind, Logged, Options, eventually};
 
 use crate::{ALL, Pair, T};
 
@@ -34,6 +34,7 @@ from_each_source!(
     changes_reach_every_target,
     entries_filter_compute_mark_and_record,
     tables_join_under_a_pattern,
+    a_table_that_was_set_aside_gets_the_logs_last_commit,
     a_copy_meets_the_stream_exactly_under_load,
 );
 
@@ -121,6 +122,24 @@ fn tables_join_under_a_pattern(log: Logged) {
     pair.source.execute("INSERT INTO t1 VALUES (1, 'a'); ALTER TABLE t1 ADD n int DEFAULT 7; INSERT INTO t1 VALUES (2, 'b', 8)");
     for query in ["id FROM t2", "id FROM t3", "id, name, n FROM t1"] {
         pair.await_equal(&format!("SELECT {query}"));
+    }
+}
+
+/// The source is idle, so its log ends with that commit.
+fn a_table_that_was_set_aside_gets_the_logs_last_commit(log: Logged) {
+    let pair = Pair::of(log.db_on(&log.server(Options::default())), "postgres");
+    let source = &pair.source;
+    create(source, "t", "id int PRIMARY KEY, name varchar(20)");
+    create(source, "u", "id int PRIMARY KEY");
+    pair.execute("CREATE TABLE t (id int PRIMARY KEY, name text CHECK (name <> 'bad'))");
+    let job = pair.started("onTableError: SetAside\ntables: [{source: t}, {source: u}]");
+    for last in ["t VALUES (9, 'last')", "u VALUES (9)"] {
+        source.execute("INSERT INTO t VALUES (1, 'bad')");
+        job.run().exits(1);
+        source.execute(&format!("DELETE FROM t WHERE id = 1; INSERT INTO {last}"));
+        job.run().succeeds().never_says("copied again");
+        pair.assert_equal(ALL);
+        pair.assert_equal("SELECT id FROM u");
     }
 }
 

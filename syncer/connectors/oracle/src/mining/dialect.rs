@@ -15,6 +15,10 @@ impl LogDialect for Redo {
         Notation::Scn
     }
 
+    fn reuses_scns(&self) -> bool {
+        true
+    }
+
     fn flashback(&self) -> Option<&dyn Flashback> {
         Some(self)
     }
