@@ -58,8 +58,6 @@ struct Open {
 pub struct Assembler {
     pub finished: VecDeque<Finished>,
     pub file: Arc<str>,
-    /// The server that wrote this file logs the rows that foreign keys change.
-    pub logs_cascades: bool,
     watch: Watch,
     maps: Maps,
     charsets: Charsets,
@@ -81,7 +79,6 @@ impl Assembler {
         Assembler {
             finished: VecDeque::new(),
             file: "".into(),
-            logs_cascades: false,
             watch,
             maps: Maps::default(),
             charsets: Charsets::default(),
@@ -237,9 +234,8 @@ impl Assembler {
             self.obscure(MALFORMED);
             return Ok(());
         };
-        if !self.logs_cascades {
-            mapped.note_cascades(rows, &mut open.changes);
-        }
+        mapped.note_cascades(rows, &mut open.changes);
+
         mapped.add_rows(rows, &mut open.changes)
     }
 

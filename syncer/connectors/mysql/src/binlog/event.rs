@@ -28,9 +28,7 @@ pub enum Event<'a> {
     /// Names the file that comes next.
     Rotate(&'a [u8]),
     /// Begins a file.
-    Format {
-        server_version: &'a [u8],
-    },
+    Format,
     Heartbeat,
     /// Begins each transaction, and each statement that is outside of one.
     Gtid {
@@ -61,7 +59,8 @@ pub enum Event<'a> {
 pub struct Rows<'a> {
     pub table_id: u64,
     pub verb: Verb,
-    pub checks_foreign_keys: bool,
+    /// Foreign keys may have changed other rows, which the log then lacks.
+    pub may_cascade: bool,
     /// Each image has each column, with its whole value.
     pub is_whole: bool,
     images: &'a [u8],
@@ -126,9 +125,7 @@ impl<'a> Event<'a> {
         Some(match header.code {
             2 | 165 => Event::Query(query(header, body)?),
             4 => Event::Rotate(body.0.get(8..)?),
-            FORMAT => Event::Format {
-                server_version: body.0.get(2..52)?,
-            },
+            FORMAT => Event::Format,
             16 => Event::Commit,
             18 => Event::Load,
             19 => Event::TableMap {
@@ -189,6 +186,8 @@ fn query<'a>(header: &Header, mut body: Cursor<'a>) -> Option<Query<'a>> {
 
 fn rows(code: u8, mut body: Cursor<'_>) -> Option<Rows<'_>> {
     const NO_FOREIGN_KEY_CHECKS: u64 = 2;
+    /// From MySQL 9.6, unless it replicates an older server.
+    const LOGS_CASCADES: u64 = 0x10;
     const JSON_DIFFERENCES: u8 = 39;
     let verb = match code {
         23 | 30 | 166 | 169 => Verb::Insert,
@@ -201,6 +200,7 @@ fn rows(code: u8, mut body: Cursor<'_>) -> Option<Rows<'_>> {
         let extra = body.number(2)?.checked_sub(2)?;
         body.take(extra as usize)?;
     }
+    let logs_cascades = matches!(code, 30..=39) && flags & LOGS_CASCADES != 0;
     let columns = body.packed()? as usize;
     let mut is_whole = code != JSON_DIFFERENCES;
     for _ in 0..if verb == Verb::Update { 2 } else { 1 } {
@@ -210,7 +210,7 @@ fn rows(code: u8, mut body: Cursor<'_>) -> Option<Rows<'_>> {
     Some(Rows {
         table_id,
         verb,
-        checks_foreign_keys: flags & NO_FOREIGN_KEY_CHECKS == 0,
+        may_cascade: flags & NO_FOREIGN_KEY_CHECKS == 0 && !logs_cascades,
         is_whole,
         images: body.0,
         is_compressed: code >= 166,

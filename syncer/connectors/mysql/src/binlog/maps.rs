@@ -94,13 +94,13 @@ impl Mapped {
     }
 
     pub fn note_cascades(&self, rows: &Rows<'_>, changes: &mut Changes) {
-        for (trigger, child) in self.cascades.iter().filter(|_| rows.checks_foreign_keys) {
-            let may_cascade = match (trigger, rows.verb) {
+        for (trigger, child) in self.cascades.iter().filter(|_| rows.may_cascade) {
+            let is_triggered = match (trigger, rows.verb) {
                 (Trigger::Delete, Verb::Delete) => true,
                 (Trigger::Update(column), Verb::Update) => self.keeps(column, rows).is_none(),
                 _ => false,
             };
-            if may_cascade {
+            if is_triggered {
                 changes.note(Note::Unseen(*child));
             }
         }

@@ -28,7 +28,6 @@ pub struct Reader {
     server_id: u64,
     /// Its `created` is 0 until the file has begun.
     file: LogFile,
-    has_sql_foreign_keys: bool,
     last_beat: Vec<u8>,
     silence: Duration,
     /// The server has shown that it can send what follows the position.
@@ -44,8 +43,7 @@ impl Reader {
         after: &GtidSet,
         saved_file: Option<&str>,
     ) -> Result<Reader> {
-        let names = "server_id server_uuid innodb_native_foreign_keys";
-        let variables = status.variables(names).await?;
+        let variables = status.variables("server_id server_uuid").await?;
         let server_id = variables.number("server_id");
         let mut taken = replica_ids(status).await;
         taken.push(server_id);
@@ -61,7 +59,6 @@ impl Reader {
                 name: String::new(),
                 created: 0,
             },
-            has_sql_foreign_keys: variables.get("innodb_native_foreign_keys") == "OFF",
             last_beat: Vec::new(),
             silence: Duration::ZERO,
             has_found_position: false,
@@ -147,11 +144,9 @@ impl Reader {
                 }
                 self.file.name = String::from_utf8_lossy(name).into_owned();
             }
-            Some(Event::Format { server_version }) => {
+            Some(Event::Format) => {
                 self.file.created = header.seconds.max(1);
                 self.assembler.file = self.file.to_string().into();
-                self.assembler.logs_cascades =
-                    self.has_sql_foreign_keys && logs_cascades(server_version);
             }
             // It holds the server's place, which moves on while that passes over what we have.
             Some(Event::Heartbeat) if self.last_beat == bytes => {
@@ -180,12 +175,6 @@ fn explain(error: Error, has_found_position: bool) -> Error {
     } else {
         error
     }
-}
-
-fn logs_cascades(server_version: &[u8]) -> bool {
-    let version = String::from_utf8_lossy(server_version);
-    let numbers = version.split('.').map_while(|it| it.parse::<u32>().ok());
-    numbers.ge([9, 6])
 }
 
 /// As far as this login may know. A stream does not register as a replica, so it is not among them.
