@@ -27,6 +27,11 @@ pub trait Generated: Display + Sized {
     fn features(&self) -> &[String];
 
     fn title(&self) -> String;
+
+    /// The variables, besides the seed and the features, that it takes to draw it again.
+    fn variables(&self) -> String {
+        String::new()
+    }
 }
 
 #[derive(Default)]
@@ -162,8 +167,9 @@ fn replay_command<C: Generated>(case: &C) -> String {
     let kind = C::KIND;
     let seed = case.seed();
     let features = case.features().join(",");
+    let variables = case.variables();
     format!(
         "make differential DIFFERENTIAL_KIND={kind} DIFFERENTIAL_SEED={seed} DIFFERENTIAL_CASES=1 \
-         DIFFERENTIAL_FEATURES={features}"
+         {variables}DIFFERENTIAL_FEATURES={features}"
     )
 }

@@ -4,13 +4,16 @@
 //! MariaDB and Oracle show all of a server's transactions, so one case's would hold another's
 //! watermark. Each worker therefore has servers of its own. PostgreSQL shows them by database, and
 //! is shared.
+//!
+//! For a stream's source it is the other way round: a new slot waits for the open transactions of
+//! the whole PostgreSQL server, while a binlog's reader waits for none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
 use redoflow_e2e::{
-    Cells, Db, Doris, Endpoint, Flavor, Kind, Options, Server, Session, eventually,
+    Cells, Db, Doris, Endpoint, Flavor, Kind, Logged, Options, Server, Session, eventually,
 };
 
 use crate::case::{Row, System};
@@ -22,23 +25,36 @@ use crate::verdict::{Verdict, fault};
 /// The simulators keep their whole log in memory, so they are replaced after this many cases.
 const SIMULATOR_LIFE: usize = 100;
 
-static POSTGRES: LazyLock<Arc<Server>> = LazyLock::new(|| {
-    let server = Server::private(
-        Kind::Postgres,
-        Options::args(["--autovacuum=on", "--autovacuum_naptime=20"]),
-    );
-    // SCRAM in a debug build would take longer than the rest of a run.
+const AUTOVACUUM: [&str; 2] = ["--autovacuum=on", "--autovacuum_naptime=20"];
+
+static POSTGRES: LazyLock<Arc<Server>> =
+    LazyLock::new(|| trusting(Server::private(Kind::Postgres, Options::args(AUTOVACUUM))));
+static MYSQL_LOG: LazyLock<Arc<Server>> = LazyLock::new(|| with_binlog(Logged::MySql));
+static MARIADB_LOG: LazyLock<Arc<Server>> = LazyLock::new(|| with_binlog(Logged::MariaDb));
+
+/// SCRAM in a debug build would take longer than the rest of a run.
+fn trusting(server: Arc<Server>) -> Arc<Server> {
     let access = "local all all trust\nhost all all 127.0.0.1/32 trust\n";
     std::fs::write(server.folder().join("data/pg_hba.conf"), access).unwrap();
     server.signal("HUP");
     server
-});
+}
+
+/// The zone is the whole server's, so no case can choose it.
+fn with_binlog(log: Logged) -> Arc<Server> {
+    log.server(Options::args([
+        "--default-time-zone=+08:00",
+        "--transaction-isolation=READ-COMMITTED",
+    ]))
+}
 
 #[derive(Default)]
 pub struct Lab {
     servers: BTreeMap<System, Arc<Server>>,
     sources: BTreeMap<System, Site>,
     targets: BTreeMap<System, Site>,
+    /// The real sources of streams, in the order of [`Logged::ALL`].
+    logs: [Option<Site>; 3],
     /// Stands behind [`System::Doris`]: by default, Doris itself.
     flavor: Option<Flavor>,
     cases: usize,
@@ -51,20 +67,25 @@ impl Lab {
         }
     }
 
-    /// Has a case played on an empty source and an empty target.
+    /// Has a case played on an empty source and an empty target. With `log`, that server is the
+    /// source.
     pub fn with_empty(
         &mut self,
         systems: [System; 2],
+        log: Option<Logged>,
         zoned: bool,
         play: impl FnOnce(&mut Site, &mut Site) -> Verdict,
     ) -> Verdict {
         let played = catch_unwind(AssertUnwindSafe(|| {
-            let (source, target) = self.prepare(systems, zoned);
+            let (source, target) = self.prepare(systems, log, zoned);
             play(source, target)
         }));
         played.unwrap_or_else(|panic| {
             for system in systems {
                 self.close(system);
+            }
+            if let Some(log) = log {
+                self.logs[log as usize] = None;
             }
             fault(
                 "the harness failed",
@@ -73,7 +94,12 @@ impl Lab {
         })
     }
 
-    fn prepare(&mut self, [source, target]: [System; 2], zoned: bool) -> (&mut Site, &mut Site) {
+    fn prepare(
+        &mut self,
+        [source, target]: [System; 2],
+        log: Option<Logged>,
+        zoned: bool,
+    ) -> (&mut Site, &mut Site) {
         self.cases += 1;
         if self.cases.is_multiple_of(SIMULATOR_LIFE) {
             self.close(System::Oracle);
@@ -82,10 +108,13 @@ impl Lab {
         }
         self.close(System::Sqlite);
         let flavor = self.flavor.unwrap_or(Flavor::Doris);
-        let source = self
-            .sources
-            .entry(source)
-            .or_insert_with(|| Site::open(source, flavor, &mut self.servers));
+        let source = match log {
+            Some(log) => self.logs[log as usize].get_or_insert_with(|| Site::open_log(source, log)),
+            None => self
+                .sources
+                .entry(source)
+                .or_insert_with(|| Site::open(source, flavor, &mut self.servers)),
+        };
         let target = self
             .targets
             .entry(target)
@@ -116,6 +145,9 @@ pub struct Site {
     slow_session: Option<Session>,
     /// For the transactions of a stream's source, which overlap.
     writers: BTreeMap<usize, Session>,
+    /// The writers that have begun one.
+    busy_writers: BTreeSet<usize>,
+    log: Option<Logged>,
     place: Place,
 }
 
@@ -134,11 +166,26 @@ impl Site {
             System::Sqlite => Place::Sql(Db::new(Kind::Sqlite)),
             System::Doris => Place::Doris(Doris::new(flavor)),
         };
+        Site::at(system, None, place)
+    }
+
+    fn open_log(system: System, log: Logged) -> Site {
+        let server = match log {
+            Logged::Postgres => trusting(log.server(Options::args(AUTOVACUUM))),
+            Logged::MySql => MYSQL_LOG.clone(),
+            Logged::MariaDb => MARIADB_LOG.clone(),
+        };
+        Site::at(system, Some(log), Place::Sql(log.db_on(&server)))
+    }
+
+    fn at(system: System, log: Option<Logged>, place: Place) -> Site {
         Site {
             system,
             session: place.session(),
             slow_session: None,
             writers: BTreeMap::new(),
+            busy_writers: BTreeSet::new(),
+            log,
             place,
         }
     }
@@ -175,6 +222,7 @@ impl Site {
                     if zoned { "Asia/Shanghai" } else { "UTC" }
                 )
             }
+            System::MariaDb if self.log.is_some() => recreate,
             System::MariaDb => format!(
                 "{recreate}; SET GLOBAL time_zone = '+0{}:00'",
                 if zoned { 8 } else { 0 }
@@ -217,12 +265,19 @@ impl Site {
         }
     }
 
-    /// Runs statements in a session of Oracle's that commits only when it is told to.
+    /// Runs a statement in a session that commits only when it is told to.
     pub fn write(&mut self, writer: usize, sql: &str) {
-        self.writers
+        let session = self
+            .writers
             .entry(writer)
-            .or_insert_with(|| self.place.session())
-            .execute(sql);
+            .or_insert_with(|| self.place.session());
+        if self.busy_writers.insert(writer) && self.system != System::Oracle {
+            session.execute("BEGIN");
+        }
+        session.execute(sql);
+        if matches!(sql, "COMMIT" | "ROLLBACK") {
+            self.busy_writers.remove(&writer);
+        }
     }
 
     /// Doris changes a table's columns in the background.
@@ -241,6 +296,25 @@ impl Site {
     pub fn roll_back_writers(&mut self) {
         for session in self.writers.values_mut() {
             session.execute("ROLLBACK");
+        }
+        self.busy_writers.clear();
+    }
+
+    /// With their publications. A slot stays active for a moment after its reader has gone.
+    pub fn drop_slots(&mut self) {
+        if self.log != Some(Logged::Postgres) {
+            return;
+        }
+        eventually("the slots are dropped", || {
+            let drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+                        WHERE NOT active";
+            self.session.execute(drop);
+            self.session
+                .rows("SELECT 1 FROM pg_replication_slots")
+                .is_empty()
+        });
+        for name in self.session.rows("SELECT pubname FROM pg_publication") {
+            self.session.execute(&format!("DROP PUBLICATION {name}"));
         }
     }
 

@@ -6,6 +6,7 @@
 //! | Variable | Sets |
 //! |---|---|
 //! | `DIFFERENTIAL_KIND` | `jobs` or `streams` alone; the Makefile picks the test by it |
+//! | `DIFFERENTIAL_SOURCE` | a stream's sources, such as `oracle,postgres,mysql,mariadb` |
 //! | `DIFFERENTIAL_SEED`, `DIFFERENTIAL_CASES` | the first seed, and how many cases follow from it |
 //! | `DIFFERENTIAL_WITH` | text that one of a case's features must hold, such as `Keyless`; other seeds are passed over |
 //! | `DIFFERENTIAL_WITHOUT` | texts, with commas between them; features that hold one are left out of each case |
@@ -35,5 +36,5 @@ fn jobs_agree_with_the_model() {
 
 #[test]
 fn streams_agree_with_the_model() {
-    campaign::run::<stream::Case>(48);
+    campaign::run::<stream::Case>(24);
 }

@@ -27,22 +27,27 @@ impl Generated for Case {
     }
 
     fn play(&self, lab: &mut Lab, tally: &mut Tally) -> Verdict {
-        lab.with_empty([self.source, self.target], self.zoned, |source, target| {
-            let folder = temp_dir();
-            let tag = rand::random();
-            let mut player = Player {
-                case: self,
-                source,
-                target,
-                folder,
-                tally,
-                tag,
-                has_succeeded: false,
-            };
-            let verdict = player.all_steps();
-            player.source.commit();
-            verdict
-        })
+        lab.with_empty(
+            [self.source, self.target],
+            None,
+            self.zoned,
+            |source, target| {
+                let folder = temp_dir();
+                let tag = rand::random();
+                let mut player = Player {
+                    case: self,
+                    source,
+                    target,
+                    folder,
+                    tally,
+                    tag,
+                    has_succeeded: false,
+                };
+                let verdict = player.all_steps();
+                player.source.commit();
+                verdict
+            },
+        )
     }
 
     fn seed(&self) -> u64 {

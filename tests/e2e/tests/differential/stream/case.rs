@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use redoflow_e2e::Flavor;
 
 use super::model::Expected;
+use super::origin::Origin;
 use crate::campaign::Generated;
 use crate::case::System;
 use crate::lab::Lab;
@@ -33,6 +34,7 @@ pub enum Step {
 pub struct Case {
     pub seed: u64,
     pub features: Vec<String>,
+    pub source: Origin,
     pub target: System,
     /// Which server stands behind [`System::Doris`].
     pub flavor: Flavor,
@@ -65,10 +67,15 @@ impl Generated for Case {
     }
 
     fn title(&self) -> String {
+        let start = format!("seed {}, a stream from {:?}", self.seed, self.source);
         match self.target {
-            System::Doris => format!("seed {}, a stream into {:?}", self.seed, self.flavor),
-            target => format!("seed {}, a stream into {target:?}", self.seed),
+            System::Doris => format!("{start} into {:?}", self.flavor),
+            target => format!("{start} into {target:?}"),
         }
+    }
+
+    fn variables(&self) -> String {
+        format!("DIFFERENTIAL_SOURCE={} ", self.source.name())
     }
 }
 

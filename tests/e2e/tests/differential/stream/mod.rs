@@ -1,5 +1,5 @@
-//! Generated cases of a CdcStream, from Oracle into each target. They share the dice, the lab and
-//! the types with a SyncJob's cases, and have a generator and a model of their own.
+//! Generated cases of a CdcStream, from each source into each target. They share the dice, the lab
+//! and the types with a SyncJob's cases, and have a generator and a model of their own.
 //!
 //! Every source table has the same few columns:
 //!
@@ -15,6 +15,7 @@
 mod case;
 mod draw;
 mod model;
+mod origin;
 mod play;
 mod schema;
 mod source;

@@ -17,7 +17,8 @@ pub fn play(lab: &mut Lab, case: &Case, tally: &mut Tally) -> Verdict {
         lab.choose_flavor(case.flavor);
     }
     lab.with_empty(
-        [System::Oracle, case.target],
+        [case.source.system(), case.target],
+        case.source.server(),
         case.zoned,
         |source, target| {
             let mut job = Job::stream(source.endpoint(), target.endpoint_for_stream(), &case.spec);
@@ -34,6 +35,7 @@ pub fn play(lab: &mut Lab, case: &Case, tally: &mut Tally) -> Verdict {
             };
             let verdict = player.all_steps();
             player.source.roll_back_writers();
+            player.source.drop_slots();
             verdict
         },
     )

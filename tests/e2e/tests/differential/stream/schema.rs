@@ -3,11 +3,15 @@
 use redoflow_e2e::Flavor;
 use serde_json::{Value, json};
 
+use super::origin::Origin;
 use crate::case::{Column, FILTERED_GROUP, Reference, Row, System, Target};
-use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, NARROW_TEXT};
+use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT};
 
 /// The `grp` of a row that the target has of its own, which lies outside `targetScope`.
 pub const OWN_GROUP: &str = "9";
+
+/// The keys in PostgreSQL's partition `low`, after the letter of a text key.
+const LOW_KEYS: [&str; 6] = ["1", "2", "5", "101", "102", "105"];
 
 /// When the source checks that `id` is unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +26,8 @@ pub enum Enforcement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Organization {
     Heap,
-    /// In the partitions `low` and `high`, by `tag`.
+    /// In the partitions `low` and `high`. Oracle divides the rows by `tag`, and the others must do
+    /// so by the key.
     Partitioned,
     /// Its redo has no ROWIDs.
     Index,
@@ -46,6 +51,8 @@ pub struct Table {
     pub requires_extra: bool,
     pub has_wide_note: bool,
     pub obstacle: Option<Obstacle>,
+    /// PostgreSQL's default replica identity: of an old row, the log has only the key.
+    pub logs_only_key: bool,
 }
 
 impl Table {
@@ -53,42 +60,90 @@ impl Table {
         self.columns.iter().any(|it| it.name == column)
     }
 
-    pub fn create(&self) -> String {
+    pub fn create(&self, source: Origin) -> String {
+        let name = &self.name;
         let definition = |column: &Column| {
             let required = column.name == "id" || column.name == "extra" && self.requires_extra;
-            System::Oracle.definition(column) + if required { " NOT NULL" } else { "" }
+            source.definition(column) + if required { " NOT NULL" } else { "" }
         };
-        let columns: Vec<_> = self.columns.iter().map(definition).collect();
+        let columns = Vec::from_iter(self.columns.iter().map(definition)).join(", ");
         let key = match self.enforcement {
             _ if self.obstacle == Some(Obstacle::NoKey) => "",
             Enforcement::Statement => ", PRIMARY KEY (id)",
             Enforcement::Commit => ", PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED",
             Enforcement::Never => "",
         };
-        let organization = match self.organization {
-            Organization::Heap => "",
-            Organization::Partitioned => {
+        // InnoDB locks the rows that a statement looks at, so a scan would wait for another writer.
+        let index = if source.has_binlog() {
+            ", KEY by_tag (tag)"
+        } else {
+            ""
+        };
+        let organization = match (self.organization, source) {
+            (Organization::Heap, _) => "",
+            (Organization::Partitioned, Origin::Oracle) => {
                 " PARTITION BY RANGE (tag) (PARTITION low VALUES LESS THAN ('r3'), PARTITION high VALUES LESS THAN (MAXVALUE))"
             }
-            Organization::Index => " ORGANIZATION INDEX",
+            (Organization::Partitioned, Origin::Postgres) => " PARTITION BY LIST (id)",
+            (Organization::Partitioned, _) => " PARTITION BY KEY (id) PARTITIONS 2",
+            (Organization::Index, _) => " ORGANIZATION INDEX",
         };
-        let create = format!(
-            "CREATE TABLE {} ({}{key}){organization}",
-            self.name,
-            columns.join(", ")
-        );
-        if self.obstacle == Some(Obstacle::NoLogging) {
-            create
-        } else {
-            format!("{create}; {}", self.log_all_columns())
+        let mut statements = vec![format!(
+            "CREATE TABLE {name} ({columns}{key}{index}){organization}"
+        )];
+        if source == Origin::Postgres {
+            statements.extend(self.postgres_storage());
         }
+        match (self.obstacle, source) {
+            (Some(Obstacle::NoLogging), Origin::Postgres) => {
+                statements.push(format!("ALTER TABLE {name} REPLICA IDENTITY NOTHING"));
+            }
+            (Some(Obstacle::NoLogging), _) => {}
+            _ if self.logs_only_key => {}
+            _ => statements.extend(self.log_all_columns(source)),
+        }
+        statements.join("; ")
     }
 
-    pub fn log_all_columns(&self) -> String {
-        format!(
-            "ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS",
-            self.name
-        )
+    fn postgres_storage(&self) -> Vec<String> {
+        let name = &self.name;
+        let mut statements = Vec::new();
+        // Compressed, a long value would fit in its row.
+        if self.has("body") {
+            statements.push(format!(
+                "ALTER TABLE {name} ALTER body SET STORAGE EXTERNAL"
+            ));
+        }
+        if self.organization == Organization::Partitioned {
+            let letter = if self.columns[0].ty == INT { "" } else { "k" };
+            let keys = LOW_KEYS.map(|key| format!("'{letter}{key}'")).join(", ");
+            statements.extend([
+                format!("CREATE TABLE low_{name} PARTITION OF {name} FOR VALUES IN ({keys})"),
+                format!("CREATE TABLE high_{name} PARTITION OF {name} DEFAULT"),
+            ]);
+        }
+        statements
+    }
+
+    /// Whether PostgreSQL keeps the rows in different partitions.
+    pub fn parts(&self, rows: [&Row; 2]) -> bool {
+        let is_low = |row: &Row| LOW_KEYS.contains(&row["id"].trim_start_matches('k'));
+        self.organization == Organization::Partitioned && is_low(rows[0]) != is_low(rows[1])
+    }
+
+    pub fn log_all_columns(&self, source: Origin) -> Vec<String> {
+        let name = &self.name;
+        let whole = |prefix| format!("ALTER TABLE {prefix}{name} REPLICA IDENTITY FULL");
+        match (source, self.organization) {
+            (Origin::Oracle, _) => {
+                vec![format!(
+                    "ALTER TABLE {name} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"
+                )]
+            }
+            (Origin::Postgres, Organization::Partitioned) => ["low_", "high_"].map(whole).into(),
+            (Origin::Postgres, _) => vec![whole("")],
+            (Origin::MySql | Origin::MariaDb, _) => Vec::new(),
+        }
     }
 }
 
@@ -166,6 +221,7 @@ impl Mirror {
 
 #[derive(Clone, Debug)]
 pub struct Schema {
+    pub source: Origin,
     pub target: System,
     pub flavor: Flavor,
     pub has_text_keys: bool,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::origin::Origin;
 use super::schema::Schema;
-use crate::case::{Row, System};
+use crate::case::Row;
 
 /// A LOB that ends with this many `x` is too large to stand in its row, and so has redo of its own.
 pub const LOB_PADDING: usize = 4000;
@@ -52,7 +53,7 @@ pub enum Statement {
     Set(String, Vec<(String, Option<String>)>),
     /// Sets one column of several rows in one table.
     SetEach(String, Vec<(String, String)>),
-    /// Writes at the end of a row's LOB, through its locator.
+    /// Writes at the end of a row's LOB, in Oracle through its locator.
     Append(String, String),
 }
 
@@ -110,7 +111,15 @@ impl Statement {
     pub fn sql(&self, schema: &Schema, table: usize) -> String {
         let name = &schema.tables[table].name;
         let columns = &schema.tables[table].columns;
+        let by_tag = if schema.source.has_binlog() {
+            " FORCE INDEX (by_tag)"
+        } else {
+            ""
+        };
         let literal = |column: &str, value: &str| match value.split_once(&"x".repeat(LOB_PADDING)) {
+            Some((start, end)) if schema.source != Origin::Oracle => {
+                format!("'{start}' || REPEAT('x', {LOB_PADDING}) || '{end}'")
+            }
             Some((start, "")) => format!("TO_CLOB('{start}') || RPAD('x', {LOB_PADDING}, 'x')"),
             Some((start, end)) => {
                 format!("TO_CLOB('{start}') || RPAD('x', {LOB_PADDING}, 'x') || '{end}'")
@@ -121,7 +130,7 @@ impl Statement {
                 .unwrap()
                 .ty
                 .family
-                .literal(value, System::Oracle),
+                .literal(value, schema.source.system()),
         };
         match self {
             Statement::Insert(Stored { row, .. }) => {
@@ -136,6 +145,9 @@ impl Statement {
                     values.join(", ")
                 )
             }
+            Statement::Delete(tag) if schema.source.has_binlog() => {
+                format!("DELETE {name} FROM {name}{by_tag} WHERE tag = '{tag}'")
+            }
             Statement::Delete(tag) => format!("DELETE FROM {name} WHERE tag = '{tag}'"),
             Statement::Set(tag, values) => {
                 let setting = |(column, value): &(String, Option<String>)| {
@@ -148,7 +160,7 @@ impl Statement {
                 };
                 let settings: Vec<_> = values.iter().map(setting).collect();
                 format!(
-                    "UPDATE {name} SET {} WHERE tag = '{tag}'",
+                    "UPDATE {name}{by_tag} SET {} WHERE tag = '{tag}'",
                     settings.join(", ")
                 )
             }
@@ -159,10 +171,13 @@ impl Statement {
                 let arms: Vec<_> = values.iter().map(arm).collect();
                 let tags: Vec<_> = values.iter().map(|(tag, _)| format!("'{tag}'")).collect();
                 format!(
-                    "UPDATE {name} SET {column} = CASE tag {} END WHERE tag IN ({})",
+                    "UPDATE {name}{by_tag} SET {column} = CASE tag {} END WHERE tag IN ({})",
                     arms.join(" "),
                     tags.join(", ")
                 )
+            }
+            Statement::Append(tag, text) if schema.source != Origin::Oracle => {
+                format!("UPDATE {name}{by_tag} SET body = body || '{text}' WHERE tag = '{tag}'")
             }
             Statement::Append(tag, text) => format!(
                 "DECLARE l CLOB; BEGIN SELECT body INTO l FROM {name} WHERE tag = '{tag}' FOR UPDATE; \

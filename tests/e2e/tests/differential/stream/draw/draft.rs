@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use crate::case::{FILTERED_GROUP, Row};
 use crate::dice::Dice;
 use crate::stream::model::Model;
+use crate::stream::origin::Origin;
 use crate::stream::schema::{Enforcement, Schema, Table};
 use crate::stream::source::{Change, LOB_PADDING, State, Statement, Stored, set};
 
@@ -45,6 +46,13 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// `None` if the statement changes nothing, or the source would refuse it.
     pub fn run(&mut self, statement: Statement) -> Option<()> {
+        if let Statement::SetEach(column, keys) = &statement
+            && column == "id"
+            && self.schema.source != Origin::Oracle
+            && self.definition().enforcement == Enforcement::Statement
+        {
+            return self.set_keys_in_turn(keys.clone());
+        }
         self.counter += 1;
         let changes = statement.apply(&mut self.rows, self.counter);
         let table = changes.first()?.table;
@@ -54,6 +62,17 @@ impl<'a> Draft<'a> {
         self.sql.push(statement.sql(self.schema, table));
         self.changes.extend(changes);
         (!is_idle && !is_refused).then_some(())
+    }
+
+    /// For a source that checks a key at each row, and not at the end of the statement.
+    fn set_keys_in_turn(&mut self, mut keys: Vec<(String, String)>) -> Option<()> {
+        while !keys.is_empty() {
+            let rows = self.rows_of(self.table);
+            let is_free = |(_, id): &(String, String)| rows.iter().all(|row| row["id"] != *id);
+            let (tag, id) = keys.remove(keys.iter().position(is_free)?);
+            self.set(&tag, "id", &id)?;
+        }
+        Some(())
     }
 
     pub fn set(&mut self, tag: &str, column: &str, value: &str) -> Option<()> {
@@ -166,6 +185,7 @@ impl<'a> Draft<'a> {
                 .filter(|_| reference.required || !is_null)
                 .map(|row| row["id"].clone());
         }
+        let long_thirds = if definition.logs_only_key { 2 } else { 1 };
         match column {
             "code" => Some(self.fresh("c")),
             "grp" => Some(if self.flip() {
@@ -181,7 +201,9 @@ impl<'a> Draft<'a> {
                 Some(self.fresh("a note that is longer than the column once was, "))
             }
             "note" => Some(self.fresh("n")),
-            "body" if self.number(3) == 0 => Some(self.fresh("b") + &"x".repeat(LOB_PADDING)),
+            "body" if self.number(3) < long_thirds => {
+                Some(self.fresh("b") + &"x".repeat(LOB_PADDING))
+            }
             "body" => Some(self.fresh("b")),
             _ => {
                 let ty = definition

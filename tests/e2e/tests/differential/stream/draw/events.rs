@@ -2,10 +2,11 @@
 
 use super::history::{History, stamp_own_column};
 use super::schema::plain_table;
-use crate::case::{Column, OWN_DEFAULT, Row, System};
+use crate::case::{Column, OWN_DEFAULT, Row};
 use crate::dice::weight_if;
 use crate::stream::case::Step;
 use crate::stream::model::Ledger;
+use crate::stream::origin::Origin;
 use crate::stream::schema::{Deleted, Mirror, Obstacle, Organization, Table};
 use crate::stream::source::{ADDED_DEFAULT, set};
 use crate::types::{INT, TEXT};
@@ -28,6 +29,7 @@ enum Event {
     TargetAddsColumn,
     Newcomer,
     MendNewcomer,
+    Rewrite,
 }
 
 impl History<'_> {
@@ -46,11 +48,13 @@ impl History<'_> {
         // The model cannot judge a History that has the sum of a transaction's changes.
         let may_sum_changes =
             definition.organization == Organization::Index && schema.histories.contains(&table);
+        let source = schema.source;
+        let is_oracle = source == Origin::Oracle;
         let events = [
             (Event::SwitchLogs, 6),
             (
                 Event::ExpireUndo,
-                if definition.has("body") { 30 } else { 2 },
+                weight_if(is_oracle, if definition.has("body") { 30 } else { 2 }),
             ),
             (Event::Truncate, if_alterable(true, 14)),
             (
@@ -100,34 +104,26 @@ impl History<'_> {
                     30,
                 ),
             ),
+            (Event::Rewrite, if_alterable(!is_oracle, 6)),
         ];
         match self.dice.pick(&format!("{label}.dba"), &events) {
-            Event::SwitchLogs => self
-                .steps
-                .push(Step::Source("ALTER SYSTEM SWITCH LOGFILE".into())),
+            Event::SwitchLogs => self.steps.push(Step::Source(source.switch_logs().into())),
             Event::ExpireUndo => self.expire_undo(),
-            Event::Truncate => self.truncate(table),
+            Event::Truncate => self.truncate(label, table),
             Event::Repartition => self.repartition(index),
             Event::AddColumn => self.add_column(index, None),
             Event::AddFilledColumn => self.add_column(index, Some(ADDED_DEFAULT)),
             Event::DropColumn => self.drop_column(index),
             Event::RenameColumn => self.rename_column(index),
-            Event::MakeNullable => self.alter(
-                index,
-                "MODIFY extra NULL",
-                |it| it.requires_extra = false,
-                |_| {},
-            ),
-            Event::Widen => self.alter(
-                index,
-                "MODIFY note VARCHAR2(60 CHAR)",
-                |it| it.has_wide_note = true,
-                |_| {},
-            ),
+            Event::MakeNullable => self.modify(index, source.make_extra_nullable(), |it| {
+                it.requires_extra = false
+            }),
+            Event::Widen => self.modify(index, source.widen_note(), |it| it.has_wide_note = true),
             Event::TargetDropsColumn => self.drop_target_column(index),
             Event::TargetAddsColumn => self.add_own_column(index),
             Event::Newcomer => self.add_newcomer(label),
             Event::MendNewcomer => self.remove_obstacles(),
+            Event::Rewrite => self.rewrite(table),
         }
     }
 
@@ -147,10 +143,16 @@ impl History<'_> {
         }
     }
 
-    /// Does nothing while rows refer to the table's.
-    fn truncate(&mut self, table: usize) {
+    /// Does nothing while rows refer to the table's. In PostgreSQL it may be one statement among
+    /// others in a transaction.
+    fn truncate(&mut self, label: &str, table: usize) {
         self.commit_all();
         let schema = self.model.schema.clone();
+        let is_within = schema.source == Origin::Postgres
+            && self.dice.chance(&format!("{label}.within-transaction"), 60);
+        if is_within {
+            self.any_move(&format!("{label}.before"), 0);
+        }
         for writer in 0..self.writers.len() {
             let mut draft = self.draft(&schema, "", writer, table);
             draft.rows.retain(|_, stored| stored.table != table);
@@ -158,30 +160,61 @@ impl History<'_> {
                 return;
             }
         }
-        self.steps.push(Step::Source(
-            System::Oracle.truncate(&schema.tables[table].name),
-        ));
-        self.model.truncate(table);
-        // Nothing in a shared target says which rows came from which table.
+        let sql = schema.source.system().truncate(&schema.tables[table].name);
+        let before = std::mem::take(&mut self.writers[0].changes);
+        if is_within {
+            self.steps.push(Step::Writer(0, sql));
+            self.writers[0].rows.retain(|_, it| it.table != table);
+            let label = format!("{label}.after");
+            let mut draft = self.draft(&schema, &label, 0, table);
+            if draft.insert_any().is_some() {
+                self.accept(draft);
+            }
+            self.any_move(&label, 0);
+            self.steps.push(Step::Writer(0, "COMMIT".into()));
+        } else {
+            self.steps.push(Step::Source(sql));
+        }
+        self.model
+            .truncate(table, &before, &self.writers[0].changes);
+        // Nothing in a shared target says which rows came from which table, and PostgreSQL's log
+        // names only partitions.
+        let is_by_partition = schema.source == Origin::Postgres
+            && schema.tables[table].organization == Organization::Partitioned;
         self.model.ledgers[schema.mirror_index(table)].may_copy_again |=
-            schema.mirror_of(table).tables.len() > 1;
+            schema.mirror_of(table).tables.len() > 1 || is_by_partition;
+        self.note_new_files(table);
         self.reset_all();
+    }
+
+    fn rewrite(&mut self, table: usize) {
+        self.commit_all();
+        let schema = &self.model.schema;
+        self.steps.push(Step::Source(
+            schema.source.rewrite(&schema.tables[table].name),
+        ));
+        self.note_new_files(table);
+    }
+
+    fn note_new_files(&mut self, table: usize) {
+        let schema = &self.model.schema;
+        self.model.ledgers[schema.mirror_index(table)].has_new_files = true;
     }
 
     /// Gives the rows new partitions, so that the catalog no longer knows those in their redo.
     fn repartition(&mut self, mirror: usize) {
-        self.alter(
-            mirror,
-            "MERGE PARTITIONS low, high INTO PARTITION both",
-            |_| {},
-            |_| {},
-        );
-        self.alter(
-            mirror,
-            "SPLIT PARTITION both AT ('r3') INTO (PARTITION low, PARTITION high)",
-            |_| {},
-            |_| {},
-        );
+        self.commit_all();
+        let schema = &self.model.schema;
+        for step in 0..2 {
+            for &table in &schema.mirrors[mirror].tables {
+                let name = &schema.tables[table].name;
+                if let Some(clause) = schema.source.repartition(name).get(step) {
+                    self.steps
+                        .push(Step::Source(format!("ALTER TABLE {name} {clause}")));
+                }
+            }
+        }
+        self.model.alter(mirror, |_| {});
         self.model.ledgers[mirror].may_copy_again = true;
     }
 
@@ -195,7 +228,9 @@ impl History<'_> {
         let is_matched = last > 0
             && schema.is_left_to_pattern(&ledger.mirror)
             && !schema.histories.contains(&last);
-        let is_all_in_redo = !table.has("body")
+        // A binlog knows tables only by name, and the manual promises nothing of a dropped one.
+        let is_all_in_redo = !schema.source.has_binlog()
+            && !table.has("body")
             && table.organization != Organization::Index
             && ledger.altered.is_empty();
         if is_matched && is_all_in_redo && ledger.only_follows() && ledger.was_current() {
@@ -220,7 +255,15 @@ impl History<'_> {
             redefine(table);
         }
         self.model.alter(mirror, edit);
+        self.model.ledgers[mirror].has_new_columns = true;
         self.reset_all();
+    }
+
+    /// Changes a column and none of its values. A binlog does not say what type it had, so a stream
+    /// that was stopped cannot know that.
+    fn modify(&mut self, mirror: usize, clause: &str, redefine: impl Fn(&mut Table)) {
+        self.alter(mirror, clause, redefine, |_| {});
+        self.model.ledgers[mirror].may_copy_again |= self.model.schema.source.has_binlog();
     }
 
     fn reset_all(&mut self) {
@@ -231,9 +274,14 @@ impl History<'_> {
 
     fn add_column(&mut self, mirror: usize, default: Option<&str>) {
         let filling = default.map_or(String::new(), |value| format!(" DEFAULT {value} NOT NULL"));
+        let definition = self
+            .model
+            .schema
+            .source
+            .definition(&Column::new("added", INT));
         self.alter(
             mirror,
-            &format!("ADD added NUMBER(9){filling}"),
+            &format!("ADD {definition}{filling}"),
             |table| table.columns.push(Column::new("added", INT)),
             |row| set(row, "added", default.map(String::from)),
         );
@@ -299,16 +347,21 @@ impl History<'_> {
         let obstacles = [
             (None, 20),
             (Some(Obstacle::NoKey), 40),
-            (Some(Obstacle::NoLogging), 40),
+            (
+                Some(Obstacle::NoLogging),
+                weight_if(!schema.source.has_binlog(), 40),
+            ),
         ];
         let obstacle = self.dice.pick(&format!("{label}.obstacle"), &obstacles);
         let table = Table {
             obstacle,
+            logs_only_key: schema.source == Origin::Postgres
+                && obstacle != Some(Obstacle::NoLogging),
             ..plain_table(NEWCOMER, schema.has_text_keys)
         };
         let index = schema.tables.len();
         let mirror = Mirror::plain(NEWCOMER, vec![schema.tables.len()]);
-        self.steps.push(Step::Source(table.create()));
+        self.steps.push(Step::Source(table.create(schema.source)));
         self.model.ledgers.push(Ledger::new(&mirror));
         schema.tables.push(table);
         schema.mirrors.push(mirror);
@@ -326,11 +379,12 @@ impl History<'_> {
             return;
         };
         self.commit_all();
+        let source = self.model.schema.source;
         let table = self.model.schema.tables.last_mut().unwrap();
         table.obstacle = None;
         self.steps.push(Step::Source(match obstacle {
             Obstacle::NoKey => format!("ALTER TABLE {NEWCOMER} ADD PRIMARY KEY (id)"),
-            Obstacle::NoLogging => table.log_all_columns(),
+            Obstacle::NoLogging => table.log_all_columns(source).join("; "),
         }));
     }
 }

@@ -5,7 +5,8 @@ use super::refusals::Spoiled;
 use crate::case::{BYSTANDER, Row};
 use crate::dice::Dice;
 use crate::stream::case::Step;
-use crate::stream::model::Model;
+use crate::stream::model::{Ledger, Model};
+use crate::stream::origin::Origin;
 use crate::stream::schema::{OWN_GROUP, Organization, Schema};
 use crate::stream::source::{Change, State};
 
@@ -50,7 +51,7 @@ impl<'a> History<'a> {
         let mut steps: Vec<_> = schema
             .tables
             .iter()
-            .map(|table| Step::Source(table.create()))
+            .map(|table| Step::Source(table.create(schema.source)))
             .collect();
         steps.extend(schema.create_targets().into_iter().map(Step::Target));
         let mut history = History {
@@ -82,6 +83,7 @@ impl<'a> History<'a> {
         if self.dice.chance("early-refusal", 8) {
             self.spoil("early-refusal");
         }
+        self.make_way_for_copy();
         for index in 0..self.model.ledgers.len() {
             self.preload(index);
         }
@@ -316,7 +318,8 @@ impl<'a> History<'a> {
         // undoes.
         for change in self.writers[writer].changes.split_off(length) {
             let table = &self.model.schema.tables[change.table];
-            if table.has("body") || table.organization == Organization::Index {
+            let is_unclear = table.has("body") || table.organization == Organization::Index;
+            if is_unclear && self.model.schema.source == Origin::Oracle {
                 self.writers[writer].doubtful_tables.push(change.table);
             }
         }
@@ -366,7 +369,18 @@ impl<'a> History<'a> {
         };
     }
 
+    /// In PostgreSQL a new slot and a copy wait for the transactions that are open.
+    fn make_way_for_copy(&mut self) {
+        if self.model.schema.source == Origin::Postgres {
+            self.commit_all();
+        }
+    }
+
     fn run(&mut self, snapshot: bool) {
+        self.model.allow_for_log();
+        if snapshot || !self.model.ledgers.iter().all(Ledger::only_follows) {
+            self.make_way_for_copy();
+        }
         for ledger in &mut self.model.ledgers {
             ledger.may_copy_again |= snapshot || ledger.needs_undo && ledger.lacks_undo;
         }

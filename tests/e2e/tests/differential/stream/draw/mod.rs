@@ -13,6 +13,7 @@ use redoflow_e2e::Flavor;
 
 use self::history::History;
 use super::case::Case;
+use super::origin::Origin;
 use crate::case::System;
 use crate::dice::Dice;
 use crate::types::Family;
@@ -26,18 +27,28 @@ const TARGETS: [(System, Flavor); 6] = [
     (System::Doris, Flavor::StarRocks),
 ];
 
-/// With `allowed`, the case has no features but those. Six seeds in a row cover every target.
+/// With `allowed`, the case has no features but those. Six seeds in a row cover every target, and
+/// 24 every pair.
 pub fn case(seed: u64, allowed: Option<&[String]>) -> Case {
     let dice = Dice::new(seed, allowed);
     let (target, flavor) = TARGETS[(seed % 6) as usize];
-    let schema = schema::draw(&dice, target, flavor);
+    let source = Origin::in_turn(seed / 6);
+    let schema = schema::draw(&dice, source, target, flavor);
 
     let columns = schema
         .tables
         .iter()
         .flat_map(|table| &table.columns)
         .map(|it| (it.name.as_str(), it.ty.family));
-    let later = ["renamed", "added", "change_scn", "change_seq"].map(|name| (name, Family::Number));
+    let later = [
+        "renamed",
+        "added",
+        "change_scn",
+        "change_lsn",
+        "change_number",
+        "change_seq",
+    ]
+    .map(|name| (name, Family::Number));
     let mut families = BTreeMap::new();
     for (name, family) in columns.chain(later) {
         families.insert(name.to_owned(), family);
@@ -49,6 +60,7 @@ pub fn case(seed: u64, allowed: Option<&[String]>) -> Case {
     Case {
         seed,
         features: dice.into_features(),
+        source,
         target,
         flavor,
         zoned,

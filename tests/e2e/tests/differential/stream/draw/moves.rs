@@ -4,6 +4,7 @@
 use super::draft::{Draft, id_number};
 use crate::case::{FILTERED_GROUP, Reference, Row};
 use crate::dice::weight_if;
+use crate::stream::origin::Origin;
 use crate::stream::schema::Enforcement;
 use crate::stream::source::Statement;
 
@@ -45,6 +46,7 @@ impl Draft<'_> {
             .prepared
             .as_ref()
             .is_some_and(|target| target.unique_code.is_some());
+        let is_oracle = self.schema.source == Origin::Oracle;
         let moves = [
             (Move::Insert, 8),
             (Move::Update, 10),
@@ -82,7 +84,7 @@ impl Draft<'_> {
             // The redo cannot tell a write to a LOB from the end of the statement before it.
             (
                 Move::AppendToLob,
-                weight_if(table.has("body") && self.is_first, 8),
+                weight_if(table.has("body") && (self.is_first || !is_oracle), 8),
             ),
         ];
         match self.dice.pick(&format!("{}.move", self.label), &moves) {
@@ -114,7 +116,7 @@ impl Draft<'_> {
         }
     }
 
-    fn insert_any(&mut self) -> Option<String> {
+    pub fn insert_any(&mut self) -> Option<String> {
         let id = self.free_id(self.table)?;
         let row = self.new_row(self.table, &id);
         self.insert(self.table, row)

@@ -4,6 +4,7 @@ use redoflow_e2e::Flavor;
 
 use crate::case::{BYSTANDER, Column, Guard, Layout, Reference, System, Target, Unique};
 use crate::dice::{Dice, weight_if};
+use crate::stream::origin::Origin;
 use crate::stream::schema::{Deleted, Enforcement, Entries, Mirror, Organization, Schema, Table};
 use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT, PAYLOADS, TEXT};
 
@@ -23,12 +24,13 @@ enum Theme {
 
 struct Frame<'a> {
     dice: &'a Dice,
+    source: Origin,
     target: System,
     theme: Theme,
     has_text_keys: bool,
 }
 
-pub fn draw(dice: &Dice, target: System, flavor: Flavor) -> Schema {
+pub fn draw(dice: &Dice, source: Origin, target: System, flavor: Flavor) -> Schema {
     let is_sql = target != System::Doris;
     let theme = dice.pick(
         "theme",
@@ -41,6 +43,7 @@ pub fn draw(dice: &Dice, target: System, flavor: Flavor) -> Schema {
     let has_text_keys = theme != Theme::Related && dice.chance("text-keys", 30);
     let frame = Frame {
         dice,
+        source,
         target,
         theme,
         has_text_keys,
@@ -56,11 +59,14 @@ pub fn draw(dice: &Dice, target: System, flavor: Flavor) -> Schema {
             .collect(),
     };
     // A LOB that the redo lacks is found again by the source's key.
-    let can_record =
-        |table: &Table| is_sql && (table.enforcement != Enforcement::Never || !table.has("body"));
+    let can_record = |table: &Table| {
+        let loses_lob = table.enforcement == Enforcement::Never && table.has("body");
+        is_sql && !(source == Origin::Oracle && loses_lob)
+    };
     let is_recorded =
         |table: &Table| can_record(table) && dice.chance(&format!("{}.history", table.name), 30);
-    Schema {
+    let mut schema = Schema {
+        source,
         target,
         flavor,
         has_text_keys,
@@ -76,6 +82,28 @@ pub fn draw(dice: &Dice, target: System, flavor: Flavor) -> Schema {
         batch_size: dice
             .chance("small-batches", 25)
             .then(|| 1 + dice.number("batch-size", 3)),
+    };
+    if source == Origin::Postgres {
+        draw_identities(dice, &mut schema);
+    }
+    schema
+}
+
+/// A table keeps the default replica identity, unless the manual asks for `FULL` or it is drawn.
+fn draw_identities(dice: &Dice, schema: &mut Schema) {
+    for mirror in &schema.mirrors {
+        let is_shared = mirror.tables.len() > 1 || mirror.entries != Entries::One;
+        let needs_old_row = |table: &usize| {
+            schema.histories.contains(table)
+                || schema.tables[*table].enforcement != Enforcement::Statement
+        };
+        let is_full = mirror.tables.iter().any(needs_old_row)
+            || is_shared && mirror.filtered
+            || mirror.entries == Entries::SplitByGroup
+            || dice.chance(&format!("{}.full-identity", mirror.name), 15);
+        for &table in &mirror.tables {
+            schema.tables[table].logs_only_key = !is_full;
+        }
     }
 }
 
@@ -99,6 +127,7 @@ pub fn plain_table(name: &str, has_text_keys: bool) -> Table {
         requires_extra: false,
         has_wide_note: false,
         obstacle: None,
+        logs_only_key: false,
     }
 }
 
@@ -128,8 +157,19 @@ impl Frame<'_> {
     fn table(&self, name: &str) -> Table {
         let mut table = plain_table(name, self.has_text_keys);
         let enforcements = [
-            (Enforcement::Statement, 60),
-            (Enforcement::Commit, 20),
+            // Only under such a key can PostgreSQL log less than the whole row.
+            (
+                Enforcement::Statement,
+                if self.source == Origin::Postgres {
+                    120
+                } else {
+                    60
+                },
+            ),
+            (
+                Enforcement::Commit,
+                weight_if(!self.source.has_binlog(), 20),
+            ),
             (Enforcement::Never, 20),
         ];
         table.enforcement = self
@@ -138,7 +178,7 @@ impl Frame<'_> {
         table.requires_extra = self.dice.chance(&format!("{name}.not-null"), 50);
         for ty in PAYLOADS
             .iter()
-            .filter(|ty| ty.exists_in(System::Oracle) && ty.exists_in(self.target))
+            .filter(|ty| self.source.has_type(**ty) && ty.exists_in(self.target))
         {
             if ty.name == LOB && self.dice.chance(&format!("{name}.lob"), 40) {
                 table.columns.push(Column::new("body", *ty));
@@ -148,7 +188,9 @@ impl Frame<'_> {
                     .push(Column::new(&format!("v_{}", ty.name), *ty));
             }
         }
-        let can_be_index = table.enforcement == Enforcement::Statement && !table.has("body");
+        let can_be_index = self.source == Origin::Oracle
+            && table.enforcement == Enforcement::Statement
+            && !table.has("body");
         let organizations = [
             (Organization::Heap, 70),
             (Organization::Partitioned, 15),

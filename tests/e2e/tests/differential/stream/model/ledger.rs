@@ -38,6 +38,10 @@ pub struct Ledger {
     pub lacks_undo: bool,
     /// A transaction can be followed only if the source still shows the table around it.
     pub needs_undo: bool,
+    /// A table of the source was truncated or rewritten.
+    pub has_new_files: bool,
+    /// DDL has touched its columns.
+    pub has_new_columns: bool,
     /// The last run left the table behind.
     is_behind: bool,
     has_caught_up: bool,
@@ -59,6 +63,8 @@ impl Ledger {
             may_copy_again: false,
             lacks_undo: false,
             needs_undo: false,
+            has_new_files: false,
+            has_new_columns: false,
             is_behind: false,
             has_caught_up: false,
         }
@@ -260,6 +266,8 @@ impl Ledger {
         self.may_copy_again = false;
         self.lacks_undo = false;
         self.needs_undo = false;
+        self.has_new_files = false;
+        self.has_new_columns = false;
         self.is_behind = false;
         self.has_caught_up = true;
         closed

@@ -7,6 +7,7 @@ mod ledger;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::ledger::{Choices, Ledger};
+use super::origin::Origin;
 use super::schema::Schema;
 use super::source::{Change, State, Stored};
 use crate::case::Row;
@@ -103,27 +104,74 @@ impl Model {
     }
 
     pub fn commit(&mut self, changes: &[Change]) {
+        let changes = self.record(changes);
+        self.apply(&changes);
+    }
+
+    /// One transaction makes the changes `before`, empties the table, and makes those `after`.
+    pub fn truncate(&mut self, table: usize, before: &[Change], after: &[Change]) {
+        let mut changes = self.record(before);
+        let mut state = self.source.clone();
+        change_rows(&mut state, &changes);
+        let rows = state.into_values().filter(|stored| stored.table == table);
+        changes.extend(rows.map(|stored| Change {
+            table,
+            statement: 0,
+            before: Some(stored.row),
+            after: None,
+        }));
+        if let Some(events) = self.events.get_mut(&table) {
+            events.push(Event::Truncate);
+        }
+        changes.extend(self.record(after));
+        self.apply(&changes);
+        self.ledgers[self.schema.mirror_index(table)].lacks_undo = true;
+    }
+
+    /// Notes the changes for each `History`, and gives them as the source makes them. PostgreSQL
+    /// moves a row to another partition by a delete and an insert.
+    fn record(&mut self, changes: &[Change]) -> Vec<Change> {
+        let mut made = Vec::new();
         for change in changes {
+            match (&change.before, &change.after) {
+                (Some(before), Some(after))
+                    if self.schema.source == Origin::Postgres
+                        && self.schema.tables[change.table].parts([before, after]) =>
+                {
+                    made.push(Change {
+                        after: None,
+                        ..change.clone()
+                    });
+                    made.push(Change {
+                        before: None,
+                        ..change.clone()
+                    });
+                }
+                _ => made.push(change.clone()),
+            }
+        }
+        for change in &made {
             if let Some(events) = self.events.get_mut(&change.table) {
                 events.push(Event::Change(change.clone()));
             }
         }
-        self.apply(changes);
+        made
     }
 
-    pub fn truncate(&mut self, table: usize) {
-        let rows = self.source.values().filter(|stored| stored.table == table);
-        let delete = |stored: &Stored| Change {
-            table,
-            statement: 0,
-            before: Some(stored.row.clone()),
-            after: None,
-        };
-        let changes: Vec<_> = rows.map(delete).collect();
-        self.apply(&changes);
-        self.ledgers[self.schema.mirror_index(table)].lacks_undo = true;
-        if let Some(events) = self.events.get_mut(&table) {
-            events.push(Event::Truncate);
+    /// Before a run, notes what a source without undo leaves open.
+    pub fn allow_for_log(&mut self) {
+        let schema = &self.schema;
+        for ledger in self
+            .ledgers
+            .iter_mut()
+            .filter(|_| schema.source != Origin::Oracle)
+        {
+            let table = &schema.tables[ledger.mirror.tables[0]];
+            // Any other table has all its values in the log.
+            ledger.lacks_undo = table.logs_only_key;
+            // Without DDL in the log, this looks like an `ALTER ... USING`, which changes values.
+            ledger.may_copy_again |=
+                schema.source == Origin::Postgres && ledger.has_new_files && ledger.has_new_columns;
         }
     }
 
@@ -139,18 +187,7 @@ impl Model {
     }
 
     fn apply(&mut self, changes: &[Change]) {
-        for change in changes {
-            match &change.after {
-                Some(row) => self.source.insert(
-                    change.tag().into(),
-                    Stored {
-                        table: change.table,
-                        row: row.clone(),
-                    },
-                ),
-                None => self.source.remove(change.tag()),
-            };
-        }
+        change_rows(&mut self.source, changes);
         let may_stand = self.refused.len() <= self.schema.error_limit;
         for index in 0..self.ledgers.len() {
             let wanted = self
@@ -262,5 +299,15 @@ impl Model {
             }
         }
         tables
+    }
+}
+
+fn change_rows(state: &mut State, changes: &[Change]) {
+    for change in changes {
+        let table = change.table;
+        match change.after.clone() {
+            Some(row) => state.insert(change.tag().into(), Stored { table, row }),
+            None => state.remove(change.tag()),
+        };
     }
 }

@@ -8,6 +8,9 @@ use crate::stream::model::Event;
 use crate::stream::source::{ADDED_DEFAULT, Change};
 use crate::verdict::{Verdict, fault};
 
+/// What each source calls the column that orders its commits.
+const POSITIONS: [&str; 3] = ["change_scn", "change_lsn", "change_number"];
+
 /// A row of the table, without its position.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Record {
@@ -105,10 +108,12 @@ pub fn tells(table: &str, events: &[Event], after: &Snapshot) -> Verdict {
     };
     let mut rows: Vec<_> = found.rows.values().collect();
     rows.sort_by_key(|row| {
-        let [scn, sequence] =
-            ["change_scn", "change_seq"].map(|column| row[column].parse::<i64>().unwrap());
+        let [place, sequence] = [&POSITIONS[..], &["change_seq"]].map(|columns| {
+            let value = columns.iter().find_map(|column| row.get(*column));
+            value.unwrap().parse::<i64>().unwrap()
+        });
         (
-            scn,
+            place,
             sequence,
             row["change_op"] != "gap",
             row["change_op"] != "snapshot",
