@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use redoflow_core::data::{Batch, Column, Length, Twin, Type, Value};
 use redoflow_core::db::{
-    Action, Catalog, Clock, ColumnUse, Connection, Counts, Footing, History, OpenTransaction,
-    Outlet, Query, Relation, Server, Sink, Snapshot, Spelling, Sql, Table, TableKind, TableName,
-    TableReader, Write, Writer,
+    Action, Catalog, Clock, ColumnUse, Connection, Counts, Expected, Footing, History,
+    OpenTransaction, Outlet, Query, Relation, Server, Sink, Snapshot, Spelling, Sql, Table,
+    TableKind, TableName, TableReader, Write, Writer,
 };
 use redoflow_core::{Error, Reason, Result, error};
 use tokio_postgres::SimpleQueryMessage;
@@ -17,7 +17,7 @@ use tokio_postgres::types::{Format, ToSql, Type as Pg};
 
 use super::dialect::{PostgresDialect, string};
 use super::link::{Encoded, Link};
-use super::write::{NewRows, Prepared};
+use super::write::{Prepared, Shortcut};
 use super::{activity, catalog, encoding, footing, read, script, twin};
 use crate::errors::classify;
 
@@ -60,9 +60,14 @@ impl Session {
         Ok((&mut self.writes[known.unwrap_or(0)], &mut self.link))
     }
 
-    async fn apply(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
+    async fn apply(
+        &mut self,
+        write: &Write,
+        batch: &Batch,
+        shortcut: Option<Shortcut>,
+    ) -> Result<Counts> {
         let (prepared, link) = self.prepared(write).await?;
-        let outcome = prepared.apply(link, batch).await;
+        let outcome = prepared.apply(link, batch, shortcut).await;
         if outcome
             .as_ref()
             .is_err_and(|failure| failure.reason == Reason::SchemaChanged)
@@ -318,21 +323,34 @@ impl Sink for Session {
     }
 
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
+        self.write_expecting(write, batch, Expected::Either).await
+    }
+
+    async fn write_expecting(
+        &mut self,
+        write: &Write,
+        batch: &Batch,
+        keys: Expected,
+    ) -> Result<Counts> {
         if batch.is_empty() {
             return Ok(Counts::default());
         }
         let plain = encoding::plain_write(write, batch);
         let write = plain.as_ref().unwrap_or(write);
         let (prepared, link) = self.prepared(write).await?;
-        if prepared.expects_new(link, batch.len()).await? {
-            match self.apply(&write.with_action(Action::Append), batch).await {
+        if let Some(shortcut) = prepared.shortcut(link, batch.len(), keys).await? {
+            let quick = write.with_action(match shortcut {
+                Shortcut::Copy => Action::Append,
+                Shortcut::Update => Action::Update,
+            });
+            match self.apply(&quick, batch, Some(shortcut)).await {
                 Err(failure) if failure.reason == Reason::RowRejected => {
-                    self.prepared(write).await?.0.new_rows = NewRows::Misjudged;
+                    self.prepared(write).await?.0.distrust(shortcut);
                 }
                 outcome => return outcome,
             }
         }
-        self.apply(write, batch).await
+        self.apply(write, batch, None).await
     }
 
     async fn suspects(&mut self, write: &Write, batch: &Batch) -> Result<Vec<usize>> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
 use redoflow_core::data::{Batch, Value};
-use redoflow_core::db::{Action, Counts, SqlDialect, Write};
+use redoflow_core::db::{Action, Counts, Expected, SqlDialect, Write};
 use redoflow_core::{Error, Reason, Result, bail, error};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, Type as Pg};
@@ -36,21 +36,24 @@ pub struct Prepared {
     watch: Option<Watch>,
     /// The places of the rows that the last batch lost to a trigger or rule.
     swallowed: Vec<usize>,
-    pub new_rows: NewRows,
+    was_all_new: bool,
+    /// By [`Shortcut`].
+    failed_at: [Option<Instant>; 2],
     layout: Layout,
     streak: Option<Streak>,
 }
 
-/// Adding new rows by their keys takes twice as long as a COPY, which the key's index stops at a
-/// row that is not new.
+/// A write that is quicker than an upsert, and is undone if the keys are not as expected.
 #[derive(Clone, Copy, PartialEq)]
-pub enum NewRows {
-    Unexpected,
-    /// The last batch was all new.
-    Expected,
-    /// A COPY was stopped, and none is tried again.
-    Misjudged,
+pub enum Shortcut {
+    /// It takes half as long, and the key's index stops it at a row that is not new.
+    Copy,
+    /// It looks for each row once, and must change them all.
+    Update,
 }
+
+/// After a shortcut has failed, it is not tried for this long.
+const DISTRUST: Duration = Duration::from_secs(60);
 
 enum Method {
     Copy(Statement),
@@ -150,31 +153,43 @@ impl Prepared {
             _ => Method::Arrays(statement::from_arrays(dialect, sent, &inputs)),
         };
         let write = write.clone();
-        let new_rows = NewRows::Unexpected;
         Ok(Prepared {
             write,
             inputs,
             method,
             watch,
             swallowed: Vec::new(),
-            new_rows,
+            was_all_new: false,
+            failed_at: [None; 2],
             layout,
             streak: None,
         })
     }
 
-    /// Whether to offer a batch as a COPY first. The index is looked for each time, since it may
-    /// have been dropped.
-    pub async fn expects_new(&self, link: &Link, rows: usize) -> Result<bool> {
-        if self.new_rows != NewRows::Expected || rows <= SMALL_ROWS || self.watch.is_some() {
-            return Ok(false);
+    /// The one to try first. The index is looked for each time, since it may have been dropped.
+    pub async fn shortcut(
+        &self,
+        link: &Link,
+        rows: usize,
+        keys: Expected,
+    ) -> Result<Option<Shortcut>> {
+        let shortcut = match (self.write.action, keys) {
+            _ if rows <= SMALL_ROWS || self.watch.is_some() => return Ok(None),
+            (Action::Upsert, Expected::Stored) => Shortcut::Update,
+            (Action::Upsert | Action::Insert, Expected::New) => Shortcut::Copy,
+            (_, Expected::Either) if self.was_all_new => Shortcut::Copy,
+            _ => return Ok(None),
+        };
+        if self.failed_at[shortcut as usize].is_some_and(|time| time.elapsed() < DISTRUST) {
+            return Ok(None);
         }
-        let key: Vec<_> = self
-            .write
-            .key_columns()
-            .map(|column| column.name.as_str())
-            .collect();
-        catalog::refuses_duplicates(link, &self.write.table, &key).await
+        let key = Vec::from_iter(self.write.key_columns().map(|column| column.name.as_str()));
+        let is_enforced = catalog::refuses_duplicates(link, &self.write.table, &key).await?;
+        Ok(is_enforced.then_some(shortcut))
+    }
+
+    pub fn distrust(&mut self, shortcut: Shortcut) {
+        self.failed_at[shortcut as usize] = Some(Instant::now());
     }
 
     /// The server names only the first row that it refuses, so it is asked for all that break a
@@ -246,7 +261,12 @@ impl Prepared {
         Ok(streak.statement.clone())
     }
 
-    pub async fn apply(&mut self, link: &mut Link, batch: &Batch) -> Result<Counts> {
+    pub async fn apply(
+        &mut self,
+        link: &mut Link,
+        batch: &Batch,
+        shortcut: Option<Shortcut>,
+    ) -> Result<Counts> {
         let kept = self.kept_statement(link, batch.len()).await?;
         let mut in_step = true;
         let send = async {
@@ -278,16 +298,14 @@ impl Prepared {
                     "{} has just got a trigger or rule", self.write.table
                 )
             }
+            Ok((Verdict::Landed(counts), _))
+                if shortcut == Some(Shortcut::Update) && counts.updated != batch.len() as u64 =>
+            {
+                error!(RowRejected, "some rows are new or unchanged")
+            }
             Ok((Verdict::Landed(counts), now)) if now.types == self.layout.types => {
-                let is_all_new =
+                self.was_all_new =
                     self.write.action != Action::Append && counts.inserted == batch.len() as u64;
-                if self.new_rows != NewRows::Misjudged {
-                    self.new_rows = if is_all_new {
-                        NewRows::Expected
-                    } else {
-                        NewRows::Unexpected
-                    };
-                }
                 // Nobody waits for the answer: if it fails, so does the commit.
                 _ = futures::poll!(std::pin::pin!(
                     link.client.batch_execute("RELEASE redoflow")

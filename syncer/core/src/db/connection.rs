@@ -226,6 +226,15 @@ pub trait TableReader: Send {
     async fn open_transactions(&mut self, watermark: &Column) -> Result<Vec<OpenTransaction>>;
 }
 
+/// Whether the table is likely to have the keys of a batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expected {
+    #[default]
+    Either,
+    New,
+    Stored,
+}
+
 /// Takes rows. What it promises about them is its [`super::Delivery`].
 #[async_trait]
 pub trait Sink: Send {
@@ -235,6 +244,16 @@ pub trait Sink: Send {
     /// constraint, a range) it fails with `RowRejected`, nothing of this batch stays, and the
     /// transaction goes on.
     async fn write(&mut self, write: &Write, batch: &Batch) -> Result<Counts>;
+
+    /// [`Sink::write`], with the same outcome whether or not the expectation holds.
+    async fn write_expecting(
+        &mut self,
+        write: &Write,
+        batch: &Batch,
+        _keys: Expected,
+    ) -> Result<Counts> {
+        self.write(write, batch).await
+    }
 
     /// After a `RowRejected`: the places, ascending, of the rows that seem to be at fault. Only
     /// speed rests on it.

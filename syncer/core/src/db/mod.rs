@@ -21,7 +21,8 @@ mod write;
 
 pub use catalog::{Index, Table, TableKind, TableName};
 pub use connection::{
-    Catalog, Clock, Connection, Database, OpenTransaction, Server, Sink, Sql, TableReader, Tail,
+    Catalog, Clock, Connection, Database, Expected, OpenTransaction, Server, Sink, Sql,
+    TableReader, Tail,
 };
 pub use ddl::{Ddl, Retype};
 pub use dialect::{

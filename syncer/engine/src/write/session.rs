@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use redoflow_core::data::Batch;
-use redoflow_core::db::{Connection, Counts, Pooled, Table, TableName, Write};
+use redoflow_core::db::{Connection, Counts, Expected, Pooled, Table, TableName, Write};
 use redoflow_core::{Error, Reason, RejectKind, Result, error};
 
 use super::backlog::guards;
@@ -54,6 +54,8 @@ pub struct Session {
     in_transaction: bool,
     /// [`redoflow_core::db::Writer::idempotency_key`] for the next transaction.
     pub idempotency_key: Option<String>,
+    /// For the writes that follow.
+    pub expected: Expected,
     /// Off while a settlement, which has judged its rows before, gives them passing values.
     pub(super) checks_guards: bool,
     /// They reach the progress figures when they commit.
@@ -71,6 +73,7 @@ impl Session {
             connection,
             in_transaction: false,
             idempotency_key: None,
+            expected: Expected::Either,
             checks_guards: true,
             uncommitted: BTreeMap::new(),
             preamble: Vec::new(),
@@ -169,7 +172,11 @@ impl Session {
             return Err(Error::new(Reason::RowRejected, cause));
         }
         let target = self.target.clone();
-        let writing = self.transaction().await?.write(write, batch);
+        let expected = self.expected;
+        let writing = self
+            .transaction()
+            .await?
+            .write_expecting(write, batch, expected);
         let counts =
             watch_for_locks(&target.0.pool, &target.0.progress, &write.table, writing).await?;
         self.count(mapping, counts);

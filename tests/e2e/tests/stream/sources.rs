@@ -182,3 +182,20 @@ fn a_copy_meets_the_stream_exactly_under_load(log: Logged) {
     pair.assert_equal(ALL);
     pair.assert_equal("SELECT id FROM visits");
 }
+
+/// PostgreSQL takes large batches of inserts by COPY, and of updates by a plain UPDATE.
+#[test]
+fn large_batches_land_in_a_target_whose_keys_are_not_as_the_log_implies() {
+    let pair = Pair::of(Logged::Postgres.db(), "postgres");
+    pair.source.execute("CREATE TABLE t (id int PRIMARY KEY, name text); INSERT INTO t SELECT n, 'old' FROM generate_series(1, 600) n");
+    let job = pair.started(T);
+    pair.execute("DELETE FROM t WHERE id = 7; INSERT INTO t VALUES (1700, 'stray')");
+    for round in 1..=2 {
+        pair.source.execute(&format!(
+            "BEGIN; UPDATE t SET name = 'round {round}'; INSERT INTO t SELECT {round} * 1000 + n, 'new' FROM generate_series(401, 800) n; COMMIT"
+        ));
+        let outcome = job.run().succeeds();
+        assert_eq!(outcome.json["rows"]["written"], 600 + 400 * round);
+        pair.assert_equal(ALL);
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use redoflow_core::data::Batch;
-use redoflow_core::db::{Action, Write};
+use redoflow_core::db::{Action, Expected, Write};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Result, bail};
 
@@ -106,13 +106,23 @@ impl<'a> Writing<'a> {
                 self.settle().await?;
             }
             let name = self.routes[task.route].name();
+            self.session.expected = self.expected_keys(&task);
             self.perform(task)
                 .await
                 .map_err(|error| error.of_mapping(name))?;
+            self.session.expected = Expected::Either;
         }
         self.move_rows().await?;
         self.settle().await?;
         Ok(self.spoilt)
+    }
+
+    fn expected_keys(&self, task: &Task) -> Expected {
+        match task.step {
+            Step::Replace => Expected::New,
+            Step::Write if !self.copies.unfinished.contains(&task.route) => Expected::Stored,
+            _ => Expected::Either,
+        }
     }
 
     async fn perform(&mut self, Task { step, route, rows }: Task) -> Result<()> {
