@@ -314,11 +314,8 @@ impl Described {
     /// Whether this type, which someone else made, is the same as `original` or has more labels.
     fn holds(&self, original: &Described) -> bool {
         let unqualified = |part: &Part| {
-            part.declared
-                .rsplit('.')
-                .next()
-                .unwrap_or_default()
-                .to_owned()
+            let bare_type = part.declared.rsplit('.').next().unwrap_or_default();
+            (part.name.clone(), bare_type.to_owned())
         };
         self.kind == original.kind
             && original

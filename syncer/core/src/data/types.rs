@@ -125,6 +125,8 @@ pub struct Column {
     pub loss_check: Option<LossCheck>,
     /// Set for an array, range or composite that may round or cut a part of its value.
     pub parts: Option<super::Parts>,
+    /// The names of the fields of each composite in its type, in a value's order.
+    pub fields: Vec<String>,
     /// It keeps what `=` ignores: the scale of `1.50`, the sign of `-0`, or the blanks that end a
     /// CHAR of any length.
     pub keeps_spelling: bool,
@@ -176,6 +178,7 @@ impl Column {
             uncut_type: None,
             loss_check: None,
             parts: None,
+            fields: Vec::new(),
             keeps_spelling: false,
             shown_as: None,
         }

@@ -25,10 +25,11 @@ const LINKS: &str = "
             SELECT 'field', attnum, atttypid, atttypmod FROM pg_attribute
             WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped) part)
     SELECT id, modifier, format_type(id, -1), format_type(id, modifier), scale(0::money::numeric),
-           getdatabaseencoding()::text AS encoding, whole, kind
+           getdatabaseencoding()::text AS encoding, whole, kind,
+           (SELECT attname::text FROM pg_type JOIN pg_attribute ON attrelid = typrelid WHERE oid = whole AND attnum = place) AS field
     FROM links ORDER BY place";
 
-/// The columns, each with its [`Column::parts`].
+/// The columns, each with its [`Column::parts`] and [`Column::fields`].
 pub async fn with_parts(link: &Link, columns: Vec<(Column, BaseType)>) -> Result<Vec<Column>> {
     let ids: Vec<u32> = columns
         .iter()
@@ -41,14 +42,25 @@ pub async fn with_parts(link: &Link, columns: Vec<(Column, BaseType)>) -> Result
         link.rows(LINKS, &[&ids]).await?
     };
     let complete = |(column, base): (Column, BaseType)| {
-        let parts = if column.ty == Type::Other {
-            parts_of(&base, &links)
-        } else {
-            None
-        };
-        Column { parts, ..column }
+        if column.ty != Type::Other {
+            return column;
+        }
+        Column {
+            parts: parts_of(&base, &links),
+            fields: fields_of(base.oid, &links),
+            ..column
+        }
     };
     Ok(columns.into_iter().map(complete).collect())
+}
+
+fn fields_of(whole: u32, links: &[Row]) -> Vec<String> {
+    let mut names = Vec::new();
+    for link in links.iter().filter(|it| it.get::<_, u32>("whole") == whole) {
+        names.extend(link.get::<_, Option<String>>("field"));
+        names.extend(fields_of(link.get("id"), links));
+    }
+    names
 }
 
 fn parts_of(whole: &BaseType, links: &[Row]) -> Option<Parts> {

@@ -87,6 +87,7 @@ impl ReaderBuilder<'_> {
             .collect();
         let same_database = self.source.is_like(self.target);
         let output = |(mapped, column): &(&Mapped, &Column)| {
+            require_same_fields(mapped, column)?;
             let source = match &mapped.origin {
                 Origin::Column(input) | Origin::Sql(_, input) => {
                     let name = self.item_name(input);
@@ -289,4 +290,23 @@ impl ReaderBuilder<'_> {
         };
         self.entry.watermark.iter().map(resolve).collect()
     }
+}
+
+/// A composite's value has its fields by their places alone.
+fn require_same_fields(mapped: &Mapped, column: &Column) -> Result<()> {
+    let Some(source) = mapped.source_column() else {
+        return Ok(());
+    };
+    if source.fields.is_empty() || column.fields.is_empty() || source.fields == column.fields {
+        return Ok(());
+    }
+    bail!(
+        TypeUnsupported,
+        "column {} has the fields ({}) in the source and ({}) in the target, so values would land in other fields; \
+         give the target's type {} the same fields in the same order, or build the value with `sql`",
+        column.name,
+        source.fields.join(", "),
+        column.fields.join(", "),
+        column.declared
+    )
 }
