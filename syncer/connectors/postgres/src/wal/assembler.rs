@@ -22,7 +22,12 @@ pub struct Assembler {
     /// For each partitioned table, the columns that its partitions log of an old row, or `None` for
     /// all. A publication that goes by the root reports the root's own, which no row need have.
     identities: HashMap<u32, Option<Vec<String>>>,
+    /// By member: see [`super::facts::Member::places`].
+    places: HashMap<u32, Vec<Option<String>>>,
+    detached: Detached,
     relations: HashMap<u32, Arc<Relation>>,
+    /// The server has described a relation that no captured table is known to have.
+    has_met_stranger: bool,
     spool: Spool,
     open: Option<Open>,
     /// Every commit up to here is done with, or in `committed`.
@@ -32,23 +37,35 @@ pub struct Assembler {
     pub bytes: usize,
 }
 
+/// The former members of captured tables that are tables in their own right now.
+pub struct Detached {
+    pub ids: BTreeSet<u32>,
+    /// They had left by here. The log does not say when.
+    pub by: Scn,
+}
+
 struct Open {
     xid: u32,
+    lsn: Scn,
     entries: WalEntries,
     redescribed: BTreeSet<usize>,
 }
 
 pub struct Committed {
     pub xid: u32,
-    pub transaction: Transaction,
+    /// `None` if it changed no table that is known to be captured.
+    pub transaction: Option<Transaction>,
     /// The tables that the server has described anew since they were planned, as it does after DDL.
     pub redescribed: Vec<u32>,
+    /// It has changed an unknown relation, which may be a new member of any table.
+    pub has_stranger: bool,
 }
 
 impl Assembler {
     pub fn new(
         captured: Vec<Captured>,
         planned: &BTreeMap<u32, Facts>,
+        detached: Detached,
         position: Scn,
         spool: Spool,
     ) -> Assembler {
@@ -61,13 +78,17 @@ impl Assembler {
         let partitioned = planned
             .iter()
             .filter(|(_, facts)| facts.root().is_partitioned());
+        let members = planned.values().flat_map(|facts| &facts.members);
         Assembler {
             owners,
             captured,
             identities: partitioned
                 .map(|(id, facts)| (*id, facts.identity()))
                 .collect(),
+            places: members.map(|it| (it.id, it.places.clone())).collect(),
+            detached,
             relations: HashMap::new(),
+            has_met_stranger: false,
             spool,
             open: None,
             passed: position,
@@ -84,9 +105,10 @@ impl Assembler {
 
     pub fn accept(&mut self, bytes: &[u8]) -> Result<()> {
         match Message::parse(bytes).ok_or_else(malformed)? {
-            Message::Begin { xid } => {
+            Message::Begin { xid, lsn } => {
                 self.open = Some(Open {
                     xid,
+                    lsn,
                     entries: WalEntries::new(&self.spool),
                     redescribed: BTreeSet::new(),
                 });
@@ -99,7 +121,11 @@ impl Assembler {
                 let open = self.open.as_mut().ok_or_else(malformed)?;
                 let described = self.relations.get(&relation).ok_or_else(malformed)?;
                 for &table in self.owners.get(&relation).into_iter().flatten() {
-                    open.entries.push_change(table, verb, described, tuples)?;
+                    if !self.detached.ids.contains(&relation) {
+                        open.entries.push_change(table, verb, described, tuples)?;
+                    } else if open.lsn < self.detached.by {
+                        open.entries.push_step(table, Step::Doubtful)?;
+                    }
                 }
             }
             Message::Relation(relation) => self.describe(relation)?,
@@ -114,6 +140,10 @@ impl Assembler {
         let open = self.open.as_mut().ok_or_else(malformed)?;
         open.redescribed
             .extend(self.owners.get(&relation.id).into_iter().flatten());
+        match self.places.get(&relation.id) {
+            Some(places) => relation.former_names = relation.names_out_of_place(places),
+            None => self.has_met_stranger = true,
+        }
         if let Some(identity) = self.identities.get(&relation.id) {
             for column in &mut relation.columns {
                 column.is_identity = identity
@@ -150,12 +180,14 @@ impl Assembler {
             xid,
             entries,
             redescribed,
+            ..
         } = self.open.take().ok_or_else(malformed)?;
         if end <= self.passed {
             return Ok(());
         }
         self.passed = end;
-        if entries.is_empty() {
+        let has_stranger = std::mem::take(&mut self.has_met_stranger);
+        if entries.is_empty() && !has_stranger {
             return Ok(());
         }
         let redescribed = redescribed.iter().map(|&table| &self.captured[table]);
@@ -174,10 +206,11 @@ impl Assembler {
             redescribed: redescribed
                 .map(|table| table.object_ids[0] as u32)
                 .collect(),
-            transaction: Transaction {
+            has_stranger,
+            transaction: (!entries.is_empty()).then(|| Transaction {
                 commit,
                 open: Box::new(|_| Ok(Box::new(entries))),
-            },
+            }),
         });
         Ok(())
     }

@@ -24,6 +24,8 @@ pub enum Step {
     Truncate,
     /// Some of the table's partitions or children were truncated.
     TruncateMember,
+    /// A change of a former member, from before or after it was detached.
+    Doubtful,
 }
 
 pub struct WalEntries {
@@ -111,7 +113,8 @@ impl WalEntries {
         use Step::*;
         let mut rest = self.records.record();
         Record {
-            step: [Insert, Update, Delete, Truncate, TruncateMember][usize::from(rest.get_u8())],
+            step: [Insert, Update, Delete, Truncate, TruncateMember, Doubtful]
+                [usize::from(rest.get_u8())],
             table: rest.get_u32() as usize,
             relation: rest.get_u32() as usize,
             tuples: rest,
@@ -136,6 +139,7 @@ impl Entries for WalEntries {
         let kind = match record.step {
             Step::Insert | Step::Update | Step::Delete => EntryKind::Row,
             Step::Truncate | Step::TruncateMember => EntryKind::Ddl,
+            Step::Doubtful => EntryKind::Unseen,
         };
         Ok(Some(Entry {
             kind,
@@ -193,6 +197,10 @@ struct Change<'a> {
 impl Change<'_> {
     /// `None` if it does not fit the columns that were planned.
     fn push_rows(&self, rows: &mut Batch) -> Option<Edits> {
+        let mut former_names = self.relation.former_names.iter();
+        if !former_names.all(|name| self.is_known_to_be_gone(name)) {
+            return None;
+        }
         let mut edits = Edits::new();
         if self.verb != Verb::Insert {
             self.each_input(|input, place| self.push_old(input, place, rows))?;
@@ -203,6 +211,14 @@ impl Change<'_> {
             rows.end_row();
         }
         Some(edits)
+    }
+
+    /// Then the catalog has told which columns to fill. Otherwise the name was in use only between
+    /// two readings of it, or is now another column's.
+    fn is_known_to_be_gone(&self, name: &str) -> bool {
+        let logging = self.format.logging;
+        let mut present = logging.places.iter().rev().skip(logging.former.len());
+        self.format.layout.position(name).is_some() && !present.any(|(own, _)| own == name)
     }
 
     /// Gives each input with its place in the relation. They are mostly in the same order.

@@ -48,7 +48,10 @@ const MEMBERS: &str = "
                SELECT FROM pg_attribute own JOIN pg_attribute system USING (attrelid)
                WHERE attrelid = c.oid AND system.attnum = -1 AND own.attinhcount > 0
                  AND own.xmin = system.xmin AND own.cmin = system.cmin) AS is_native,
-           ARRAY (SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND atthasmissing ORDER BY attnum) AS filled_columns
+           ARRAY (SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND atthasmissing ORDER BY attnum) AS filled_columns,
+           ARRAY (SELECT CASE WHEN NOT attisdropped AND attgenerated = '' THEN attname::text END FROM pg_attribute
+                  WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum) AS places,
+           EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v') AS has_virtual_column
     FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace,
          LATERAL (SELECT c.oid || ARRAY (SELECT relid::oid FROM pg_partition_ancestors(c.oid)) OFFSET 0) ancestors (lineage)
     ORDER BY root, c.oid <> root, c.oid";
@@ -67,7 +70,7 @@ const COLUMNS: &str = "
                        UNION ALL SELECT f.atttypid FROM pg_attribute f WHERE f.attrelid = typrelid) within (part)
                    WHERE part >= 16384)
                SELECT left(md5(concat(
-                   (SELECT string_agg(quote_literal(enumlabel), ',' ORDER BY e.oid) FROM parts JOIN pg_enum e ON enumtypid = parts.oid),
+                   (SELECT string_agg(e.xmin::text || quote_literal(enumlabel), ',' ORDER BY e.oid) FROM parts JOIN pg_enum e ON enumtypid = parts.oid),
                    (SELECT string_agg(f.attnum || ':' || f.atttypid, ',' ORDER BY f.attrelid, f.attnum)
                     FROM parts JOIN pg_type USING (oid) JOIN pg_attribute f ON f.attrelid = typrelid))), 12)) END AS parts
     FROM pg_attribute a WHERE attrelid = ANY ($1::oid[]) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum";
@@ -106,6 +109,10 @@ pub struct Member {
     pub is_native: bool,
     /// Those that were added with a default, which older rows do not store.
     pub filled_columns: Vec<String>,
+    /// The name of each column that it has ever had, in order. `None` for one that is dropped or
+    /// generated, which the log may or may not have.
+    pub places: Vec<Option<String>>,
+    has_virtual_column: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -164,6 +171,8 @@ fn member(row: &Row) -> Member {
         coverage: row.get("coverage"),
         is_native: row.get("is_native"),
         filled_columns: row.get("filled_columns"),
+        places: row.get("places"),
+        has_virtual_column: row.get("has_virtual_column"),
     }
 }
 
@@ -190,7 +199,13 @@ impl Member {
 
     /// The server refuses its updates and deletes once it is published.
     pub fn lacks_identity(&self) -> bool {
-        self.stores_rows() && self.identity.as_ref().is_some_and(Vec::is_empty)
+        let is_empty = self.identity.as_ref().is_some_and(Vec::is_empty);
+        self.stores_rows() && is_empty || self.has_virtual_identity()
+    }
+
+    /// No publication can send a virtual column, and the whole identity must be sent.
+    pub fn has_virtual_identity(&self) -> bool {
+        self.stores_rows() && self.identity.is_none() && self.has_virtual_column
     }
 }
 

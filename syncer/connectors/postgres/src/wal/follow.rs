@@ -1,18 +1,17 @@
 //! Reads the slot, and sends on what has committed.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use redoflow_core::log::{Event, Mark, Slot, Subscription};
+use redoflow_core::log::{Captured, Event, Mark, Slot, Subscription};
 use redoflow_core::{Backoff, Result, bail, error};
 use redoflow_crds::state::stream::Scn;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::Wal;
-use super::assembler::Assembler;
+use super::assembler::{Assembler, Detached};
 use super::connection::{self, Frame, Receiver, Sender};
 use super::dialect::lsn;
 use super::facts::{self, Facts};
@@ -20,6 +19,7 @@ use super::login::log_in;
 use super::obstacles::require_asynchronous;
 use super::timeline::Timelines;
 use super::visibility::Visible;
+use super::{Wal, end_of_log};
 use crate::dialect::quoted;
 use crate::errors::classify;
 use crate::link::Link;
@@ -70,10 +70,11 @@ pub async fn run(
     } = subscription;
     let (mut receiver, mut sender) = start(wal, position.scn).await?;
     let planned = std::mem::take(&mut *wal.planned.lock().unwrap_or_else(PoisonError::into_inner));
+    let detached = find_detached(wal, &tables, &planned).await?;
     let mut follower = Follower {
         wal,
         events,
-        assembler: Assembler::new(tables, &planned, position.scn, spool),
+        assembler: Assembler::new(tables, &planned, detached, position.scn, spool),
         planned,
         table_list: wal.table_list.clone(),
         catalog_due: Instant::now() + CATALOG_INTERVAL,
@@ -92,6 +93,26 @@ pub async fn run(
     sender.terminate().await?;
     _ = timeout(FAREWELL, receiver.wait_until_closed()).await;
     Ok(())
+}
+
+async fn find_detached(
+    wal: &Wal,
+    tables: &[Captured],
+    planned: &BTreeMap<u32, Facts>,
+) -> Result<Detached> {
+    let mut former = Vec::new();
+    for table in tables {
+        let Some(facts) = planned.get(&(table.object_ids[0] as u32)) else {
+            continue;
+        };
+        let members = BTreeSet::from_iter(facts.members.iter().map(|member| member.id));
+        let ids = table.object_ids.iter().map(|id| *id as u32);
+        former.extend(ids.filter(|id| !members.contains(id)));
+    }
+    Ok(Detached {
+        ids: wal.facts(&former).await?.into_keys().collect(),
+        by: end_of_log(&wal.link).await?,
+    })
 }
 
 /// The end of the log that the server can send.
@@ -274,12 +295,16 @@ impl Follower<'_> {
             let mut redescribed =
                 Vec::from_iter(ready.iter().flat_map(|it| &it.redescribed).copied());
             redescribed.retain(|id| self.planned.contains_key(id));
+            if ready.iter().any(|it| it.has_stranger) {
+                redescribed = self.planned.keys().copied().collect();
+            }
             if !redescribed.is_empty() && !self.are_as_planned(&redescribed).await? {
                 return Ok(false);
             }
-            let transactions = ready.into_iter().map(|it| it.transaction);
-            self.send(Event::Transactions(transactions.collect()))
-                .await?;
+            let transactions = Vec::from_iter(ready.into_iter().filter_map(|it| it.transaction));
+            if !transactions.is_empty() {
+                self.send(Event::Transactions(transactions)).await?;
+            }
         }
         if std::mem::take(&mut self.is_mark_due) {
             let mark = self.mark();

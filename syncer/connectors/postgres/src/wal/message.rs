@@ -10,6 +10,8 @@ use crate::binary::EPOCH_IN_UNIX_SECONDS;
 pub enum Message<'a> {
     Begin {
         xid: u32,
+        /// Where its commit record begins.
+        lsn: Scn,
     },
     Commit {
         end: Scn,
@@ -32,6 +34,8 @@ pub enum Message<'a> {
 pub struct Relation {
     pub id: u32,
     pub columns: Vec<RelationColumn>,
+    /// Not of the message: see [`Relation::names_out_of_place`].
+    pub former_names: Vec<String>,
 }
 
 pub struct RelationColumn {
@@ -64,9 +68,10 @@ impl<'a> Message<'a> {
             b'U' => Verb::Update,
             b'D' => Verb::Delete,
             b'B' => {
-                // After the commit's LSN and time.
-                let xid = rest.get(16..)?.try_get_u32().ok()?;
-                return Some(Message::Begin { xid });
+                let lsn = Scn::new(rest.try_get_u64().ok()?);
+                let _time = rest.try_get_i64().ok()?;
+                let xid = rest.try_get_u32().ok()?;
+                return Some(Message::Begin { xid, lsn });
             }
             b'C' => return commit(rest),
             b'R' => return relation(rest).map(Message::Relation),
@@ -79,6 +84,30 @@ impl<'a> Message<'a> {
             verb,
             tuples: rest,
         })
+    }
+}
+
+impl Relation {
+    /// Its names that stand where [`super::facts::Member::places`] has another. Columns keep their
+    /// order, and new ones come last, so these have been renamed or dropped since.
+    pub fn names_out_of_place(&self, places: &[Option<String>]) -> Vec<String> {
+        let mut names = Vec::new();
+        let mut rest = self.columns.as_slice();
+        let mut optional = 0;
+        for place in places {
+            let Some(name) = place else {
+                optional += 1;
+                continue;
+            };
+            let mut candidates = rest.iter().take(optional + 1);
+            if let Some(skipped) = candidates.position(|column| column.name == *name) {
+                rest = &rest[skipped + 1..];
+                optional = 0;
+            } else if let Some(column) = rest.split_off_first() {
+                names.push(column.name.clone());
+            }
+        }
+        names
     }
 }
 
@@ -103,7 +132,11 @@ fn relation(mut rest: &[u8]) -> Option<Relation> {
         let _type_and_modifier = rest.try_get_u64().ok()?;
         columns.push(RelationColumn { name, is_identity });
     }
-    Some(Relation { id, columns })
+    Some(Relation {
+        id,
+        columns,
+        former_names: Vec::new(),
+    })
 }
 
 fn name(rest: &mut &[u8]) -> Option<String> {

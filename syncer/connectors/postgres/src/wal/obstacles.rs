@@ -195,7 +195,14 @@ impl Inspector<'_> {
             ));
         }
         let has_heirs = facts.root().stores_rows() && facts.members.len() > 1;
-        if facts.leaves().any(Member::lacks_identity) {
+        if let Some(leaf) = facts.leaves().find(|leaf| leaf.has_virtual_identity()) {
+            errors.push(error!(
+                Unsupported,
+                "{} has a virtual column and REPLICA IDENTITY FULL, so publishing it would make its updates and deletes \
+                 fail; let a key be its identity, or replace that column with a stored one",
+                leaf.name
+            ));
+        } else if facts.leaves().any(Member::lacks_identity) {
             let fix = log_whole_rows(
                 facts
                     .leaves()

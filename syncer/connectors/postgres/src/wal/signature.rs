@@ -19,6 +19,9 @@ pub struct Signature {
     /// By number.
     #[serde(rename = "c")]
     columns: BTreeMap<i16, Column>,
+    /// How many columns it has ever had.
+    #[serde(rename = "w")]
+    width: usize,
     #[serde(rename = "u")]
     unique_indexes: Vec<u32>,
 }
@@ -89,6 +92,7 @@ impl Signature {
         Ok(Signature {
             leaves,
             columns: columns.collect(),
+            width: facts.root().places.len(),
             unique_indexes: facts.root().unique_indexes.clone(),
         })
     }
@@ -129,27 +133,36 @@ impl Signature {
         {
             effects.push(Effect::ConstraintLifted);
         }
-        for (number, column) in &self.columns {
-            let has_other_values = match earlier.columns.get(number) {
-                Some(before) => {
-                    before.name != column.name
-                        || before.parts != column.parts
-                        || (was_rewritten || before.is_generated)
-                            && before.version != column.version
-                }
-                None => {
-                    let takes_a_name = earlier.columns.values().any(|it| it.name == column.name);
-                    column.is_filled || column.is_generated || was_rewritten || takes_a_name
-                }
-            };
-            effects.extend(has_other_values.then(|| Effect::AddFilled(column.name.clone())));
-        }
+        effects.extend(self.effects_on_columns(earlier, was_rewritten));
+        effects
+    }
+
+    fn effects_on_columns(&self, earlier: &Signature, was_rewritten: bool) -> Vec<Effect> {
+        let mut effects = Vec::new();
         for (number, before) in &earlier.columns {
             let has_kept_name = self
                 .columns
                 .get(number)
                 .is_some_and(|it| it.name == before.name);
             effects.extend((!has_kept_name).then(|| Effect::Drop(before.name.clone())));
+        }
+        let is_new = |number: &&i16| !earlier.columns.contains_key(number);
+        let added = self.columns.keys().filter(is_new).count();
+        let has_come_and_gone = earlier.width + added < self.width;
+        // The log may then have the values of one column under the name that another has now.
+        let has_freed_name = has_come_and_gone || !effects.is_empty();
+        let is_in_doubt = was_rewritten || has_freed_name;
+        for (number, column) in &self.columns {
+            let has_other_values = match earlier.columns.get(number) {
+                Some(before) => {
+                    let was_altered = before.version != column.version;
+                    before.name != column.name
+                        || before.parts != column.parts
+                        || was_altered && (is_in_doubt || before.is_generated)
+                }
+                None => column.is_filled || column.is_generated || is_in_doubt,
+            };
+            effects.extend(has_other_values.then(|| Effect::AddFilled(column.name.clone())));
         }
         effects
     }

@@ -22,7 +22,7 @@ const CHANGES_OF_VALUES: [(&str, &str); 7] = [
 fn with_moods() -> Pair {
     let pair = shared();
     pair.source.execute(
-        "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE t (id int PRIMARY KEY, name text, moods mood[]);
+        "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TABLE t (id int PRIMARY KEY, name text, moods mood[]);
          INSERT INTO t VALUES (1, 'a', '{sad}'), (2, 'b', NULL)",
     );
     pair
@@ -58,6 +58,65 @@ fn values_that_ddl_changes_arrive_while_the_stream_runs() {
     pair.await_equal("SELECT id, fresh FROM t");
 }
 
+/// Between two readings of the catalog, so that only the log has some of the names.
+#[test]
+fn values_arrive_in_the_columns_that_had_other_names_for_a_while() {
+    const SWAP: &str =
+        "ALTER TYPE mood RENAME VALUE 'sad' TO 'x'; ALTER TYPE mood RENAME VALUE 'glad' TO 'sad';
+                        ALTER TYPE mood RENAME VALUE 'x' TO 'glad'";
+    let pair = with_moods();
+    let job = pair.started(T);
+    for (statements, columns) in [
+        (
+            "ALTER TABLE t ADD tmp text; UPDATE t SET tmp = 'v'; ALTER TABLE t RENAME tmp TO a",
+            "a",
+        ),
+        (
+            "ALTER TABLE t RENAME a TO z; UPDATE t SET name = 'x'; ALTER TABLE t RENAME z TO a",
+            "a",
+        ),
+        (
+            "ALTER TABLE t ADD b text; UPDATE t SET b = 'gone'; ALTER TABLE t DROP b, ADD b text",
+            "b",
+        ),
+        (
+            "ALTER TABLE t ADD c text; UPDATE t SET c = 'v'; ALTER TABLE t RENAME c TO d; ALTER TABLE t ADD c text",
+            "c, d",
+        ),
+        (
+            "ALTER TABLE t RENAME c TO e; UPDATE t SET e = 'gone'; ALTER TABLE t DROP e, ADD e text",
+            "e",
+        ),
+        (
+            &format!("{SWAP}; UPDATE t SET moods = '{{sad}}' WHERE id = 2; {SWAP}"),
+            "moods",
+        ),
+    ] {
+        pair.source.execute(statements);
+        job.run().succeeds();
+        pair.assert_equal(&format!("SELECT id, name, {columns} FROM t"));
+    }
+}
+
+#[test]
+fn a_composite_that_has_got_other_fields_stops_the_stream() {
+    let pair = shared();
+    pair.source.execute(
+        "CREATE TYPE place AS (street text, city text); CREATE TABLE t (id int PRIMARY KEY, p place);
+         INSERT INTO t VALUES (1, '(Main,Bern)')",
+    );
+    let job = pair.started(T);
+    let change = "ALTER TYPE place DROP ATTRIBUTE street, ADD ATTRIBUTE country text";
+    pair.source.execute(change);
+    pair.source.execute("INSERT INTO t VALUES (2, '(Oslo,NO)')");
+    job.run()
+        .fails("TypeUnsupported")
+        .says("(city, country) in the source");
+    pair.sql().execute(change);
+    job.run().succeeds();
+    pair.assert_equal("SELECT id, to_json(p)::text FROM t");
+}
+
 #[test]
 fn ddl_that_changes_no_value_causes_no_copy() {
     let pair = shared();
@@ -65,7 +124,8 @@ fn ddl_that_changes_no_value_causes_no_copy() {
     let job = pair.started(T);
     for ddl in [
         "VACUUM FULL t; CREATE INDEX ON t (name)",
-        "INSERT INTO t VALUES (2, 'b', 2); ALTER TABLE t ADD n int, DROP gone, ALTER name TYPE varchar(9), ALTER name SET NOT NULL",
+        "INSERT INTO t VALUES (2, 'b', 2); ALTER TABLE t ADD n int, ALTER name TYPE varchar(9), ALTER name SET NOT NULL",
+        "UPDATE t SET gone = 3; ALTER TABLE t DROP gone",
         "BEGIN; INSERT INTO t VALUES (3, 'lost', 3); TRUNCATE t; INSERT INTO t VALUES (1, 'nine long', 4); COMMIT",
     ] {
         pair.source.execute(ddl);

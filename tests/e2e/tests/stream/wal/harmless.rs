@@ -82,6 +82,34 @@ fn tables_without_a_key_can_still_be_updated() {
     pair.await_equal("SELECT id, n, twice FROM log");
 }
 
+/// Version 18 brought virtual columns, and made them the default kind.
+#[test]
+fn a_table_that_logs_whole_rows_can_still_be_updated_with_a_generated_column() {
+    let pair = shared();
+    let has_virtual_columns = pair.source.value("SHOW server_version_num").as_str() >= "180000";
+    let kind = if has_virtual_columns {
+        "VIRTUAL"
+    } else {
+        "STORED"
+    };
+    pair.source.execute(&format!(
+        "{TABLE}; INSERT INTO t VALUES (1, 'a'); ALTER TABLE t REPLICA IDENTITY FULL"
+    ));
+    let job = pair.started(T);
+    pair.source.execute(&format!(
+        "ALTER TABLE t ADD twice int GENERATED ALWAYS AS (2 * id) {kind}"
+    ));
+    if has_virtual_columns {
+        job.run().fails("Unsupported").says("has a virtual column");
+    } else {
+        job.run().succeeds();
+    }
+    pair.source
+        .execute("UPDATE t SET id = 2; ALTER TABLE t REPLICA IDENTITY DEFAULT");
+    job.run().succeeds();
+    pair.assert_equal("SELECT id, twice FROM t");
+}
+
 #[test]
 fn a_stream_under_tls_that_is_stuck_holds_up_no_shutdown() {
     let certificates = Certificates::generate();

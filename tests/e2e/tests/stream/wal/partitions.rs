@@ -37,6 +37,34 @@ fn a_partitioned_table_is_followed_through_its_maintenance() {
 }
 
 #[test]
+fn the_first_rows_of_a_partition_that_is_made_while_the_stream_runs_arrive() {
+    let pair = shared();
+    pair.source.execute(PARTITIONED);
+    let job = pair.started(T);
+    let _running = pair.following(&job);
+    for first in [20, 30] {
+        pair.source.execute(&format!(
+            "CREATE TABLE t{first} PARTITION OF t FOR VALUES FROM ({first}) TO ({first} + 10); INSERT INTO t VALUES ({first}, 'new')"
+        ));
+        pair.source
+            .execute("UPDATE t SET name = name || '!' WHERE id = 1");
+        pair.await_equal(ALL);
+    }
+}
+
+#[test]
+fn the_changes_of_a_detached_table_are_not_its_former_parents() {
+    let pair = shared();
+    pair.source.execute(PARTITIONED);
+    let job = pair.started("tables: [{source: t, operations: [Insert, Update, Delete]}]");
+    pair.source.execute(
+        "ALTER TABLE t DETACH PARTITION t2; DELETE FROM t2; INSERT INTO t2 (id, name) VALUES (1, 'apart'), (15, 'apart')",
+    );
+    job.run().succeeds();
+    assert_eq!(pair.rows(ALL), ["11|c", "1|a", "2|b"]);
+}
+
+#[test]
 fn a_publication_that_goes_by_the_root_loses_nothing() {
     let pair = shared();
     pair.source.execute(&format!(
