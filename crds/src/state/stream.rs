@@ -268,6 +268,10 @@ pub struct TableCheckpoint {
     /// For a log without DDL: what the source's catalog showed of the table at the last plan.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub signature: String,
+    /// A foreign key may change its rows without a trace in the log. A source table that has been
+    /// dropped can no longer tell.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_unlogged_cascades: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

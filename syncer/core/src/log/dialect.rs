@@ -105,6 +105,11 @@ pub trait LogDialect: Send + Sync {
         "NULL".into()
     }
 
+    /// Whether nothing tells a table that was renamed from one that was dropped, nor from a new one.
+    fn knows_tables_by_name(&self) -> bool {
+        false
+    }
+
     /// Yields the schema and the name that a table has now, or no row if it has been dropped.
     /// `None` where the log knows tables only by name.
     fn find_table(&self, _id: u64) -> Option<Query> {

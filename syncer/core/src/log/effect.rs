@@ -10,6 +10,9 @@ pub enum Effect {
     /// expression.
     AddFilled(String),
     Modify(String, Storage),
+    /// The values of this column may be different, and so may those that are computed from it. The
+    /// rows are the same.
+    Converted(String),
     Drop(String),
     SetUnused(String),
     DropUnused,

@@ -143,6 +143,8 @@ pub struct Stored {
     /// For a log without DDL: what the catalog shows of the table. It is saved, and later given to
     /// [`super::LogDialect::effects_between`].
     pub signature: String,
+    /// A foreign key may change its rows, and the log then lacks those changes.
+    pub has_unlogged_cascades: bool,
 }
 
 /// A table whose changes are wanted.

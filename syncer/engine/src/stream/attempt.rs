@@ -139,7 +139,7 @@ pub(super) async fn run(
 
     routes.retain(|route| positions.checkpoint.tables.contains_key(route.name()));
     copy_emptied_tables(&plan, &routes, &altered, &mut positions).await?;
-    let captured = captured(tables, stored, &mut routes, &positions, &dropped, dialect);
+    let captured = captured(tables, stored, &mut routes, &positions, &dropped);
     if let Some(slot) = log.slot() {
         slot::unpublish_others(slot, &captured, &positions.whole()).await?;
     }

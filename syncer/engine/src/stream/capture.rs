@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use redoflow_core::Result;
 use redoflow_core::db::{Table, TableName};
-use redoflow_core::log::{Captured, ChangeSource, LogDialect, Stored};
+use redoflow_core::log::{Captured, ChangeSource, Stored};
 
 use super::dropped::{self, Dropped};
 use super::positions::Positions;
@@ -34,8 +34,7 @@ pub(super) fn captured(
     stored: Vec<Stored>,
     routes: &mut [Route],
     positions: &Positions,
-    unplanned: &BTreeMap<u64, Dropped>,
-    log: &dyn LogDialect,
+    unplanned: &BTreeMap<TableName, Dropped>,
 ) -> Vec<Captured> {
     let mut captured = Vec::new();
     for (
@@ -73,10 +72,10 @@ pub(super) fn captured(
                 .difference(&route.object_ids),
         );
     }
-    for (id, table) in unplanned {
+    for (name, table) in unplanned {
         let object_ids = table.object_ids.iter().copied().collect();
         captured.push(Captured {
-            name: log.name_of_dropped(*id),
+            name: name.clone(),
             object_ids,
             ignores_lobs: true,
             ..Captured::default()

@@ -164,6 +164,21 @@ impl Fitting<'_> {
             && target_of(mapping) == target_of(route.name())
     }
 
+    /// Where tables have no ids, any that has just left the route's target may be the route's own
+    /// under its former name. The rows that it has lost since are then still in the target.
+    fn may_have_new_name(&self, route: &Route, others: &BTreeMap<String, TableCheckpoint>) -> bool {
+        let routes = self.start.routes;
+        let has_left = |mapping: &&str| {
+            !routes.iter().any(|it| it.name() == *mapping)
+                && !self.start.findings.held.contains_key(*mapping)
+        };
+        let left = others.iter().filter(|(_, table)| !is_untouched(table));
+        let left = left.map(|(mapping, _)| mapping.as_str()).filter(has_left);
+        let dropped = routes.iter().filter(|it| it.is_dropped).map(Route::name);
+        route.log.knows_tables_by_name()
+            && (left.chain(dropped)).any(|mapping| target_of(mapping) == target_of(route.name()))
+    }
+
     /// `earlier` is the mapping's own checkpoint, and `others` are those that no mapping has taken
     /// yet.
     fn begin_anew(
@@ -178,8 +193,9 @@ impl Fitting<'_> {
             .iter()
             .find(|(mapping, other)| self.is_former_name(route, mapping, other));
         let former = earlier.or(renamed.map(|(_, other)| other));
-        let was_written =
-            former.is_some() || checkpoint.departed.contains(&names::digest([route.name()]));
+        let was_written = former.is_some()
+            || checkpoint.departed.contains(&names::digest([route.name()]))
+            || self.may_have_new_name(route, others);
         let has_rows = was_written && !self.is_created(route);
         let has_removed_rows = |former: &TableCheckpoint| {
             former.keeps_removed_rows || !former.source_id.is_empty() && former.source_id != *id
@@ -228,11 +244,12 @@ impl Fitting<'_> {
         route.refresh_stale_columns(table);
     }
 
-    /// Makes up for the DDL that a log does not show.
+    /// Makes up for what a log does not show.
     fn follow_signature(&self, route: &Route, table: &mut TableCheckpoint) {
         if route.is_dropped {
             return;
         }
+        table.has_unlogged_cascades = self.start.stored[route.table].has_unlogged_cascades;
         let signature = &self.start.stored[route.table].signature;
         let earlier = std::mem::replace(&mut table.signature, signature.clone());
         if earlier.is_empty() || is_untouched(table) {

@@ -27,7 +27,7 @@ pub(super) struct Prepared<'a> {
     pub observation: Observation,
     pub created: BTreeSet<TableName>,
     /// Those of [`Missing::dropped`] that could not be planned.
-    pub dropped: BTreeMap<u64, Dropped>,
+    pub dropped: BTreeMap<TableName, Dropped>,
     /// The target tables on which it has run DDL.
     pub altered: BTreeSet<TableName>,
 }
@@ -76,8 +76,13 @@ pub(super) async fn prepare<'a>(
         }
         if !dropped.is_empty() && !has_sought_dropped {
             has_sought_dropped = true;
+            let dialect = plan.source.log_dialect()?;
+            dropped::warn_of_unlogged_changes(&dropped, &saved, dialect, context);
             dropped::plan_from_checkpoints(&dropped, &saved, &plan, &mut planner).await?;
             continue;
+        }
+        for mapping in renamed::never_copied(&saved, &plan).await? {
+            dropped::warn_of_missed_copy(context, mapping);
         }
         doubt_forced_logging(&plan, &*log, context).await?;
         triage.require_a_table(&plan)?;

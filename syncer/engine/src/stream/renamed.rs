@@ -12,6 +12,7 @@ use redoflow_crds::state::stream::{StreamCheckpoint, TableCheckpoint};
 
 use super::aside::target_of;
 use super::dropped::Dropped;
+use super::positions::is_untouched;
 use crate::plan::{Plan, TargetPlan};
 
 /// Says that the stream has all the changes that the table had under its name. No table fits an
@@ -28,30 +29,41 @@ pub(super) fn has_lost_its_name(table: &TableCheckpoint) -> bool {
 pub(super) struct Missing {
     /// For [`crate::plan::Planner::renamed`].
     pub renamed: BTreeMap<TableName, TableName>,
-    /// By their own object ids. See [`super::dropped`].
-    pub dropped: BTreeMap<u64, Dropped>,
+    /// By the names that the log knows them by. See [`super::dropped`].
+    pub dropped: BTreeMap<TableName, Dropped>,
 }
 
 /// The tables that were being streamed, and that `plan` does not find under their names.
 pub(super) async fn find(saved: &StreamCheckpoint, plan: &Plan) -> Result<Missing> {
     let mut missing = Missing::default();
+    let log = plan.source.log_dialect()?;
     for (mapping, table) in saved
         .tables
         .iter()
         .filter(|(_, table)| table.since.is_some() && !has_lost_its_name(table))
     {
-        let Some((former, id)) = source_of(mapping).zip(table.source_id.parse().ok()) else {
+        let Some(former) = source_of(mapping) else {
             continue;
         };
-        let Some(search) = plan.source.log_dialect()?.find_table(id) else {
+        let is_linked = plan.links.keys().any(|link| link.source == former);
+        if log.knows_tables_by_name() {
+            if !is_linked && !exists(&plan.source, &former).await? {
+                let dropped = missing.dropped.entry(former).or_default();
+                dropped.mappings.push(mapping.clone());
+            }
+            continue;
+        }
+        let id = table.source_id.parse().ok();
+        let Some((id, search)) = id.zip(id.and_then(|id| log.find_table(id))) else {
             continue;
         };
         let is_replaced = has_successor(plan, mapping, table);
-        if !is_replaced && plan.links.keys().any(|link| link.source == former) {
+        if !is_replaced && is_linked {
             continue;
         }
         let Some(present) = name_of(&plan.source, &search).await? else {
-            let dropped = missing.dropped.entry(id).or_default();
+            let dropped = missing.dropped.entry(log.name_of_dropped(id)).or_default();
+            dropped.id = Some(id);
             dropped.mappings.push(mapping.clone());
             dropped
                 .object_ids
@@ -68,6 +80,30 @@ pub(super) async fn find(saved: &StreamCheckpoint, plan: &Plan) -> Result<Missin
         }
     }
     Ok(missing)
+}
+
+/// The mappings that are owed a copy of a table which is gone.
+pub(super) async fn never_copied<'a>(
+    saved: &'a StreamCheckpoint,
+    plan: &Plan,
+) -> Result<Vec<&'a str>> {
+    let mut found = Vec::new();
+    for (mapping, table) in &saved.tables {
+        let is_owed = table.snapshot.is_some() && !is_untouched(table);
+        let Some(former) = source_of(mapping).filter(|_| is_owed) else {
+            continue;
+        };
+        // A table that is new to its target may be the same one.
+        let goes_on = plan.links.keys().any(|link| {
+            link.source == former
+                || link.target.to_string() == target_of(mapping)
+                    && !saved.tables.keys().any(|other| link.has_mapping(other))
+        });
+        if !goes_on && !exists(&plan.source, &former).await? {
+            found.push(mapping.as_str());
+        }
+    }
+    Ok(found)
 }
 
 /// Whether another table has taken its name, and a copy of that would not make up for its last

@@ -288,6 +288,17 @@ impl Route {
                 .any(|word| names::same_but_for_case(word, column))
     }
 
+    /// The source columns to fill once DDL has converted the values of `column`. `None` if that
+    /// takes a whole copy: rows may have moved, or a fill would overwrite what the target is to keep.
+    /// A column that has another name by now is filled for that reason.
+    pub fn fill_after_conversion(&self, column: &str) -> Option<Vec<String>> {
+        let is_affected = |it: &&Column| it.generated || names::same_but_for_case(&it.name, column);
+        let affected = self.mapping().table.columns.iter().filter(is_affected);
+        let affected = Vec::from_iter(affected.map(|it| it.name.clone()));
+        let moves_rows = affected.iter().any(|it| self.decides_rows(it));
+        (!moves_rows && !self.is_selective()).then_some(affected)
+    }
+
     /// The target columns that these source columns go into, and all that are computed.
     fn targets_of<'a>(&'a self, columns: &'a [String]) -> impl Iterator<Item = String> {
         let is_affected = |mapped: &&Mapped| match &mapped.origin {

@@ -31,6 +31,10 @@ impl LogDialect for Binlog {
         true
     }
 
+    fn knows_tables_by_name(&self) -> bool {
+        true
+    }
+
     fn enable_logging(&self, _table: &TableName) -> String {
         "SET GLOBAL binlog_row_image = 'FULL'".into()
     }

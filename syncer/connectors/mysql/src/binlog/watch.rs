@@ -28,6 +28,8 @@ pub struct Watch {
     keys_read: (Scn, Scn),
     /// Of the last DDL that may have added one.
     keys_changed: Scn,
+    /// From after the plan was made.
+    began: Option<Scn>,
 }
 
 impl Watch {
@@ -40,6 +42,7 @@ impl Watch {
             cascades: Cascades::default(),
             keys_read: Default::default(),
             keys_changed: Scn::default(),
+            began: None,
         };
         let names = subscription.tables.iter().map(|it| watch.folded(&it.name));
         watch.captured = names.zip(0..).collect();
@@ -91,6 +94,7 @@ impl Watch {
     /// It keeps those that have been dropped, since the stream may be behind that.
     pub async fn read_keys(&mut self, status: &mut Status) -> Result<()> {
         let before = status.visible().await?.scn();
+        self.began.get_or_insert(before);
         let mut keys = foreign_keys::read(&mut status.session).await?.found;
         for key in &mut keys {
             (key.child, key.parent) = (self.folded(&key.child), self.folded(&key.parent));
@@ -122,6 +126,18 @@ impl Watch {
         }
     }
 
+    /// For a table that was gone when the plan was made, which has only its checkpoint to go by. It
+    /// is followed past its end, so that another that had its name for a while is noticed.
+    fn follow_ddl_of_gone(&self, change: &Change, table: usize, scn: Scn, changes: &mut Changes) {
+        if change.vacates || self.began.is_some_and(|began| began < scn) {
+            return;
+        }
+        changes.note(match change.effects[..] {
+            [Effect::Truncate] => Note::Ddl(Some(table), vec![Effect::Truncate]),
+            _ => Note::Unseen(table),
+        });
+    }
+
     /// Notes what the DDL at `scn` means for the captured tables.
     pub fn follow_ddl(&mut self, ddl: &[Change], scn: Scn, changes: &mut Changes) {
         let mut by_table = BTreeMap::<usize, Vec<Effect>>::new();
@@ -130,7 +146,11 @@ impl Watch {
             let is_subject = |table: &TableName| self.is_about(&change.subject, table);
             // Until here the stream may have passed over cascades of a key that it never knew.
             let hid_keys = change.hides_keys && scn <= self.keys_read.1;
-            for (_, index) in self.captured.iter().filter(|(table, _)| is_subject(table)) {
+            for (table, index) in self.captured.iter().filter(|(table, _)| is_subject(table)) {
+                if !self.planned.contains_key(table) {
+                    self.follow_ddl_of_gone(change, *index, scn, changes);
+                    continue;
+                }
                 let effects = by_table.entry(*index).or_default();
                 effects.extend_from_slice(&change.effects);
                 effects.extend(hid_keys.then_some(Effect::RowsChanged));

@@ -10,7 +10,8 @@ use redoflow_core::{Result, bail, names};
 use super::request::Request;
 
 pub struct DroppedTable {
-    pub id: u64,
+    /// `None` where the log knows tables only by name.
+    pub id: Option<u64>,
     pub layout: Layout,
     /// See [`super::Filled::never_null`].
     pub never_null: BTreeSet<String>,
@@ -48,7 +49,7 @@ impl Request<'_> {
             .collect();
         Ok(Some(Table {
             name: name.clone(),
-            id: dropped.id.to_string(),
+            id: dropped.id.map(|id| id.to_string()).unwrap_or_default(),
             columns,
             ..Table::default()
         }))

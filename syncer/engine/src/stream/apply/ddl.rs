@@ -63,6 +63,7 @@ impl DdlFollower {
                     Effect::RowsChanged => {
                         tables.copy_again(route, "DDL changed its rows without redo")
                     }
+                    Effect::Converted(column) => follow_conversion(tables, route, column),
                     Effect::PartitionAdded => self.count_partition(tables, route),
                     Effect::TableReplaced => follow_rename(tables, route),
                     Effect::ConstraintLifted => doubt_key(tables, route),
@@ -168,6 +169,24 @@ fn applies_removal(tables: &mut Tables, index: usize) -> bool {
         tables.refresh_since(index);
     }
     applies
+}
+
+fn follow_conversion(tables: &mut Tables, index: usize, column: &str) {
+    let route = &tables.routes[index];
+    let Some(columns) = route.fill_after_conversion(column) else {
+        return tables.copy_again(index, "DDL changed its rows without redo");
+    };
+    if !tables.takes(index) {
+        return;
+    }
+    let is_planned = !tables.is_past_plan();
+    let table = tables.positions.table_mut(route.name());
+    table.stale_columns.extend(columns);
+    // See `follow_columns`.
+    if is_planned {
+        route.refresh_stale_columns(table);
+    }
+    tables.refresh_view(index);
 }
 
 /// A table that the plan still has under this name has got it back since.

@@ -8,7 +8,10 @@ use crate::{ALL, T};
 on_both!(
     harmless_ddl_causes_no_copy,
     rows_that_ddl_changes_arrive,
-    rows_that_foreign_keys_change_arrive
+    a_converted_column_is_filled,
+    rows_that_foreign_keys_change_arrive,
+    a_table_that_is_gone_gets_its_last_changes_or_a_warning,
+    a_renamed_table_leaves_no_ghost
 );
 
 fn harmless_ddl_causes_no_copy(logged: Logged) {
@@ -65,6 +68,26 @@ fn rows_that_ddl_changes_arrive(logged: Logged) {
     }
 }
 
+fn a_converted_column_is_filled(logged: Logged) {
+    let pair = shared(logged);
+    let source = &pair.source;
+    source.execute(
+        "CREATE TABLE t (id DECIMAL(5, 2) PRIMARY KEY, name VARCHAR(9), n INT,
+             size INT AS (LENGTH(name)) VIRTUAL);
+         INSERT INTO t (id, name, n) VALUES (1.25, 'abcdef', 1)",
+    );
+    let job = pair.started("tables: [{source: t}, {source: t, target: kept, updateColumns: [n]}]");
+    let all = "SELECT id, name, n, size FROM t";
+    source.execute("SET sql_mode = ''; ALTER TABLE t MODIFY NAME VARCHAR(3)");
+    source.execute("SET sql_mode = DEFAULT");
+    job.run().succeeds().never_says(".t: DDL changed its rows");
+    assert_eq!(pair.rows(all), ["1.25|abc|1|3"]);
+    assert_eq!(pair.rows("SELECT name, size FROM kept"), ["abcdef|6"]);
+    source.execute("ALTER TABLE t MODIFY id DECIMAL(5, 1)");
+    job.run().succeeds();
+    assert_eq!(pair.rows(all), ["1.3|abc|1|3"]);
+}
+
 fn rows_that_foreign_keys_change_arrive(logged: Logged) {
     let pair = shared(logged);
     let source = &pair.source;
@@ -89,4 +112,76 @@ fn rows_that_foreign_keys_change_arrive(logged: Logged) {
         job.run().succeeds();
         pair.assert_equal(ALL);
     }
+}
+
+fn a_table_that_is_gone_gets_its_last_changes_or_a_warning(logged: Logged) {
+    let pair = shared(logged);
+    let source = &pair.source;
+    source.execute(&format!(
+        "{USERS}; INSERT INTO t VALUES (1, 'a');
+         CREATE TABLE t_dropped (id BIGINT UNSIGNED PRIMARY KEY, e ENUM('a', 'b'), c CHAR(3),
+             d DECIMAL(5, 2), at DATETIME(3), b VARBINARY(4), y YEAR, f DOUBLE);
+         INSERT INTO t_dropped (id) VALUES (1), (2);
+         CREATE TABLE t_child (id INT PRIMARY KEY, up INT,
+             FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
+         INSERT INTO t_child VALUES (1, 1);
+         CREATE TABLE t_renamed LIKE t; CREATE TABLE t_swapped LIKE t;
+         CREATE TABLE f_changed LIKE t; CREATE TABLE f_idle LIKE t"
+    ));
+    let job = pair.started("tables: [{source: 't*'}, {source: 'f*', filter: id > 0}]");
+    source.execute(
+        "DELETE FROM t_dropped WHERE id = 1; UPDATE t_dropped SET e = 'a';
+         INSERT INTO t_dropped VALUES (18446744073709551615, 'b', 'abc', 1.25,
+             '2024-02-29 01:02:03.456', 'xy', 2024, 0.5);
+         DROP TABLE t_dropped; DROP TABLE IF EXISTS t_dropped;
+         INSERT INTO t_renamed VALUES (1, 'early'); TRUNCATE t_renamed;
+         INSERT INTO t_renamed VALUES (2, 'last'); ALTER TABLE t_renamed RENAME TO old;
+         INSERT INTO old VALUES (3, 'late');
+         RENAME TABLE t_swapped TO older, old TO t_swapped; DROP TABLE t_swapped;
+         DELETE FROM t; DROP TABLE t_child;
+         INSERT INTO f_changed VALUES (1, 'a'); DROP TABLE f_changed, f_idle;
+         CREATE TABLE f_new LIKE t",
+    );
+    let outcome = job.run().succeeds();
+    let warnings = outcome.json["warnings"].to_string();
+    for (table, is_lacking) in [
+        ("t_dropped", false),
+        ("t_renamed", false),
+        ("f_idle", false),
+        ("t_swapped", true),
+        ("t_child", true),
+        ("f_changed", true),
+    ] {
+        assert_eq!(warnings.contains(table), is_lacking, "{table}: {warnings}");
+    }
+    assert_eq!(
+        pair.rows("SELECT concat_ws(' ', id, e, c, d, at, b, y, f) FROM t_dropped"),
+        [
+            r"18446744073709551615 b abc 1.25 2024-02-29 01:02:03.456 \x7879 2024 0.5",
+            "2 a"
+        ]
+    );
+    assert_eq!(pair.rows("SELECT id, name FROM t_renamed"), ["2|last"]);
+    job.run().succeeds();
+}
+
+fn a_renamed_table_leaves_no_ghost(logged: Logged) {
+    let pair = shared(logged);
+    let source = &pair.source;
+    source.execute(&format!(
+        "{USERS}; INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c');
+         CREATE TABLE m1 LIKE t; CREATE TABLE m2 LIKE t;
+         INSERT INTO m1 SELECT * FROM t; INSERT INTO m2 VALUES (4, 'd')"
+    ));
+    let spec = |name: &str| {
+        format!("tables: [{{source: {name}, target: t}}, {{source: 'm*', target: m}}]")
+    };
+    let mut job = pair.started(&spec("t"));
+    source.execute(
+        "RENAME TABLE t TO u, m1 TO m3; DELETE FROM u WHERE id = 1; DELETE FROM m3 WHERE id = 1",
+    );
+    job.spec = spec("u");
+    job.run().succeeds().never_says("lacks");
+    assert_eq!(pair.rows(ALL), ["2|b", "3|c"]);
+    assert_eq!(pair.rows("SELECT id FROM m"), ["2", "3", "4"]);
 }

@@ -22,6 +22,7 @@ struct Alteration<'a, 'b> {
     table: Option<&'a Table>,
     effects: Vec<Effect>,
     hides_keys: bool,
+    vacates: bool,
     of_others: Vec<Change>,
 }
 
@@ -39,6 +40,7 @@ pub(super) fn changes(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<V
         table: (setting.known)(&name),
         effects: vec![Effect::Altered],
         hides_keys: false,
+        vacates: false,
         of_others: Vec::new(),
     };
     if ignores || setting.is_doubtful {
@@ -63,6 +65,7 @@ pub(super) fn changes(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<V
         subject: Subject::Table(name),
         effects: alteration.effects,
         hides_keys: alteration.hides_keys,
+        vacates: alteration.vacates,
     };
     Some([own].into_iter().chain(alteration.of_others).collect())
 }
@@ -91,7 +94,8 @@ impl Alteration<'_, '_> {
             if renames {
                 clause.take();
             }
-            self.modify(old_name, &Definition::read(clause)?)
+            self.modify(old_name, &Definition::read(clause)?);
+            Some(())
         }
     }
 
@@ -142,12 +146,13 @@ impl Alteration<'_, '_> {
             let other = Change::replacing(Subject::Table(clause.table(self.setting.schema)?));
             self.effects.extend_from_slice(&other.effects);
             self.hides_keys = true;
+            self.vacates = true;
             self.of_others.push(other);
         }
         Some(())
     }
 
-    fn modify(&mut self, old_name: &str, new: &Definition<'_>) -> Option<()> {
+    fn modify(&mut self, old_name: &str, new: &Definition<'_>) {
         self.effects
             .push(Effect::Modify(old_name.into(), new.storage()));
         let mut columns = self.table.iter().flat_map(|table| &table.columns);
@@ -156,6 +161,8 @@ impl Alteration<'_, '_> {
             self.effects
                 .push(Effect::Rename(old_name.into(), new.name.into()));
         }
-        (self.setting.is_strict && new.keeps_values_of(old?)).then_some(())
+        if !(self.setting.is_strict && old.is_some_and(|old| new.keeps_values_of(old))) {
+            self.effects.push(Effect::Converted(old_name.into()));
+        }
     }
 }

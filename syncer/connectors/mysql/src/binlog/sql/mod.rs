@@ -55,6 +55,8 @@ pub struct Change {
     pub effects: Vec<Effect>,
     /// A foreign key that held before it may be missing from the catalog, or have other names.
     pub hides_keys: bool,
+    /// It only takes the name away from a table.
+    pub vacates: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -87,6 +89,7 @@ impl Change {
             subject: Subject::Table(table),
             effects,
             hides_keys: false,
+            vacates: false,
         }
     }
 
@@ -96,6 +99,14 @@ impl Change {
             subject,
             effects: vec![Effect::TableReplaced, Effect::RowsChanged],
             hides_keys: true,
+            vacates: false,
+        }
+    }
+
+    fn vacating(subject: Subject) -> Change {
+        Change {
+            vacates: true,
+            ..Change::replacing(subject)
         }
     }
 
@@ -104,6 +115,7 @@ impl Change {
             subject: Subject::Named(name.to_owned()),
             effects: vec![Effect::RowsChanged],
             hides_keys: true,
+            vacates: false,
         };
         phrase
             .0
@@ -214,7 +226,7 @@ fn is_harmless(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> bool {
 
 fn ddl(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<Vec<Change>> {
     let schema = setting.schema;
-    let replacing = |table| Change::replacing(Subject::Table(table));
+    let vacating = |table| Change::vacating(Subject::Table(table));
     if phrase.skip("ALTER") {
         return alter::changes(phrase, setting);
     } else if phrase.skip("TRUNCATE") {
@@ -233,7 +245,8 @@ fn ddl(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<Vec<Change>> {
             .into_iter()
             .map(pair)
             .collect::<Option<_>>()?;
-        return Some(pairs.into_iter().flatten().map(replacing).collect());
+        let changes = |[from, to]: [_; 2]| [vacating(from), Change::replacing(Subject::Table(to))];
+        return Some(pairs.into_iter().flat_map(changes).collect());
     }
     let creates = phrase.skip("CREATE");
     let drops = phrase.skip("DROP") || phrase.skip("OR REPLACE");
@@ -243,7 +256,7 @@ fn ddl(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<Vec<Change>> {
     } else if phrase.skip_any("DATABASE SCHEMA") {
         phrase.skip("IF EXISTS");
         let subject = Subject::Schema(phrase.name()?.to_owned());
-        Some(vec![Change::replacing(subject)])
+        Some(vec![Change::vacating(subject)])
     } else if phrase.skip("INDEX") {
         let table = phrase.after("ON")?.table(schema)?;
         let effect = match drops {
@@ -255,7 +268,7 @@ fn ddl(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<Vec<Change>> {
         None
     } else if !creates {
         phrase.skip("IF EXISTS");
-        let dropped = |mut item: Phrase<'_>| item.table(schema).map(replacing);
+        let dropped = |mut item: Phrase<'_>| item.table(schema).map(vacating);
         phrase.items().into_iter().map(dropped).collect()
     } else {
         // Applications run this at each start. Had the table been missing, the log would say so.

@@ -40,7 +40,7 @@ fn copied(text: &str, mode: u64) -> String {
         use Effect::*;
         matches!(
             effect,
-            RowsChanged | RowsRemoved | AddFilled(_) | Rename(..)
+            RowsChanged | RowsRemoved | AddFilled(_) | Converted(_) | Rename(..)
         )
     };
     let name = |change: Change| match change.subject {

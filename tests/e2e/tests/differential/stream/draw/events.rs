@@ -228,9 +228,7 @@ impl History<'_> {
         let is_matched = last > 0
             && schema.is_left_to_pattern(&ledger.mirror)
             && !schema.histories.contains(&last);
-        // A binlog knows tables only by name, and the manual promises nothing of a dropped one.
-        let is_all_in_redo = !schema.source.has_binlog()
-            && !table.has("body")
+        let is_all_in_redo = !table.has("body")
             && table.organization != Organization::Index
             && ledger.altered.is_empty();
         if is_matched && is_all_in_redo && ledger.only_follows() && ledger.was_current() {
