@@ -88,6 +88,8 @@ pub struct Obstacles {
     pub of_database: Vec<Error>,
     /// With an entry for each table that was asked about.
     pub by_table: BTreeMap<TableName, Vec<Error>>,
+    /// These hold only for a mapping that reads the column.
+    pub by_column: BTreeMap<TableName, Vec<(String, Error)>>,
     pub old_keys: BTreeMap<TableName, OldKeys>,
 }
 

@@ -179,6 +179,17 @@ pub(super) async fn inspect(
                     .err()
                     .map(|error| error.at(target_plan.entry.path())),
             );
+            let inputs = &mapping.rows.scan.items;
+            for (column, error) in obstacles
+                .by_column
+                .get(&mapping.table.name)
+                .into_iter()
+                .flatten()
+            {
+                if inputs.iter().any(|(_, input)| input.name == *column) {
+                    errors.push(error.clone().at(target_plan.entry.path()));
+                }
+            }
             if let Some(old_keys) = obstacles.old_keys.get(&mapping.table.name) {
                 let lack = require_old_values(target_plan, mapping, old_keys).err();
                 errors.extend(lack.map(|error| error.at(target_plan.entry.path())));

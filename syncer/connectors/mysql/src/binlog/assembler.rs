@@ -141,7 +141,13 @@ impl Assembler {
                 let text = self.text_of(&query, status).await?;
                 let scn = self.scn_of_open();
                 let known = |table: &_| self.watch.table_before(table, scn);
-                self.follow(Statement::parse(&text, &query, status.flavor(), &known));
+                let mut statement = Statement::parse(&text, &query, status.flavor(), &known);
+                if let Statement::Savepoint(name) | Statement::RollbackTo(name) = &mut statement
+                    && !name.is_ascii()
+                {
+                    *name = status.folded_savepoint(name).await?;
+                }
+                self.follow(statement);
             }
             Some(Event::Commit) => self.finish(),
             Some(Event::Prepare(xid)) => self.prepare(xid)?,
@@ -177,7 +183,10 @@ impl Assembler {
         query: &'a Query<'_>,
         status: &mut Status,
     ) -> Result<Cow<'a, str>> {
+        // The server spells these itself, in UTF-8 whatever the session's character set.
+        let is_servers = [&b"SAVEPOINT "[..], b"ROLLBACK TO "].map(|it| query.text.starts_with(it));
         if !query.text.is_ascii()
+            && is_servers == [false; 2]
             && let session = &mut status.session
             && let Some(charset) = self.charsets.of_collation(query.collation, session).await?
         {

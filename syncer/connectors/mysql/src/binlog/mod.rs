@@ -26,6 +26,7 @@ mod server;
 mod source;
 mod sql;
 mod status;
+mod virtuals;
 mod watch;
 mod wire;
 

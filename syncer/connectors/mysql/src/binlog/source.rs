@@ -1,17 +1,16 @@
 //! [`ChangeSource`] for MySQL and MariaDB.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use redoflow_core::Result;
-use redoflow_core::db::{Table, TableName};
+use redoflow_core::db::Table;
 use redoflow_core::log::{
     ChangeSource, Event, Layout, LogDialect, LogEnd, Moments, Observation, Obstacles, Stored,
     Subscription,
 };
 use redoflow_crds::state::stream::{ClockReading, Position};
-use tokio::sync::{Mutex, OnceCell, mpsc};
+use tokio::sync::{Mutex, mpsc};
 
 use super::cascades::cascades;
 use super::dialect::{Binlog, place_of};
@@ -22,15 +21,13 @@ use super::status::Status;
 use super::watch::Planned;
 use super::wire::Dump;
 use super::{history, readiness};
-use crate::{Flavor, foreign_keys};
+use crate::Flavor;
 
 pub struct BinlogSource {
     server: Arc<Server>,
     flavor: Flavor,
     status: Mutex<Status>,
     planned: Mutex<Planned>,
-    /// The tables with a foreign key that cascades, in lower case.
-    children: OnceCell<BTreeSet<String>>,
     last_xa_commit: LastXaCommit,
 }
 
@@ -42,20 +39,8 @@ impl BinlogSource {
             flavor: session.flavor,
             status: Mutex::new(Status::new(session)),
             planned: Mutex::default(),
-            children: OnceCell::new(),
             last_xa_commit: LastXaCommit::default(),
         })
-    }
-
-    async fn gets_cascades(&self, table: &TableName) -> Result<bool> {
-        let folded = |table: &TableName| table.to_string().to_lowercase();
-        let read = || async {
-            let keys = foreign_keys::read(&mut self.status.lock().await.session).await?;
-            let keys = keys.found.iter().filter(|key| cascades(key));
-            Result::<_>::Ok(keys.map(|key| folded(&key.child)).collect())
-        };
-        let children: &BTreeSet<_> = self.children.get_or_try_init(read).await?;
-        Ok(children.contains(&folded(table)))
     }
 }
 
@@ -85,7 +70,7 @@ impl ChangeSource for BinlogSource {
         Ok(Stored {
             listed_at,
             layout: Layout::of(&table.columns),
-            has_unlogged_cascades: self.gets_cascades(&table.name).await?,
+            has_unlogged_cascades: table.foreign_keys.iter().any(cascades),
             ..Stored::default()
         })
     }

@@ -197,4 +197,17 @@ impl Status {
         };
         Ok(rows.into_iter().filter_map(xid).collect())
     }
+
+    /// The same for all names that the server takes for one savepoint, as it ignores accents too.
+    /// An ASCII name would come back in upper case.
+    pub async fn folded_savepoint(&mut self, name: &str) -> Result<String> {
+        let sql = format!(
+            "SELECT HEX(CONVERT(CONVERT(WEIGHT_STRING(_utf8mb3 X'{}' COLLATE utf8mb3_general_ci) \
+             USING ucs2) USING utf8mb4))",
+            hex::encode(name)
+        );
+        let [weights] = self.session.client.record(&sql).await?;
+        let folded = hex::decode(weights).ok().filter(|it| !it.is_empty());
+        Ok(folded.map_or(name.into(), |it| String::from_utf8_lossy(&it).into()))
+    }
 }

@@ -43,6 +43,9 @@ fn only_what_was_committed_arrives(logged: Logged) {
          BEGIN; INSERT INTO t VALUES (5, 'stays'); SAVEPOINT \"a b\"; INSERT INTO t VALUES (6, 'goes');
          SAVEPOINT inner_one; {lasting}; INSERT INTO t VALUES (7, 'goes');
          ROLLBACK TO inner_one; ROLLBACK TO \"A B\"; INSERT INTO t VALUES (8, 'stays'); COMMIT;
+         BEGIN; INSERT INTO t VALUES (-1, 'stays'); SAVEPOINT e; INSERT INTO t VALUES (-2, 'stays');
+         {lasting}; SAVEPOINT \"é\"; INSERT INTO t VALUES (-3, 'goes'); ROLLBACK TO E;
+         SAVEPOINT \"Ñя\"; INSERT INTO t VALUES (-4, 'goes'); ROLLBACK TO \"nЯ\"; COMMIT;
          BEGIN; INSERT INTO t VALUES (9, 'goes'); CREATE TEMPORARY TABLE scratch (n INT);
          {lasting}; ROLLBACK; FLUSH BINARY LOGS"
     ));

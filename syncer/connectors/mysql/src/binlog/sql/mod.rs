@@ -165,7 +165,7 @@ impl Statement {
 }
 
 fn read(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<Statement> {
-    let savepoint = |mut phrase: Phrase<'_>| phrase.name().map(str::to_lowercase);
+    let savepoint = |mut phrase: Phrase<'_>| phrase.name().map(str::to_ascii_uppercase);
     Some(if phrase.skip("BEGIN") || phrase.skip("XA START") {
         Statement::Begin
     } else if phrase.skip("COMMIT") {
