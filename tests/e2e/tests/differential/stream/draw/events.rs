@@ -163,7 +163,11 @@ impl History<'_> {
         let sql = schema.source.system().truncate(&schema.tables[table].name);
         let before = std::mem::take(&mut self.writers[0].changes);
         if is_within {
-            self.steps.push(Step::Writer(0, sql));
+            // A table cannot be truncated while checks of it are pending.
+            let constraints = |when| format!("SET CONSTRAINTS ALL {when}");
+            for sql in [constraints("IMMEDIATE"), sql, constraints("DEFERRED")] {
+                self.steps.push(Step::Writer(0, sql));
+            }
             self.writers[0].rows.retain(|_, it| it.table != table);
             let label = format!("{label}.after");
             let mut draft = self.draft(&schema, &label, 0, table);
@@ -253,7 +257,7 @@ impl History<'_> {
             redefine(table);
         }
         self.model.alter(mirror, edit);
-        self.model.ledgers[mirror].has_new_columns = true;
+        self.model.ledgers[mirror].column_changes += 1;
         self.reset_all();
     }
 
@@ -293,7 +297,9 @@ impl History<'_> {
         self.alter(mirror, "DROP COLUMN extra", redefine, |row| {
             set(row, "extra", None)
         });
-        self.model.ledgers[mirror].retired.insert("extra");
+        let ledger = &mut self.model.ledgers[mirror];
+        ledger.retired.insert("extra");
+        ledger.has_dropped_column = true;
     }
 
     fn rename_column(&mut self, mirror: usize) {

@@ -40,8 +40,9 @@ pub struct Ledger {
     pub needs_undo: bool,
     /// A table of the source was truncated or rewritten.
     pub has_new_files: bool,
-    /// DDL has touched its columns.
-    pub has_new_columns: bool,
+    /// How often DDL has touched its columns, and whether it has dropped one.
+    pub column_changes: usize,
+    pub has_dropped_column: bool,
     /// The last run left the table behind.
     is_behind: bool,
     has_caught_up: bool,
@@ -64,7 +65,8 @@ impl Ledger {
             lacks_undo: false,
             needs_undo: false,
             has_new_files: false,
-            has_new_columns: false,
+            column_changes: 0,
+            has_dropped_column: false,
             is_behind: false,
             has_caught_up: false,
         }
@@ -267,7 +269,8 @@ impl Ledger {
         self.lacks_undo = false;
         self.needs_undo = false;
         self.has_new_files = false;
-        self.has_new_columns = false;
+        self.column_changes = 0;
+        self.has_dropped_column = false;
         self.is_behind = false;
         self.has_caught_up = true;
         closed

@@ -170,8 +170,11 @@ impl Model {
             // Any other table has all its values in the log.
             ledger.lacks_undo = table.logs_only_key;
             // Without DDL in the log, this looks like an `ALTER ... USING`, which changes values.
+            let may_be_converted = ledger.has_new_files && ledger.column_changes > 0;
+            // The dropped column may have had the other's name for a while.
+            let may_be_confused = ledger.has_dropped_column && ledger.column_changes > 1;
             ledger.may_copy_again |=
-                schema.source == Origin::Postgres && ledger.has_new_files && ledger.has_new_columns;
+                schema.source == Origin::Postgres && (may_be_converted || may_be_confused);
         }
     }
 
