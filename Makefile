@@ -35,11 +35,15 @@ demo: dev
 	else echo "No cluster can start here, since $$why. Running the same manifests with \`redoflow run\`."; target/debug/demo; fi
 
 ## Every test. With CHINOOK_DIR, PAGILA_DIR or HR_DIR, those on that sample database too.
-test: test-local $(if $(CHINOOK_DIR),test-chinook) $(if $(PAGILA_DIR),test-pagila) $(if $(HR_DIR),test-hr) test-cluster
+## The cluster's tests mostly wait, so they run beside the others, once everything is built.
+test: SAMPLES := $(if $(CHINOOK_DIR),test-chinook) $(if $(PAGILA_DIR),test-pagila) $(if $(HR_DIR),test-hr)
+test: tools dev
+	$(CARGO_TEST) --no-run --tests --test cluster
+	$(MAKE) --jobs=2 --output-sync --assume-old=tools --assume-old=dev test-local test-cluster $(SAMPLES)
 
 ## Tests wait for servers and clocks much of the time, so more of them run at once than a small machine has cores.
 test-local: tools dev
-	$(CARGO_TEST) -- --test-threads=4
+	$(CARGO_TEST) -- --test-threads=6
 
 test-chinook test-pagila test-hr: test-%: tools dev
 	$(CARGO_TEST) --test $*
