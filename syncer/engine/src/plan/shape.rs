@@ -113,6 +113,17 @@ impl<'a> Shape<'a> {
         }
         self.table.columns[position].nullable |= is_new && need.nullable && !need.in_key();
         let current = &self.table.columns[position];
+        let has_bytes = |it: Column| matches!(it.ty, Type::Bytes { .. });
+        if has_become_bytes(current, need) && self.natural(need).is_ok_and(has_bytes) {
+            bail!(
+                SchemaChanged,
+                "the source's {0} is now bytes, which {1}.{0} ({2}) would get as hex among its \
+                 texts; convert that column as the source's was",
+                need.name,
+                self.table.name,
+                current.declared
+            );
+        }
         let Some(mut wider) = self.wider(current, need, is_new) else {
             return Ok(());
         };
@@ -335,6 +346,14 @@ impl<'a> Shape<'a> {
 /// A number would take `'007'` for 7.
 fn has_become_text(current: &Column, need: &Need<'_>) -> bool {
     need.was_alike && current.ty.is_number() && matches!(need.ty, Type::Text { .. })
+}
+
+fn has_become_bytes(current: &Column, need: &Need<'_>) -> bool {
+    need.was_alike
+        && matches!(
+            (current.ty, need.ty),
+            (Type::Text { .. }, Type::Bytes { .. })
+        )
 }
 
 /// The type of `current`'s family that holds the values of both, if `current` does not already.

@@ -239,6 +239,7 @@ impl Fitting<'_> {
         let filled = Filled::by(mapping);
         table.filled = filled.all;
         table.never_null = filled.never_null;
+        table.binary = filled.binary;
         table.unique_key = route.target_plan.unique_key();
         self.follow_signature(route, table);
         route.refresh_stale_columns(table);

@@ -15,6 +15,7 @@ mod cursor;
 mod dialect;
 mod event;
 mod follow;
+mod generated;
 mod gtid;
 mod history;
 mod maps;
@@ -26,7 +27,6 @@ mod server;
 mod source;
 mod sql;
 mod status;
-mod virtuals;
 mod watch;
 mod wire;
 

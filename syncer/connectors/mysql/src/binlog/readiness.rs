@@ -7,9 +7,9 @@ use redoflow_core::log::Obstacles;
 use redoflow_core::{Error, Reason, Result, error};
 
 use super::cascades::cascades;
+use super::generated;
 use super::server::Server;
 use super::status::Status;
-use super::virtuals;
 use super::wire::Dump;
 use crate::{Flavor, catalog, foreign_keys, qualified};
 
@@ -57,7 +57,7 @@ pub async fn obstacles(
         let mut errors = of_table(status, table).await?;
         errors.extend(of_filters(table, &only, &except));
         obstacles.by_table.insert(table.name.clone(), errors);
-        let unsteady = virtuals::unsteady(status, table).await?;
+        let unsteady = generated::refusals(status, table).await?;
         obstacles.by_column.insert(table.name.clone(), unsteady);
     }
     Ok(obstacles)

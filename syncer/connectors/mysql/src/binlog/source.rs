@@ -18,10 +18,10 @@ use super::follow::{Follower, LastXaCommit, sets_of};
 use super::moments::Snapshots;
 use super::server::Server;
 use super::status::Status;
-use super::watch::Planned;
+use super::watch::{Planned, PlannedTable};
 use super::wire::Dump;
-use super::{history, readiness};
-use crate::Flavor;
+use super::{generated, history, readiness};
+use crate::{Flavor, catalog};
 
 pub struct BinlogSource {
     server: Arc<Server>,
@@ -64,9 +64,22 @@ impl ChangeSource for BinlogSource {
     }
 
     async fn stored(&self, table: &Table) -> Result<Stored> {
-        let listed_at = self.status.lock().await.visible().await?.scn();
-        let mut planned = self.planned.lock().await;
-        planned.insert(table.name.clone(), (table.clone(), listed_at));
+        let status = &mut *self.status.lock().await;
+        let binary = format!(
+            "SELECT 1 FROM information_schema.tables WHERE {} AND table_collation = 'binary'",
+            catalog::is_table(&table.name)
+        );
+        let planned = PlannedTable {
+            table: table.clone(),
+            is_binary: status.session.client.value(&binary).await?.is_some(),
+            recomputed: generated::recomputed(status, table).await?,
+            described_by: status.visible().await?.scn(),
+        };
+        let listed_at = planned.described_by;
+        self.planned
+            .lock()
+            .await
+            .insert(table.name.clone(), planned);
         Ok(Stored {
             listed_at,
             layout: Layout::of(&table.columns),

@@ -13,8 +13,17 @@ use super::sql::{Change, Subject};
 use super::status::Status;
 use crate::foreign_keys;
 
-/// Each table as it was planned, and an SCN from after that.
-pub type Planned = BTreeMap<TableName, (Table, Scn)>;
+pub type Planned = BTreeMap<TableName, PlannedTable>;
+
+pub struct PlannedTable {
+    pub table: Table,
+    /// From after it was described.
+    pub described_by: Scn,
+    /// A text column that does not name its character set would hold bytes.
+    pub is_binary: bool,
+    /// See [`super::generated::recomputed`].
+    pub recomputed: Vec<String>,
+}
 
 pub struct Watch {
     /// All names are folded, if the server ignores their case.
@@ -81,10 +90,10 @@ impl Watch {
     }
 
     /// The table as it was before DDL at `scn`. The stream plans again after any such DDL, so no
-    /// other has come between.
+    /// other has come between. `None` also where a type in DDL may not mean what it says.
     pub fn table_before(&self, table: &TableName, scn: Scn) -> Option<&Table> {
-        let (table, described_by) = self.planned.get(&self.folded(table))?;
-        (*described_by < scn).then_some(table)
+        let planned = self.planned.get(&self.folded(table))?;
+        (planned.described_by < scn && !planned.is_binary).then_some(&planned.table)
     }
 
     pub fn has_stale_keys(&self) -> bool {
@@ -147,12 +156,15 @@ impl Watch {
             // Until here the stream may have passed over cascades of a key that it never knew.
             let hid_keys = change.hides_keys && scn <= self.keys_read.1;
             for (table, index) in self.captured.iter().filter(|(table, _)| is_subject(table)) {
-                if !self.planned.contains_key(table) {
+                let Some(planned) = self.planned.get(table) else {
                     self.follow_ddl_of_gone(change, *index, scn, changes);
                     continue;
-                }
+                };
                 let effects = by_table.entry(*index).or_default();
                 effects.extend_from_slice(&change.effects);
+                if change.effects != [Effect::Truncate] {
+                    effects.extend(planned.recomputed.iter().cloned().map(Effect::Converted));
+                }
                 effects.extend(hid_keys.then_some(Effect::RowsChanged));
                 concerns_keys = true;
             }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use redoflow_core::data::Column;
+use redoflow_core::data::{Column, Type};
 use redoflow_core::db::{Ddl, LetterCase, Table};
 use redoflow_core::{Result, bail, names};
 use redoflow_crds::{SchemaChanges, WriteMode};
@@ -19,6 +19,8 @@ pub struct Filled {
     pub all: BTreeSet<String>,
     /// Those that copy a NOT NULL column.
     pub never_null: BTreeSet<String>,
+    /// Those that copy a column of bytes.
+    pub binary: BTreeSet<String>,
 }
 
 impl Filled {
@@ -26,6 +28,12 @@ impl Filled {
         let mut filled = Filled::default();
         for mapped in &mapping.mapped {
             filled.all.insert(mapped.target.clone());
+            if matches!(
+                mapped.source_column().map(|it| it.ty),
+                Some(Type::Bytes { .. })
+            ) {
+                filled.binary.insert(mapped.target.clone());
+            }
             if mapped
                 .source_column()
                 .is_some_and(|column| !column.nullable)

@@ -220,6 +220,16 @@ impl Request<'_> {
             });
             declarations.extend(sizes.into_iter().chain([current.ty]).filter_map(natural));
         }
+        if let (Type::Text { .. }, Type::Bytes { .. }) = (current.ty, column.ty) {
+            // A stream remembers, whatever the sizes were.
+            if let Some(filled) = self.planner.filled.get(&input.name) {
+                return filled.all.contains(&mapped.target)
+                    && !filled.binary.contains(&mapped.target);
+            }
+            // The target may have only one size of long text.
+            declarations.extend(["tinytext", "text", "mediumtext"].map(String::from));
+            declarations.extend([current.ty, Type::TEXT].into_iter().filter_map(natural));
+        }
         declarations.into_iter().any(|declared| {
             layout::holds(
                 known,

@@ -9,7 +9,7 @@ on_both!(
     harmless_ddl_causes_no_copy,
     rows_that_ddl_changes_arrive,
     a_converted_column_is_filled,
-    a_virtual_column_that_depends_on_its_reader_is_refused,
+    a_generated_column_may_depend_on_the_time_zone,
     rows_that_foreign_keys_change_arrive,
     a_table_that_is_gone_gets_its_last_changes_or_a_warning,
     a_renamed_table_leaves_no_ghost
@@ -87,16 +87,23 @@ fn a_converted_column_is_filled(logged: Logged) {
     source.execute("ALTER TABLE t MODIFY id DECIMAL(5, 1)");
     job.run().succeeds();
     assert_eq!(pair.rows(all), ["1.3|abc|1|3"]);
+    source.execute("ALTER TABLE t MODIFY name VARBINARY(3)");
+    job.run().fails("SchemaChanged").says("is now bytes");
 }
 
-fn a_virtual_column_that_depends_on_its_reader_is_refused(logged: Logged) {
+fn a_generated_column_may_depend_on_the_time_zone(logged: Logged) {
     let pair = shared(logged);
     pair.source.execute(
         "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, born DATE AS (DATE(ts)) VIRTUAL,
-             alive INT AS (IF(ts IS NULL, 1, NULL)) VIRTUAL)",
+             alive INT AS (IF(ts IS NULL, 1, NULL)) VIRTUAL, kept DATE AS (DATE(ts)) STORED);
+         INSERT INTO t (id, ts) VALUES (1, '2020-01-01 12:00:00')",
     );
     pair.job(T).run().fails("Unsupported").says("born of");
-    pair.started("tables: [{source: t, excludeColumns: [born]}]");
+    let job = pair.started("tables: [{source: t, excludeColumns: [born]}]");
+    pair.source
+        .execute("SET time_zone = '-12:59'; ALTER TABLE t FORCE, ALGORITHM = COPY");
+    job.run().succeeds();
+    assert_eq!(pair.rows("SELECT kept FROM t"), ["2019-12-31"]);
 }
 
 fn rows_that_foreign_keys_change_arrive(logged: Logged) {

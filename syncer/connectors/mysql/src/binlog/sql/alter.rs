@@ -20,6 +20,7 @@ const INDEXES: &str = "INDEX KEY UNIQUE FULLTEXT SPATIAL FOREIGN CHECK CONSTRAIN
 struct Alteration<'a, 'b> {
     setting: &'a Setting<'b>,
     table: Option<&'a Table>,
+    fills_new_columns: bool,
     effects: Vec<Effect>,
     hides_keys: bool,
     vacates: bool,
@@ -35,9 +36,19 @@ pub(super) fn changes(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<V
     phrase.skip("IF EXISTS");
     let name = phrase.table(setting.schema)?;
     phrase.skip_wait();
+    let clauses = phrase.items();
+    let sets_charset =
+        |it: &Phrase<'_>| it.starts_with_any(HARMLESS) && it.has_any("CHARACTER CHARSET COLLATE");
+    let bends_types = setting.bends_types || clauses.iter().any(sets_charset);
+    // These reach a column that the same statement adds.
+    let gives_values = |it: &Phrase<'_>| {
+        it.starts_with_any("ALTER") && it.has_any("DEFAULT")
+            || it.starts_with_any("ADD") && it.has_any("PRIMARY")
+    };
     let mut alteration = Alteration {
         setting,
-        table: (setting.known)(&name),
+        table: (setting.known)(&name).filter(|_| !bends_types),
+        fills_new_columns: clauses.iter().any(gives_values),
         effects: vec![Effect::Altered],
         hides_keys: false,
         vacates: false,
@@ -46,7 +57,7 @@ pub(super) fn changes(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<V
     if ignores || setting.is_doubtful {
         alteration.effects.push(Effect::RowsChanged);
     }
-    for mut clause in phrase.items() {
+    for mut clause in clauses {
         if clause.starts_with_any(HARMLESS_ENDS) || clause.0.is_empty() {
             break;
         } else if clause.skip("DROP PARTITION") || clause.skip("TRUNCATE PARTITION") {
@@ -115,7 +126,7 @@ impl Alteration<'_, '_> {
             let name = column.name.to_owned();
             self.effects
                 .push(Effect::Add(name.clone(), column.storage()));
-            if !column.is_null_at_first() {
+            if self.fills_new_columns || !column.is_null_at_first() {
                 self.effects.push(Effect::AddFilled(name));
             }
         }

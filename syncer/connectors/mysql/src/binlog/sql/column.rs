@@ -68,8 +68,14 @@ impl<'a> Definition<'a> {
         let (name, ..) = types::parts(&self.declared);
         // A TIMESTAMP that can no longer be NULL takes the present time.
         let fills_nulls = old.nullable && name == "timestamp";
-        let may_be_bytes = self.words.has_any("BINARY BYTE") && !name.ends_with("binary");
-        if old.generated || fills_nulls || may_be_bytes || self.words.has_any(COMPUTING) {
+        let is_binary = |token: &Token| match token {
+            Token::Quoted(name) | Token::Text(name) => name.eq_ignore_ascii_case("binary"),
+            _ => token.is_among("BINARY BYTE"),
+        };
+        let may_be_bytes = self.words.0.iter().any(is_binary) && !name.ends_with("binary");
+        // By the session's mode, it is a DOUBLE or a FLOAT.
+        let is_unclear = may_be_bytes || self.words.starts_with_any("REAL");
+        if old.generated || fills_nulls || is_unclear || self.words.has_any(COMPUTING) {
             return false;
         }
         let is_integer = |name: &str| name.ends_with("int");

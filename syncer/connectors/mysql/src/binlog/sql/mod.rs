@@ -72,13 +72,15 @@ struct Setting<'a> {
     schema: &'a str,
     /// The server would have failed rather than cut or invent a value.
     is_strict: bool,
+    /// Its mode gives some types another meaning, or pads the values that it converts.
+    bends_types: bool,
     is_doubtful: bool,
     /// A table as it was just before the statement, where that is known.
     known: &'a dyn Fn(&TableName) -> Option<&'a Table>,
 }
 
 const CHANGING_ROWS: &str = "INSERT UPDATE DELETE REPLACE LOAD SELECT DO CALL WITH";
-const HARMLESS: &str = "GRANT REVOKE FLUSH ANALYZE OPTIMIZE INSTALL UNINSTALL RELEASE";
+const HARMLESS: &str = "GRANT REVOKE FLUSH ANALYZE INSTALL UNINSTALL RELEASE";
 const OTHER_OBJECTS: &str = "USER ROLE VIEW TRIGGER PROCEDURE FUNCTION EVENT DATABASE SCHEMA \
     SERVER SEQUENCE PACKAGE LIBRARY TABLESPACE LOGFILE INSTANCE DEFINER ALGORITHM SQL AGGREGATE \
     TEMPORARY REFERENCE";
@@ -137,6 +139,9 @@ impl Statement {
         const ANSI_QUOTES: u64 = 1 << 2;
         const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
         const STRICT: u64 = 3 << 21;
+        /// REAL_AS_FLOAT is left to the definition, as it comes with ANSI. These are ORACLE, MAXDB
+        /// and PAD_CHAR_TO_FULL_LENGTH.
+        const BENDING: u64 = 1 << 9 | 1 << 12 | 1 << 31;
         /// Enough to name the table of a statement that may be very long.
         const HEAD: usize = 5;
         let syntax = Syntax {
@@ -153,6 +158,7 @@ impl Statement {
         let mut setting = Setting {
             schema: &String::from_utf8_lossy(query.schema),
             is_strict: query.mode & STRICT != 0,
+            bends_types: query.mode & BENDING != 0,
             is_doubtful: query.is_doubtful,
             known: &|name| known(name),
         };
@@ -229,6 +235,11 @@ fn ddl(mut phrase: Phrase<'_>, setting: &Setting<'_>) -> Option<Vec<Change>> {
     let vacating = |table| Change::vacating(Subject::Table(table));
     if phrase.skip("ALTER") {
         return alter::changes(phrase, setting);
+    } else if phrase.skip("OPTIMIZE") {
+        let rebuilt =
+            |mut item: Phrase<'_>| Some(Change::of(item.table(schema)?, vec![Effect::Altered]));
+        let tables = phrase.after("TABLE TABLES")?.items();
+        return tables.into_iter().map(rebuilt).collect();
     } else if phrase.skip("TRUNCATE") {
         phrase.skip("TABLE");
         let effect = match setting.is_doubtful {

@@ -14,6 +14,7 @@ fn parse(text: &str, mode: u64) -> Statement {
         ("n", "int(11)"),
         ("s", "varchar(9)"),
         ("e", "enum('a','b')"),
+        ("f", "double"),
     ];
     let table = Table {
         columns: columns.map(column).into(),
@@ -62,6 +63,7 @@ fn harmless_ddl_causes_no_copy() {
         "ALTER TABLE t MODIFY e ENUM('a', 'b', 'c'), ALTER n SET DEFAULT 7, ENGINE = InnoDB",
         "ALTER TABLE t ADD PARTITION (PARTITION p VALUES LESS THAN (9))",
         "/*!40000 ALTER TABLE `t` DISABLE KEYS */",
+        "OPTIMIZE TABLE t, o.u",
         "CREATE UNIQUE INDEX i ON t (n)",
         "CREATE TABLE IF NOT EXISTS t (n INT)",
         "DROP /*!40005 TEMPORARY */ TABLE IF EXISTS t",
@@ -78,6 +80,11 @@ fn other_ddl_has_its_tables_copied() {
         ("ALTER TABLE t ADD c INT DEFAULT 7", "db.t"),
         ("ALTER TABLE t ADD c INT NOT NULL", "db.t"),
         ("ALTER TABLE t ADD c INT AS (n + 1)", "db.t"),
+        ("ALTER TABLE t ADD c INT, ALTER c SET DEFAULT 5", "db.t"),
+        ("ALTER TABLE t ADD c INT, ADD PRIMARY KEY (n, c)", "db.t"),
+        ("ALTER TABLE t MODIFY f REAL", "db.t"),
+        ("ALTER TABLE t MODIFY s VARCHAR(9), CHARSET binary", "db.t"),
+        ("ALTER TABLE t MODIFY s VARCHAR(9) CHARSET 'binary'", "db.t"),
         ("ALTER TABLE t MODIFY s CHAR(9)", "db.t"),
         ("ALTER TABLE t MODIFY s VARCHAR(8)", "db.t"),
         ("ALTER TABLE t MODIFY e ENUM('A', 'b')", "db.t"),
@@ -105,6 +112,11 @@ fn other_ddl_has_its_tables_copied() {
         assert_eq!(copied(text, STRICT), tables, "{text}");
     }
     assert_eq!(copied("ALTER TABLE t MODIFY n TINYINT", 0), "db.t");
+    let padding = STRICT | 1 << 31;
+    assert_eq!(
+        copied("ALTER TABLE t MODIFY s VARCHAR(20)", padding),
+        "db.t"
+    );
     assert_eq!(copied(r#"DROP TABLE "a""b""#, 4), "db.a\"b");
 }
 

@@ -1,5 +1,4 @@
-//! Virtual columns whose value depends on who reads them and when. The log has the writer's value,
-//! and a copy its own, so no target could be right.
+//! Generated columns whose value depends on the time, or on the session that computes it.
 
 use std::sync::LazyLock;
 
@@ -19,18 +18,32 @@ static UNSTEADY_CALL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"\b({names})\(|\bdate_format\(.*%[WMab]")).expect("it is a constant")
 });
 
-/// Each with the error for a mapping that reads it.
-pub async fn unsteady(status: &mut Status, table: &Table) -> Result<Vec<(String, Error)>> {
+/// Among the virtual columns, and the stored ones too if that is the `kind`.
+async fn unsteady(status: &mut Status, table: &Table, kind: &str) -> Result<Vec<String>> {
     if !table.columns.iter().any(|column| column.generated) {
         return Ok(Vec::new());
     }
     let sql = format!(
         "SELECT column_name, REPLACE(generation_expression, '\"', '`') \
-         FROM information_schema.columns \
-         WHERE {} AND LOWER(extra) LIKE '%virtual generated%' ORDER BY ordinal_position",
+         FROM information_schema.columns WHERE {} \
+         AND LOWER(extra) REGEXP '(virtual|{kind}) generated' ORDER BY ordinal_position",
         catalog::is_table(&table.name)
     );
-    let virtuals = status.session.client.texts(&sql).await?;
+    Ok(among(table, status.session.client.texts(&sql).await?))
+}
+
+/// The columns that may get other values when the table is rebuilt.
+pub async fn recomputed(status: &mut Status, table: &Table) -> Result<Vec<String>> {
+    let virtuals = unsteady(status, table, "virtual").await?;
+    let mut columns = unsteady(status, table, "stored").await?;
+    columns.retain(|column| !virtuals.contains(column));
+    Ok(columns)
+}
+
+/// The log has the writer's value of a virtual one, and a copy its own, so no target could be right.
+/// Each comes with the error for a mapping that reads it.
+pub async fn refusals(status: &mut Status, table: &Table) -> Result<Vec<(String, Error)>> {
+    let virtuals = unsteady(status, table, "virtual").await?;
     let refuse = |column: String| {
         let error = error!(
             Unsupported,
@@ -41,16 +54,16 @@ pub async fn unsteady(status: &mut Status, table: &Table) -> Result<Vec<(String,
         );
         (column, error)
     };
-    Ok(among(table, virtuals).into_iter().map(refuse).collect())
+    Ok(virtuals.into_iter().map(refuse).collect())
 }
 
-/// `virtuals` has names and expressions, and each refers only to those before it.
-fn among(table: &Table, virtuals: Vec<[String; 2]>) -> Vec<String> {
+/// `generated` has names and expressions, and each refers only to those before it.
+fn among(table: &Table, generated: Vec<[String; 2]>) -> Vec<String> {
     let is_instant = |ty: Type| matches!(ty, Type::TimestampTz { .. });
     let instants = table.columns.iter().filter(|it| is_instant(it.ty));
     let instants = Vec::from_iter(instants.map(|it| quote(&it.name)));
     let mut found: Vec<String> = Vec::new();
-    for [name, mut expression] in virtuals {
+    for [name, mut expression] in generated {
         let refers_to =
             |text: &str, column: &str| (text.to_lowercase()).contains(&column.to_lowercase());
         let inherits = found.iter().any(|it| refers_to(&expression, &quote(it)));
