@@ -40,7 +40,7 @@ pub async fn recomputed(status: &mut Status, table: &Table) -> Result<Vec<String
     Ok(columns)
 }
 
-/// The log has the writer's value of a virtual one, and a copy its own, so no target could be right.
+/// The log has the writer's value of a virtual one and a copy its own, so no target is right.
 /// Each comes with the error for a mapping that reads it.
 pub async fn refusals(status: &mut Status, table: &Table) -> Result<Vec<(String, Error)>> {
     let virtuals = unsteady(status, table, "virtual").await?;
