@@ -75,15 +75,24 @@ fn a_converted_column_is_filled(logged: Logged) {
     source.execute(
         "CREATE TABLE t (id DECIMAL(5, 2) PRIMARY KEY, name VARCHAR(9), n INT,
              size INT AS (LENGTH(name)) VIRTUAL);
-         INSERT INTO t (id, name, n) VALUES (1.25, 'abcdef', 1)",
+         INSERT INTO t (id, name, n) VALUES (1.25, 'abcdef', 1);
+         CREATE TABLE h (id INT PRIMARY KEY, a INT, b INT)",
     );
-    let job = pair.started("tables: [{source: t}, {source: t, target: kept, updateColumns: [n]}]");
+    let job = pair.started(
+        "tables: [{source: t}, {source: t, target: kept, updateColumns: [n]}, \
+         {source: h, writeMode: History}]",
+    );
     let all = "SELECT id, name, n, size FROM t";
     source.execute("SET sql_mode = ''; ALTER TABLE t MODIFY NAME VARCHAR(3)");
-    source.execute("SET sql_mode = DEFAULT");
+    source.execute(
+        "SET sql_mode = DEFAULT; ALTER TABLE h CHANGE a x INT, MODIFY b BIGINT;
+         INSERT INTO h VALUES (1, 2, 3); DELETE FROM h",
+    );
     job.run().succeeds().never_says(".t: DDL changed its rows");
     assert_eq!(pair.rows(all), ["1.25|abc|1|3"]);
     assert_eq!(pair.rows("SELECT name, size FROM kept"), ["abcdef|6"]);
+    let inserted = pair.rows("SELECT id, x, b FROM h WHERE change_op = 'insert'");
+    assert_eq!(inserted, ["1|2|3"]);
     source.execute("ALTER TABLE t MODIFY id DECIMAL(5, 1)");
     job.run().succeeds();
     assert_eq!(pair.rows(all), ["1.3|abc|1|3"]);
