@@ -12,7 +12,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -35,9 +35,10 @@ demo: dev
 	else echo "No cluster can start here, since $$why. Running the same manifests with \`redoflow run\`."; target/debug/demo; fi
 
 ## Every test. With CHINOOK_DIR, PAGILA_DIR or HR_DIR, those on that sample database too.
-## The cluster's tests mostly wait, so they run beside the others, once everything is built.
+## The cluster's tests mostly wait, so they run beside the local ones. The fault campaign runs alone, since its
+## writers would outrun a stream that lacks CPU.
 test: SAMPLES := $(if $(CHINOOK_DIR),test-chinook) $(if $(PAGILA_DIR),test-pagila) $(if $(HR_DIR),test-hr)
-test: tools dev
+test: test-chaos
 	$(CARGO_TEST) --no-run --tests --test cluster
 	$(MAKE) --jobs=2 --output-sync --assume-old=tools --assume-old=dev test-local test-cluster $(SAMPLES)
 
@@ -45,8 +46,8 @@ test: tools dev
 test-local: tools dev
 	$(CARGO_TEST) -- --test-threads=6
 
-test-chinook test-pagila test-hr: test-%: tools dev
-	$(CARGO_TEST) --test $*
+test-chaos test-chinook test-pagila test-hr: test-%: tools dev
+	$(CARGO_TEST) --test $* -- --test-threads=4
 
 ## Needs root. The tests that take the API server or the operator away come last, each alone.
 test-cluster: tools dev
@@ -122,7 +123,7 @@ bench: tools build
 
 lint: tools
 	cargo fmt --all --check
-	cargo clippy --workspace --locked --all-targets --test chinook --test pagila --test hr --test cluster --test chaos_cluster -- --deny warnings
+	cargo clippy --workspace --locked --all-targets --test chinook --test pagila --test hr --test cluster --test chaos --test chaos_cluster -- --deny warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git apply --check tests/mutants/*.patch
 	helm lint --strict --quiet charts/redoflow

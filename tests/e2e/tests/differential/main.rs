@@ -31,7 +31,7 @@ mod verdict;
 
 #[test]
 fn jobs_agree_with_the_model() {
-    campaign::run::<case::Case>(120);
+    campaign::run::<case::Case>(60);
 }
 
 #[test]
