@@ -13,6 +13,7 @@ use redoflow_crds::state::stream::Scn;
 use super::connection::malformed;
 use super::entries::{Step, WalEntries};
 use super::facts::Facts;
+use super::former::FormerMembers;
 use super::message::{Message, Relation};
 
 pub struct Assembler {
@@ -24,7 +25,7 @@ pub struct Assembler {
     identities: HashMap<u32, Option<Vec<String>>>,
     /// By member: see [`super::facts::Member::places`].
     places: HashMap<u32, Vec<Option<String>>>,
-    detached: Detached,
+    former: FormerMembers,
     relations: HashMap<u32, Arc<Relation>>,
     /// The server has described a relation that no captured table is known to have.
     has_met_stranger: bool,
@@ -35,13 +36,6 @@ pub struct Assembler {
     pub committed: Vec<Committed>,
     /// The memory that `committed` takes.
     pub bytes: usize,
-}
-
-/// The former members of captured tables that are tables in their own right now.
-pub struct Detached {
-    pub ids: BTreeSet<u32>,
-    /// They had left by here. The log does not say when.
-    pub by: Scn,
 }
 
 struct Open {
@@ -65,7 +59,7 @@ impl Assembler {
     pub fn new(
         captured: Vec<Captured>,
         planned: &BTreeMap<u32, Facts>,
-        detached: Detached,
+        former: FormerMembers,
         position: Scn,
         spool: Spool,
     ) -> Assembler {
@@ -86,7 +80,7 @@ impl Assembler {
                 .map(|(id, facts)| (*id, facts.identity()))
                 .collect(),
             places: members.map(|it| (it.id, it.places.clone())).collect(),
-            detached,
+            former,
             relations: HashMap::new(),
             has_met_stranger: false,
             spool,
@@ -121,9 +115,9 @@ impl Assembler {
                 let open = self.open.as_mut().ok_or_else(malformed)?;
                 let described = self.relations.get(&relation).ok_or_else(malformed)?;
                 for &table in self.owners.get(&relation).into_iter().flatten() {
-                    if !self.detached.ids.contains(&relation) {
+                    if !self.former.detached.contains(&relation) {
                         open.entries.push_change(table, verb, described, tuples)?;
-                    } else if open.lsn < self.detached.by {
+                    } else if open.lsn < self.former.left_by {
                         open.entries.push_step(table, Step::Doubtful)?;
                     }
                 }
@@ -143,6 +137,11 @@ impl Assembler {
         match self.places.get(&relation.id) {
             Some(places) => relation.former_names = relation.names_out_of_place(places),
             None => self.has_met_stranger = true,
+        }
+        if !self.owners.contains_key(&relation.id) && open.lsn < self.former.left_by {
+            for table in self.former.possible_parents(&relation) {
+                open.entries.push_step(table, Step::Doubtful)?;
+            }
         }
         if let Some(identity) = self.identities.get(&relation.id) {
             for column in &mut relation.columns {

@@ -24,7 +24,7 @@ pub enum Step {
     Truncate,
     /// Some of the table's partitions or children were truncated.
     TruncateMember,
-    /// A change of a former member, from before or after it was detached.
+    /// A change of a relation that may or may not have been a member at the time.
     Doubtful,
 }
 

@@ -1,25 +1,26 @@
 //! Reads the slot, and sends on what has committed.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use redoflow_core::log::{Captured, Event, Mark, Slot, Subscription};
+use redoflow_core::log::{Event, Mark, Slot, Subscription};
 use redoflow_core::{Backoff, Result, bail, error};
 use redoflow_crds::state::stream::Scn;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::assembler::{Assembler, Detached};
+use super::Wal;
+use super::assembler::Assembler;
 use super::connection::{self, Frame, Receiver, Sender};
 use super::dialect::lsn;
 use super::facts::{self, Facts};
+use super::former::FormerMembers;
 use super::login::log_in;
 use super::obstacles::require_asynchronous;
 use super::timeline::Timelines;
 use super::visibility::Visible;
-use super::{Wal, end_of_log};
 use crate::dialect::quoted;
 use crate::errors::classify;
 use crate::link::Link;
@@ -70,11 +71,11 @@ pub async fn run(
     } = subscription;
     let (mut receiver, mut sender) = start(wal, position.scn).await?;
     let planned = std::mem::take(&mut *wal.planned.lock().unwrap_or_else(PoisonError::into_inner));
-    let detached = find_detached(wal, &tables, &planned).await?;
+    let former = FormerMembers::find(wal, &tables, &planned).await?;
     let mut follower = Follower {
         wal,
         events,
-        assembler: Assembler::new(tables, &planned, detached, position.scn, spool),
+        assembler: Assembler::new(tables, &planned, former, position.scn, spool),
         planned,
         table_list: wal.table_list.clone(),
         catalog_due: Instant::now() + CATALOG_INTERVAL,
@@ -93,26 +94,6 @@ pub async fn run(
     sender.terminate().await?;
     _ = timeout(FAREWELL, receiver.wait_until_closed()).await;
     Ok(())
-}
-
-async fn find_detached(
-    wal: &Wal,
-    tables: &[Captured],
-    planned: &BTreeMap<u32, Facts>,
-) -> Result<Detached> {
-    let mut former = Vec::new();
-    for table in tables {
-        let Some(facts) = planned.get(&(table.object_ids[0] as u32)) else {
-            continue;
-        };
-        let members = BTreeSet::from_iter(facts.members.iter().map(|member| member.id));
-        let ids = table.object_ids.iter().map(|id| *id as u32);
-        former.extend(ids.filter(|id| !members.contains(id)));
-    }
-    Ok(Detached {
-        ids: wal.facts(&former).await?.into_keys().collect(),
-        by: end_of_log(&wal.link).await?,
-    })
 }
 
 /// The end of the log that the server can send.

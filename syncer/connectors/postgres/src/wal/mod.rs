@@ -13,6 +13,7 @@ mod dialect;
 mod entries;
 mod facts;
 mod follow;
+mod former;
 mod login;
 mod message;
 mod moments;

@@ -65,6 +65,25 @@ fn the_changes_of_a_detached_table_are_not_its_former_parents() {
 }
 
 #[test]
+fn a_history_marks_the_changes_of_a_partition_that_has_come_and_gone() {
+    let pair = shared();
+    pair.source.execute(&format!(
+        "{PARTITIONED}; ALTER TABLE t1 REPLICA IDENTITY FULL; ALTER TABLE t2 REPLICA IDENTITY FULL"
+    ));
+    let job = pair.started("tables: [{source: t, writeMode: History}]");
+    pair.source.execute(
+        "CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'brief'); DROP TABLE t3",
+    );
+    for _ in 0..2 {
+        job.run().succeeds();
+        assert_eq!(
+            pair.rows("SELECT count(*) FROM t WHERE change_op = 'gap'"),
+            ["1"]
+        );
+    }
+}
+
+#[test]
 fn a_publication_that_goes_by_the_root_loses_nothing() {
     let pair = shared();
     pair.source.execute(&format!(
