@@ -360,7 +360,7 @@ fn without_undo_a_kept_row_gets_its_last_edits_on_top_of_the_target_s_value() {
     expire_undo(&db);
     job.run()
         .succeeds()
-        .says("a value of BODY that is not in the redo");
+        .says("a value of BODY that is not in the log");
     assert_eq!(
         db.rows("SELECT id, body, gone FROM t"),
         ["1|One+|Y", "2|two|Y", "3|new|Y", "4|three|Y"]

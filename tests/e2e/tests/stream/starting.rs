@@ -47,7 +47,7 @@ fn every_problem_is_named_at_once_and_nothing_is_written() {
             .says("ORA_MINING_NUMBER_NT");
     }
     assert!(!db.sql().has_table("t") && !db.sql().has_table("redoflow_state"));
-    Job::stream(db.sql(), &Db::new(Kind::Sqlite), T)
+    Job::stream(&Db::new(Kind::Sqlite), db.sql(), T)
         .run()
         .fails("InvalidSpec")
         .says("SyncJob");
