@@ -46,8 +46,12 @@ test: test-chaos
 test-local: tools dev
 	$(CARGO_TEST) -- --test-threads=6
 
-test-chaos test-chinook test-pagila test-hr: test-%: tools dev
-	$(CARGO_TEST) --test $* -- --test-threads=4
+## The short form of the fault campaign: each fault once, with each source and each target at least once.
+test-chaos: tools dev
+	$(CARGO_TEST) --test chaos -- --test-threads=4 from_ sync::postgres sync::oracle stream::doris stream::starrocks stream::sqlite
+
+test-chinook test-pagila test-hr: test-%: tools dev
+	$(CARGO_TEST) --test $*
 
 ## Needs root. The tests that take the API server or the operator away come last, each alone.
 test-cluster: tools dev
