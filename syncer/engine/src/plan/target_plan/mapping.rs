@@ -292,12 +292,18 @@ impl ReaderBuilder<'_> {
     }
 }
 
-/// A composite's value has its fields by their places alone.
+/// A composite's value has its fields by their places alone. The target's type may lack some: one
+/// of ours is about to get them, and any other refuses the value.
 fn require_same_fields(mapped: &Mapped, column: &Column) -> Result<()> {
     let Some(source) = mapped.source_column() else {
         return Ok(());
     };
-    if source.fields.is_empty() || column.fields.is_empty() || source.fields == column.fields {
+    let mut offered = source.fields.iter();
+    let is_in_order = column
+        .fields
+        .iter()
+        .all(|field| offered.any(|it| it == field));
+    if source.fields.is_empty() || is_in_order {
         return Ok(());
     }
     bail!(
