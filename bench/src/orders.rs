@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use redoflow_e2e::{Db, Kind, Options, Server};
+use std::time::{Duration, Instant};
+
+use redoflow_e2e::{Db, Kind, Options, Server, eventually_eq};
 
 pub const CREATE: &str = "CREATE TABLE orders (id {bigint} PRIMARY KEY, customer_id {int}, status {varchar}(16), \
     amount {decimal}(12,2), note {varchar}(200), created_at {timestamp}, updated_at {timestamp})";
@@ -109,9 +111,24 @@ pub const ROWS: &str =
     "SELECT id, customer_id, status, amount, note, created_at, updated_at FROM orders";
 
 /// The median, the 99th percentile and the most of the milliseconds from `created_at` to the commit.
-pub fn delays(target: &Db) -> String {
+fn delays(target: &Db) -> String {
     target.value(
         "SELECT percentile_disc(ARRAY[0.5, 0.99, 1]) WITHIN GROUP (ORDER BY
            round(extract(epoch FROM pg_xact_commit_timestamp(xmin) - created_at) * 1000)) FROM orders",
     )
+}
+
+/// Commits an `insert` each millisecond while a stream runs. Gives the rate that was reached, and
+/// the [`delays`].
+pub fn time_inserts(source: &Db, target: &Db, insert: impl Fn(u32) -> String) -> (f64, String) {
+    const TRANSACTIONS: u32 = 15_000;
+    let mut session = source.session();
+    let began = Instant::now();
+    for id in 1..=TRANSACTIONS {
+        std::thread::sleep((Duration::from_millis(1) * id).saturating_sub(began.elapsed()));
+        session.execute(&insert(id));
+    }
+    let rate = f64::from(TRANSACTIONS) / began.elapsed().as_secs_f64();
+    eventually_eq(|| target.count("orders"), u64::from(TRANSACTIONS));
+    (rate, delays(target))
 }

@@ -4,7 +4,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, connect_to_oracle, eventually_eq};
+use redoflow_e2e::{Db, Doris, Flavor, Job, Kind, connect_to_oracle};
 use redoflow_oracle::redo::Statement;
 
 use crate::measure::{Table, rows, run, wall_only};
@@ -227,24 +227,18 @@ fn fetch_redo(source: &Db, start: &str) {
 }
 
 pub fn latency() {
-    const TRANSACTIONS: u32 = 15_000;
     let source = mined_source();
     let target = database(Kind::Postgres);
     let mut job = Job::stream(&source, &target, ALL);
     run(&job);
     let stream = job.spawn(&["run"]);
-    let mut session = source.session();
     std::thread::sleep(Duration::from_secs(3));
-    let began = Instant::now();
-    for id in 1..=TRANSACTIONS {
-        std::thread::sleep((Duration::from_millis(1) * id).saturating_sub(began.elapsed()));
-        session.execute(&format!(
+    let insert = |id| {
+        format!(
             "INSERT INTO orders (id, created_at) VALUES ({id}, SYS_EXTRACT_UTC(SYSTIMESTAMP)); COMMIT"
-        ));
-    }
-    let rate = f64::from(TRANSACTIONS) / began.elapsed().as_secs_f64();
-    eventually_eq(|| target.count("orders"), u64::from(TRANSACTIONS));
-    let delays = orders::delays(&target);
+        )
+    };
+    let (rate, delays) = orders::time_inserts(&source, &target, insert);
     println!(
         "\nCommit in oracle-sim to commit in PostgreSQL, at {rate:.0} transactions/s: median, 99%, worst = {delays} ms"
     );

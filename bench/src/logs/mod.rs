@@ -3,9 +3,9 @@
 mod backlog;
 mod rivals;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use redoflow_e2e::{Db, Job, Kind, Logged, Options, eventually_eq};
+use redoflow_e2e::{Db, Job, Kind, Logged, Options};
 
 use self::backlog::Backlog;
 use crate::measure::{Cost, Table, rows, run, wall_only};
@@ -91,25 +91,15 @@ fn catching_up(log: Logged) {
 }
 
 pub fn latency() {
-    const TRANSACTIONS: u32 = 15_000;
     for log in Logged::ALL {
         let source = source(log);
         let target = database(Kind::Postgres);
         let job = Job::stream(&source, &target, ALL);
         run(&job);
         let _stream = job.spawn(&["run"]);
-        let mut session = source.session();
         std::thread::sleep(Duration::from_secs(2));
-        let began = Instant::now();
-        for id in 1..=TRANSACTIONS {
-            std::thread::sleep((Duration::from_millis(1) * id).saturating_sub(began.elapsed()));
-            session.execute(&format!(
-                "INSERT INTO orders (id, created_at) VALUES ({id}, {{now}})"
-            ));
-        }
-        let rate = f64::from(TRANSACTIONS) / began.elapsed().as_secs_f64();
-        eventually_eq(|| target.count("orders"), u64::from(TRANSACTIONS));
-        let delays = orders::delays(&target);
+        let insert = |id| format!("INSERT INTO orders (id, created_at) VALUES ({id}, {{now}})");
+        let (rate, delays) = orders::time_inserts(&source, &target, insert);
         println!(
             "Insert in {log:?} to commit in PostgreSQL, at {rate:.0} transactions/s: median, 99%, worst = {delays} ms"
         );
