@@ -47,8 +47,6 @@ pub(super) async fn prepare<'a>(
     if let Some(slot) = log.slot() {
         slot.spare_application().await?;
     }
-    // If this fails, the triage says why.
-    let observation = log.observe().await;
     let saved = context
         .store
         .load()
@@ -59,8 +57,11 @@ pub(super) async fn prepare<'a>(
     let mut triage = Triage::new(spec, saved.clone());
     let mut created = BTreeSet::new();
     let mut altered = BTreeSet::new();
-    let mut has_sought_dropped = false;
+    let mut sought_dropped = BTreeSet::new();
     loop {
+        // A table that is found to be gone leads to another round, so that this comes after its
+        // last change. If it fails, the triage says why.
+        let observation = log.observe().await;
         let planned = triage.plan(&mut planner, &*log).await;
         if !triage.findings.unlogged.is_empty() {
             doubt_unlogged(&triage.findings.unlogged, context).await?;
@@ -74,8 +75,8 @@ pub(super) async fn prepare<'a>(
             planner.renamed.extend(renamed);
             continue;
         }
-        if !dropped.is_empty() && !has_sought_dropped {
-            has_sought_dropped = true;
+        if dropped.keys().any(|name| !sought_dropped.contains(name)) {
+            sought_dropped.extend(dropped.keys().cloned());
             let dialect = plan.source.log_dialect()?;
             dropped::warn_of_unlogged_changes(&dropped, &saved, dialect, context);
             dropped::plan_from_checkpoints(&dropped, &saved, &plan, &mut planner).await?;
