@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use redoflow_core::db::Table;
-use redoflow_core::log::{Event, Mark, Moments, Observation, Reading, Subscription, Transaction};
+use redoflow_core::log::{Event, Mark, Observation, Subscription, Transaction};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Error, Reason, Result, error, names};
 use redoflow_crds::state::stream::Scn;
@@ -18,18 +17,17 @@ use super::capture::{captured, read_stored};
 use super::check::source_tables;
 use super::clock::ServerClock;
 use super::handover::{Ending, Handover};
-use super::meeting::Meeting;
 use super::prepare::{Prepared, prepare};
 use super::refill::copy_emptied_tables;
 use super::route::Route;
-use super::snapshot::{Rows, Wave};
+use super::snapshot::{Rows, Waves, meeting};
+use super::standing::Standing;
 use super::start::Start;
 use super::triage::{Findings, Triage};
 use super::{slot, trial, way_out};
 use crate::Context;
 use crate::copy::Copier;
 use crate::plan::{Link, Planner};
-use crate::progress::Place;
 use crate::write::MoveLog;
 
 /// Keeps the position in the target moving while no captured table changes, so that its logs may be
@@ -38,7 +36,6 @@ const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// While changes keep coming, source transactions are committed together for this long.
 const LONGEST_GROUP: Duration = Duration::from_secs(1);
 const FAREWELL: Duration = Duration::from_secs(2);
-const SHORT_HEADROOM: Duration = Duration::from_secs(3600);
 /// While both are behind, the stream and a group that catches up take turns of this length.
 const TURN: Duration = Duration::from_secs(30);
 
@@ -49,7 +46,6 @@ struct Attempt<'a> {
     planner: Planner<'a>,
     links: BTreeMap<Link, bool>,
     findings: Findings,
-    copier: Copier,
     applier: Applier,
     clock: ServerClock,
     forces_logging: bool,
@@ -59,18 +55,10 @@ struct Attempt<'a> {
     began: Instant,
     began_at: Scn,
     committed_at: Instant,
-    /// When the last transaction that was applied had committed.
-    applied_as_of: Option<Timestamp>,
-    /// The next wave of a snapshot needs a position from after this.
-    wave_ended: Instant,
-    failed_waves: u32,
-    /// For a source without flashback.
-    moments: Option<Box<dyn Moments>>,
-    meeting: Option<Meeting>,
-    /// How many in a row have led to no copy.
-    unclear_meetings: u32,
-    spool: Spool,
-    mark: Option<Mark>,
+    /// The target takes no commits in quicker succession.
+    commit_interval: Duration,
+    waves: Waves,
+    standing: Standing,
 }
 
 pub(super) async fn run(
@@ -190,7 +178,6 @@ pub(super) async fn run(
         planner,
         links: plan.links,
         findings,
-        copier,
         applier,
         clock,
         forces_logging: observation.forces_logging,
@@ -199,14 +186,9 @@ pub(super) async fn run(
         began: now,
         began_at,
         committed_at: now,
-        applied_as_of: None,
-        wave_ended: now,
-        failed_waves: 0,
-        moments,
-        meeting: None,
-        unclear_meetings: 0,
-        spool,
-        mark: None,
+        commit_interval: target.pool().dialect().capabilities().commit_interval,
+        waves: Waves::new(copier, moments, spool),
+        standing: Standing::default(),
     };
     let outcome = attempt.run(received).await;
     // The source gets a moment to tell its server what has been saved, and to leave its slot.
@@ -248,11 +230,9 @@ impl Attempt<'_> {
                 .unwrap_or_else(|| Err(error!(InternalError, "the reading of the log has ended")))
             {
                 Ok(Event::Observation(observation)) => self.observe(observation),
-                Ok(Event::Transactions(mut transactions)) => {
-                    if let Some(meeting) = &mut self.meeting {
-                        transactions = meeting.admit(transactions);
-                    }
-                    self.apply(transactions).await?
+                Ok(Event::Transactions(transactions)) => {
+                    let admitted = self.waves.admit(transactions);
+                    self.apply(admitted).await?
                 }
                 Ok(Event::Mark(mark)) => self.reach(mark).await?,
                 Ok(Event::TableChanged) => Some(Ending::PlanAgain),
@@ -263,9 +243,9 @@ impl Attempt<'_> {
                 Err(error) => break self.explain(error),
             };
             if ending.is_none()
-                && let Some(meeting) = self.meeting.take_if(|meeting| meeting.is_complete())
+                && let Some(outcome) = self.waves.end_meeting(&self.applier.tables)?
             {
-                ending = self.finish_meeting(meeting).await?;
+                ending = self.finish_meeting(outcome).await?;
             }
             if let Some(ending) = ending {
                 break Ok(ending);
@@ -329,7 +309,7 @@ impl Attempt<'_> {
             let time = commit
                 .time
                 .and_then(|time| self.clock.moment_of_commit(commit.scn, time));
-            self.applied_as_of = time.or(self.applied_as_of);
+            self.standing.note_commit(time);
             let is_news = transaction.commit.scn > self.applier.tables.planned_scn;
             match self.applier.apply(transaction, time).await? {
                 Some(Replan::EvenIfSeen) if self.applier.is_short_of_its_commit() => {
@@ -369,7 +349,7 @@ impl Attempt<'_> {
     }
 
     async fn reach(&mut self, mark: Mark) -> Result<Option<Ending>> {
-        if let Some(meeting) = &mut self.meeting {
+        if let Some(meeting) = &mut self.waves.meeting {
             if meeting.admit_mark(&mark) {
                 self.applier.tables.positions.reach(&mark);
             }
@@ -380,16 +360,8 @@ impl Attempt<'_> {
             return Ok(self.reach_while_catching_up(mark.scn, goal));
         }
         let scn = mark.scn;
-        let is_fresh = mark
-            .caught_up
-            .is_some_and(|chosen| chosen >= self.wave_ended);
-        let current_as_of = mark
-            .current_as_of
-            .or(self.mark.as_ref().and_then(|earlier| earlier.current_as_of));
-        self.mark = Some(Mark {
-            current_as_of,
-            ..mark
-        });
+        let is_fresh = self.waves.may_begin_at(&mark);
+        self.standing.note_mark(mark);
         let is_current = scn >= self.applier.tables.planned_scn;
         if is_current && self.applier.tables.give_up_renamed() {
             return Ok(Some(Ending::PlanAgain));
@@ -397,7 +369,7 @@ impl Attempt<'_> {
         if is_fresh && is_current && self.applier.tables.positions.has_snapshots() {
             self.begin_wave().await?;
         }
-        if self.meeting.is_some() {
+        if self.waves.meeting.is_some() {
             return Ok(None);
         }
         let caught_up = is_current && !self.applier.tables.positions.has_snapshots();
@@ -467,105 +439,40 @@ impl Attempt<'_> {
 
     async fn begin_wave(&mut self) -> Result<()> {
         self.commit().await?;
-        let tables = &self.applier.tables;
-        let Some(moments) = &self.moments else {
-            let scn = tables.log.after(tables.positions.reached.scn);
-            let rows = Rows {
-                copier: self.copier.clone(),
-                snapshot: tables.log.flashback().map(|it| it.snapshot(scn)),
-                overlays: BTreeMap::new(),
-            };
-            return self.copy(rows).await;
-        };
-        let connections = self.copier.source.size();
-        self.meeting =
-            Meeting::begin(&**moments, tables, connections, self.unclear_meetings).await?;
-        self.wave_ended = Instant::now();
-        Ok(())
+        match self.waves.begin(&self.applier.tables).await? {
+            Some(rows) => self.copy(rows).await,
+            None => Ok(()),
+        }
     }
 
-    async fn finish_meeting(&mut self, meeting: Meeting) -> Result<Option<Ending>> {
-        const WORTH_A_WARNING: u32 = 200;
-        let outcome = meeting.finish(&self.applier.tables, &self.spool)?;
+    async fn finish_meeting(&mut self, outcome: meeting::Outcome) -> Result<Option<Ending>> {
         if let Some(ending) = self.apply(outcome.apply_first).await? {
             return Ok(Some(ending));
         }
         self.commit().await?;
-        match outcome.copy.filter(|it| it.covers(&self.applier.tables)) {
-            Some(source) => {
-                self.unclear_meetings = 0;
-                let mut rows = Rows {
-                    copier: self.copier.clone(),
-                    snapshot: None,
-                    overlays: source.overlays,
-                };
-                let _holder = match source.reading {
-                    Reading::Shared(snapshot, holder) => {
-                        rows.snapshot = Some(snapshot);
-                        Some(holder)
-                    }
-                    Reading::Own(connections) => {
-                        rows.copier.source = self.copier.source.of_only(connections);
-                        None
-                    }
-                };
-                self.copy(rows).await?;
-            }
-            None => self.unclear_meetings += 1,
-        }
-        if self.unclear_meetings == WORTH_A_WARNING {
-            tracing::warn!(
-                "the copy waits for a moment at which no commit to its tables is under way"
-            );
+        if let Some(rows) = self.waves.rows_from(outcome.copy, &self.applier.tables) {
+            self.copy(rows).await?;
         }
         self.apply(outcome.apply_afterwards).await
     }
 
-    /// DDL, or undo that runs out, ends only this wave. The next has a newer SCN.
     async fn copy(&mut self, rows: Rows) -> Result<()> {
-        const MOST_FAILED_WAVES: u32 = 12;
         self.publish();
-        self.applier
-            .committer
-            .confirm_snapshot_targets(&self.applier.tables)
-            .await?;
-        let Tables {
-            routes, positions, ..
-        } = &mut self.applier.tables;
-        match Wave::new(&self.copier, routes, positions, rows)?
-            .run()
-            .await
-        {
-            Err(error)
-                if error.reason == Reason::SnapshotTooOld
-                    && self.failed_waves < MOST_FAILED_WAVES =>
-            {
-                tracing::debug!("the snapshot goes on at a newer SCN: {error}");
-                self.failed_waves += 1;
-                self.wave_ended = Instant::now() + Duration::from_millis(500);
-            }
-            outcome => {
-                self.failed_waves = 0;
-                self.wave_ended = Instant::now();
-                outcome?;
-            }
-        }
+        let Applier {
+            tables, committer, ..
+        } = &mut self.applier;
+        committer.confirm_snapshot_targets(tables).await?;
+        self.waves.copy(tables, rows).await?;
         self.publish_waiting();
         Ok(())
     }
 
     fn is_time_to_commit(&self, is_drained: bool) -> bool {
         let waited = self.committed_at.elapsed();
-        let least = self
-            .copier
-            .target
-            .pool()
-            .dialect()
-            .capabilities()
-            .commit_interval;
         match self.applier.committer.has_changes() {
             true => {
-                waited >= least && (is_drained || self.applier.is_full() || waited >= LONGEST_GROUP)
+                let is_due = is_drained || self.applier.is_full() || waited >= LONGEST_GROUP;
+                is_due && waited >= self.commit_interval
             }
             false => waited >= IDLE_COMMIT,
         }
@@ -585,55 +492,13 @@ impl Attempt<'_> {
         );
     }
 
-    /// The figures say only what has been committed, and nothing of a group that catches up.
+    /// The figures say nothing of a group that catches up.
     fn publish(&mut self) {
-        let applier = &self.applier;
         let progress = &self.context.progress;
-        let mut figures = progress.figures();
-        figures.last_advance = Some(Instant::now());
-        if self.goal.is_some() {
-            return;
-        }
-        let stream = figures.stream.get_or_insert_default();
-        stream.snapshotting = applier.tables.positions.has_snapshots();
-        let positions = &applier.tables.positions;
-        let spell = |position| Place {
-            notation: applier.tables.log.notation(),
-            text: applier.tables.log.spell(position),
-        };
-        stream.place = positions.checkpoint.position.as_ref().map(spell);
-        if applier.committer.has_changes() {
-            return;
-        }
-        stream.current_as_of = stream.current_as_of.max(self.applied_as_of);
-        let Some(mark) = &self.mark else { return };
-        stream.place = Some(spell(&positions.reached));
-        stream.current_as_of = stream.current_as_of.max(mark.current_as_of);
-        stream.oldest_transaction = None;
-        if let Some((xid, began)) = &mark.oldest_open {
-            // The oldest open transaction is what holds the restart SCN back.
-            stream.oldest_transaction = self
-                .clock
-                .moment(mark.restart_scn, *began)
-                .map(|began| (xid.clone(), began));
-        }
-        let headroom = mark.retention.as_ref().map(|logs| {
-            logs.needed_began
-                .duration_since(logs.oldest_began)
-                .unsigned_abs()
-        });
-        stream.redo_headroom = headroom;
-        drop(figures);
-        match headroom.filter(|headroom| {
-            *headroom < SHORT_HEADROOM
-                && mark.retention.as_ref().is_some_and(|logs| logs.is_purging)
-        }) {
-            Some(headroom) => {
-                let minutes = headroom.as_secs() / 60;
-                let fix = "keep archived logs for longer, or end the oldest open transaction";
-                progress.warn(Reason::RedoRetentionShort, "", format!("the oldest log that is kept began only {minutes} minutes before the one that a restart needs; {fix}"));
-            }
-            None => progress.clear_warning(Reason::RedoRetentionShort, ""),
+        progress.figures().last_advance = Some(Instant::now());
+        if self.goal.is_none() {
+            self.standing
+                .publish(&self.applier, &mut self.clock, progress);
         }
     }
 }

@@ -1,25 +1,25 @@
 //! Decides where a stream goes on from, and which tables need a snapshot, by what was saved and the
 //! target's commit markers.
 
+mod first;
+mod markers;
+mod request;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicI64;
 
 use redoflow_core::db::TableName;
-use redoflow_core::log::{ChangeSource, LogDialect, LogEnd, Notation, Observation, Place, Stored};
-use redoflow_core::{Error, Result, bail, names};
+use redoflow_core::log::{ChangeSource, LogDialect, LogEnd, Observation, Stored};
+use redoflow_core::{Error, Result, bail};
 use redoflow_crds::state::stream::{
     Position, Scn, SetAside, SnapshotCause, StreamCheckpoint, TableCheckpoint,
 };
 use redoflow_crds::{CdcStreamSpec, OnRedoMissing, StartFrom, WriteMode};
 
+use self::markers::believe_markers;
 use super::aside::Grouping;
-use super::clock::offset_of;
 use super::fitting::{Fitting, note_departure};
-use super::lane::marked_catch_up;
-use super::positions::{
-    Positions, drop_damaged_position, is_tentative, make_due, make_tentative_due, marked_position,
-    marked_revision, range_marker,
-};
+use super::positions::{Positions, drop_damaged_position, is_tentative, make_due, marked_position};
 use super::route::Route;
 use super::triage::Findings;
 use super::{trial, way_out};
@@ -72,7 +72,7 @@ impl Start<'_> {
 
         // Asked before the start is chosen, since a transaction that commits just after it shows in
         // no later list.
-        let given_place = self.given_place(&checkpoint)?;
+        let given_place = first::given_place(self, &checkpoint)?;
         let is_new = checkpoint.scn().is_none() && given_place.is_none();
         let mut before_now = None;
         if is_new && self.spec.start_from() == StartFrom::Now {
@@ -84,9 +84,7 @@ impl Start<'_> {
         let mut end = self.log.end().await?;
         let database = self.require_same_database(&checkpoint, &end)?;
         let fork = self.find_fork(&mut checkpoint, &end).await?;
-        let first_scn = self
-            .first_scn(&checkpoint, given_place.as_ref(), &end)
-            .await?;
+        let first_scn = first::first_scn(self, &checkpoint, given_place.as_ref(), &end).await?;
         let slot_released = std::mem::take(&mut checkpoint.slot_released);
         let starts_over = slot_released || self.redo_is_lost && self.catch_up.is_none();
         let first_scn = first_scn.filter(|_| !starts_over);
@@ -97,7 +95,7 @@ impl Start<'_> {
             now: end.place.scn,
         }
         .fit_tables(&mut checkpoint);
-        self.heed_request(&mut checkpoint)?;
+        request::heed(self, &mut checkpoint)?;
         if !knows_position {
             for table in checkpoint
                 .tables
@@ -383,61 +381,6 @@ impl Start<'_> {
         Ok(())
     }
 
-    /// The LSN or GTID set after which a person has told a stream without a position to begin.
-    fn given_place(&self, checkpoint: &StreamCheckpoint) -> Result<Option<Place>> {
-        if checkpoint.start_at.is_some() && self.dialect.notation() != Notation::Scn {
-            let flag = self.dialect.notation().name();
-            bail!(
-                InvalidSpec,
-                "this source has no SCNs; set the checkpoint again, with --{flag}"
-            );
-        }
-        let in_spec = self
-            .spec
-            .start
-            .as_ref()
-            .and_then(|start| start.gtid.as_ref());
-        let text = checkpoint.start_after.as_ref().or(in_spec);
-        text.filter(|_| checkpoint.position.is_none())
-            .map(|text| self.dialect.place(text))
-            .transpose()
-    }
-
-    /// The SCN from which a stream that begins without a snapshot applies commits.
-    async fn first_scn(
-        &self,
-        checkpoint: &StreamCheckpoint,
-        given_place: Option<&Place>,
-        end: &LogEnd,
-    ) -> Result<Option<Scn>> {
-        let start = self.spec.start.clone().unwrap_or_default();
-        let offset = offset_of(&self.observation.clock);
-        let given = given_place.map(|place| self.dialect.after(place.scn));
-        let scn = match (
-            checkpoint.start_at.or(given),
-            self.spec.start_from(),
-            start.time,
-        ) {
-            _ if checkpoint.position.is_some() => None,
-            (Some(scn), ..) => Some(scn),
-            (_, StartFrom::Now, _) => Some(end.next_scn),
-            (_, StartFrom::Scn, _) => start.scn(),
-            (_, StartFrom::Time, Some(time)) => Some(self.log.scn_at(time, offset).await?),
-            _ => None,
-        };
-        if let Some(scn) = scn.filter(|scn| *scn > end.next_scn) {
-            bail!(
-                InvalidSpec,
-                "the stream is to start at {}, and the database is only at {}; correct start.{}",
-                self.dialect
-                    .describe(given_place.map_or(scn, |place| place.scn)),
-                self.dialect.describe(end.place.scn),
-                self.dialect.notation().name()
-            );
-        }
-        Ok(scn)
-    }
-
     /// Saves which tables the stream had written before its state was lost or reset. That comes
     /// before the takeover, whose claims would look the same to a process that follows a kill.
     async fn note_earlier_tables(&self, ledger_reader: &LedgerReader) -> Result<()> {
@@ -465,155 +408,5 @@ impl Start<'_> {
             position.restart_scn = position.restart_scn.min(scn);
         }
         Ok(())
-    }
-
-    fn heed_request(&self, checkpoint: &mut StreamCheckpoint) -> Result<()> {
-        let Some(request) = self
-            .context
-            .options
-            .snapshot
-            .as_ref()
-            .filter(|request| request.token != checkpoint.snapshot_request)
-        else {
-            return Ok(());
-        };
-        let is_named = |table: &TableName, typed: &str| {
-            let (schema, name) = names::split_schema(typed);
-            let fits = |typed: &str, own: &str| matches!(names::find(typed, [own]), Ok(Some(_)));
-            fits(name, &table.name) && schema.is_none_or(|schema| fits(schema, &table.schema))
-        };
-        let planned = self
-            .routes
-            .iter()
-            .map(|route| (route.name(), &route.mapping().table.name));
-        let held = self
-            .findings
-            .held
-            .iter()
-            .map(|(mapping, held)| (mapping.as_str(), &held.source));
-        let named: Vec<_> = planned
-            .chain(held)
-            .filter(|(_, table)| {
-                request
-                    .table
-                    .as_ref()
-                    .is_none_or(|typed| is_named(table, typed))
-            })
-            .collect();
-        // A table that waits to join is copied when it does.
-        let is_selected = |typed: &&String| {
-            self.plan
-                .links
-                .keys()
-                .any(|link| is_named(&link.source, typed))
-        };
-        if let Some(typed) = request
-            .table
-            .as_ref()
-            .filter(|typed| named.is_empty() && !is_selected(typed))
-        {
-            bail!(
-                TableNotFound,
-                "a snapshot of {typed} was asked for, and the stream has no such source table; ask again"
-            );
-        }
-        for (mapping, _) in named {
-            checkpoint
-                .tables
-                .entry(mapping.to_owned())
-                .and_modify(make_tentative_due);
-        }
-        checkpoint.snapshot_request.clone_from(&request.token);
-        Ok(())
-    }
-}
-
-/// The target may be ahead of the saved state after a crash, or behind it after a restore.
-fn believe_markers(
-    checkpoint: &mut StreamCheckpoint,
-    markers: &BTreeMap<String, SavedMarker>,
-) -> Result<()> {
-    for (mapping, table) in &mut checkpoint.tables {
-        // The target's position is past some DDL, or the cause of a snapshot, of which this state
-        // knows nothing.
-        if marked_revision(markers, mapping) > table.revision {
-            tracing::warn!(
-                "{mapping}: the saved state is older than the target, so the table will be copied again"
-            );
-            make_due(table, SnapshotCause::Gap);
-            table.layout.clear();
-            table.leading_columns = None;
-        }
-        let is_marked = |range: &usize| {
-            let marker = range_marker(mapping, *range, table.since);
-            markers
-                .get(&marker.part)
-                .is_some_and(|marked| marked.text == marker.text)
-        };
-        if let Some(snapshot) = table.snapshot.as_mut().filter(|_| table.since.is_some()) {
-            snapshot
-                .done
-                .extend((0..=snapshot.cut_points.len()).filter(is_marked));
-        }
-    }
-    believe_catch_up(checkpoint, markers);
-    let (Some(saved), Some(marked)) = (&checkpoint.position, marked_position(markers)?) else {
-        return Ok(());
-    };
-    if marked.incarnation != saved.incarnation {
-        return Ok(());
-    }
-    for (mapping, table) in checkpoint
-        .tables
-        .iter_mut()
-        .filter(|_| marked.scn < saved.scn)
-    {
-        let is_aside = checkpoint
-            .set_aside
-            .values()
-            .any(|group| group.mappings.contains(mapping));
-        let has_rejoined =
-            table.since > Some(marked.scn) && table.revision > marked_revision(markers, mapping);
-        if table.snapshot.is_some()
-            || table.copied_at > Some(marked.scn)
-            || is_aside
-            || has_rejoined
-        {
-            make_due(table, SnapshotCause::Gap);
-        }
-    }
-    // A table that was added since has lowered the saved restart SCN, and no commit marker may have
-    // followed yet.
-    let restart_scn = marked.restart_scn.min(if marked.scn == saved.scn {
-        saved.restart_scn
-    } else {
-        marked.restart_scn
-    });
-    checkpoint.position = Some(Position {
-        restart_scn,
-        ..marked
-    });
-    Ok(())
-}
-
-fn believe_catch_up(checkpoint: &mut StreamCheckpoint, markers: &BTreeMap<String, SavedMarker>) {
-    let Some((name, marked)) = marked_catch_up(markers) else {
-        return;
-    };
-    let Some(group) = checkpoint.set_aside.get_mut(&name) else {
-        return;
-    };
-    match marked {
-        Ok(Some(position)) => group.position = position,
-        // Nothing says which changes the group has.
-        _ => {
-            for (_, table) in checkpoint
-                .tables
-                .iter_mut()
-                .filter(|(mapping, _)| group.mappings.contains(*mapping))
-            {
-                make_due(table, SnapshotCause::Gap);
-            }
-        }
     }
 }

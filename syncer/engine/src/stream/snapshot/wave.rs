@@ -1,29 +1,22 @@
-//! Copies tables while the stream runs.
-//!
-//! Applying pauses, a wave of key ranges is read as of the stream's own position, and applying goes
-//! on. So each range is exactly as the changes around it expect, no undo older than one wave is
-//! needed, and the redo is mined as it comes, however long the whole copy takes.
-//!
-//! A source without flashback is read at the place to which a [`super::meeting`] has led.
+//! One wave: copies ranges, parents first, until its time is up.
 //!
 //! Rows that the target refuses for now wait in one backlog, which is settled before the wave ends.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use redoflow_core::data::Batch;
-use redoflow_core::db::{Action, Relation, Scan, Snapshot, Write};
 use redoflow_core::{Error, Reason, Result};
+use redoflow_crds::WriteMode;
 use redoflow_crds::state::stream::{Scn, SnapshotCause, TableCheckpoint};
-use redoflow_crds::{Operation, WriteMode};
 
-use super::history::{self, Stamp};
-use super::positions::{Positions, is_being_filled, make_fill_due, range_marker};
-use super::route::Route;
-use crate::copy::{Copier, Cuts, Deleting, Overlay, Transfer, range_count};
+use super::group::{Group, blame, cause};
+use super::transfers::{AsOf, Transfers, is_divisible};
+use crate::copy::{Copier, Cuts, Deleting, range_count};
 use crate::plan::TargetPlan;
+use crate::stream::history::{self, Stamp};
+use crate::stream::positions::{Positions, is_being_filled, make_fill_due};
+use crate::stream::route::Route;
 use crate::write::Backlog;
 
 /// A wave starts no new range after this.
@@ -33,7 +26,7 @@ pub(super) struct Wave<'a> {
     copier: &'a Copier,
     routes: &'a [Route],
     positions: &'a mut Positions,
-    rows: Rows,
+    as_of: AsOf,
     position: Scn,
     /// Just past the position. A commit at exactly this SCN may be both copied and applied, which
     /// is the safe side.
@@ -46,24 +39,12 @@ pub(super) struct Wave<'a> {
     overlay_waits: bool,
 }
 
-/// How to read the tables as of the position.
-pub(super) struct Rows {
-    /// Its source may be a pool of connections that each hold a snapshot.
-    pub copier: Copier,
-    pub snapshot: Option<Snapshot>,
-    /// By the name of their route.
-    pub overlays: BTreeMap<String, Arc<Overlay>>,
-}
-
-/// The routes of one target plan that have a snapshot due or under way.
-type Group<'a> = Vec<&'a Route>;
-
 impl<'a> Wave<'a> {
     pub fn new(
         copier: &'a Copier,
         routes: &'a [Route],
         positions: &'a mut Positions,
-        rows: Rows,
+        as_of: AsOf,
     ) -> Result<Self> {
         let log = copier.source.log_dialect()?;
         let position = positions.reached.scn;
@@ -77,7 +58,7 @@ impl<'a> Wave<'a> {
             copier,
             routes,
             positions,
-            rows,
+            as_of,
             position,
             scn: log.after(position),
             began: Instant::now(),
@@ -197,11 +178,17 @@ impl<'a> Wave<'a> {
     }
 
     fn cause(&self, group: &Group<'_>) -> SnapshotCause {
-        group
-            .iter()
-            .filter_map(|route| Some(self.positions.table(route.name()).snapshot.as_ref()?.cause))
-            .max()
-            .unwrap_or_default()
+        cause(group, self.positions)
+    }
+
+    fn transfers(&self) -> Transfers<'_> {
+        Transfers {
+            copier: self.copier,
+            positions: self.positions,
+            as_of: &self.as_of,
+            scn: self.scn,
+            backlog: &self.backlog,
+        }
     }
 
     /// Whether every row that the source lacks is one that the stream would have removed.
@@ -215,42 +202,6 @@ impl<'a> Wave<'a> {
             && !of_table.any(|route| self.positions.table(route.name()).keeps_removed_rows)
     }
 
-    /// Once a selective route has had its rows, a copy changes no more of them than its changes
-    /// would, and the columns that are being filled.
-    fn write_of(&self, group: &Group<'_>) -> Write {
-        let route = group[0];
-        let write = &group[0].target_plan.write;
-        let tables = || group.iter().map(|route| self.positions.table(route.name()));
-        if !route.is_selective() {
-            return write.clone();
-        }
-        if self.cause(group) == SnapshotCause::Fill {
-            let is_unfilled = |place: &usize| {
-                !write.key.contains(place)
-                    && tables().any(|table| table.unfilled.contains(&write.columns[*place].name))
-            };
-            let unfilled = (0..write.columns.len()).filter(is_unfilled);
-            let update_columns = BTreeSet::from_iter(unfilled.chain(write.version))
-                .into_iter()
-                .collect();
-            return Write {
-                action: Action::Update,
-                update_columns,
-                update_when: None,
-                ..write.clone()
-            };
-        }
-        let has_had_rows = tables().all(|table| table.copied_at.is_some())
-            && route.target_plan.deletion_mark.is_none();
-        match [Operation::Insert, Operation::Update]
-            .map(|wanted| route.operations.contains(&wanted))
-        {
-            [true, false] if has_had_rows => write.with_action(Action::Insert),
-            [false, true] if has_had_rows => write.with_action(Action::Update),
-            _ => write.clone(),
-        }
-    }
-
     /// False if time ran out first.
     async fn copy_level(
         &mut self,
@@ -260,14 +211,22 @@ impl<'a> Wave<'a> {
         let mut transfers = Vec::new();
         for group in level {
             self.begin(group).await.map_err(blame(group))?;
-            transfers.extend(self.transfers(group).await.map_err(blame(group))?);
+            transfers.extend(
+                self.transfers()
+                    .of_ranges(group)
+                    .await
+                    .map_err(blame(group))?,
+            );
         }
         // Which changes count is decided by `since`, so it is saved before any row is written.
         self.positions.save().await?;
         for group in level {
             self.copy_overlays(group).await.map_err(blame(group))?;
         }
-        let copier = &self.rows.copier.clone();
+        let copier = &Copier {
+            source: self.as_of.source.clone(),
+            ..self.copier.clone()
+        };
         let mut left = transfers.len();
         let mut failure = None;
         let mut transfers = transfers.into_iter();
@@ -380,137 +339,12 @@ impl<'a> Wave<'a> {
             .await
     }
 
-    /// The ranges that are still to be copied, each with the routes that it is a range of.
-    async fn transfers(&self, group: &Group<'a>) -> Result<Vec<(Group<'a>, usize, Transfer)>> {
-        let target_plan = &group[0].target_plan;
-        let source = &self.copier.source;
-        let snapshot = &self.rows.snapshot;
-        let mut transfers = Vec::<(Group<'_>, usize, Transfer)>::new();
-        let expect_new = self.cause(group) == SnapshotCause::First
-            && self.cannot_repeat_rows(target_plan).await?;
-        for &route in group {
-            let mapping = route.mapping();
-            let table = self.positions.table(route.name());
-            let due = table
-                .snapshot
-                .as_ref()
-                .expect("a group holds routes with a snapshot");
-            let cuts = Cuts(due.cut_points.clone());
-            let whole = mapping.rows.scan.clone().at(snapshot.clone());
-            self.copier.progress.table(&mapping.name, |figures| {
-                figures.scanning = true;
-                figures.expected_rows = mapping.table.estimated_rows;
-            });
-            for range in (0..cuts.ranges()).filter(|range| !due.done.contains(range)) {
-                let scan = whole
-                    .clone()
-                    .and(cuts.predicates(source.dialect(), mapping, range)?);
-                let places = if cuts.ranges() == 1 {
-                    range_count(mapping.table.estimated_rows, source.size()).min(source.size())
-                } else {
-                    1
-                };
-                let scans =
-                    Cuts::by_place(source, mapping, scan, snapshot.as_ref(), places).await?;
-                if transfers.is_empty() || has_distinct_rows(target_plan) {
-                    let transfer = Transfer {
-                        expect_new,
-                        ..self.empty_transfer(group)?
-                    };
-                    transfers.push((Vec::new(), range, transfer));
-                }
-                let (routes, _, transfer) = transfers.last_mut().expect("one was just added");
-                routes.push(route);
-                transfer
-                    .scans
-                    .extend(scans.into_iter().map(|scan| (route.mapping_index, scan)));
-                transfer.markers.extend(
-                    transfer
-                        .atomic
-                        .then(|| range_marker(&mapping.name, range, table.since)),
-                );
-            }
-        }
-        if let Some((_, _, only)) = transfers
-            .first_mut()
-            .filter(|_| !has_distinct_rows(target_plan))
-        {
-            only.given_rows = self.overlay_rows(group);
-        }
-        Ok(transfers)
-    }
-
-    fn empty_transfer(&self, group: &Group<'_>) -> Result<Transfer> {
-        let target_plan = &group[0].target_plan;
-        let mut tail = None;
-        if target_plan.entry.mode == WriteMode::History {
-            let target = self.copier.target.pool();
-            history::finish_row(
-                target_plan,
-                None,
-                Stamp::at("snapshot", self.scn),
-                &target.dialect().capabilities().limits,
-                tail.insert(Batch::new()),
-            )?;
-        }
-        Ok(Transfer {
-            write: self.write_of(group),
-            tail,
-            backlog: target_plan.is_idempotent().then(|| self.backlog.clone()),
-            overlays: self.overlays_of(group).collect(),
-            ..Transfer::new(target_plan, Vec::new())
-        })
-    }
-
-    /// Each with the index of its mapping.
-    fn overlays_of(&self, group: &Group<'_>) -> impl Iterator<Item = (usize, Arc<Overlay>)> {
-        group.iter().filter_map(|route| {
-            let overlay = self.rows.overlays.get(route.name())?;
-            Some((route.mapping_index, overlay.clone()))
-        })
-    }
-
-    fn overlay_rows(&self, group: &Group<'_>) -> Vec<(usize, Batch)> {
-        self.overlays_of(group)
-            .map(|(mapping, overlay)| (mapping, overlay.rows()))
-            .collect()
-    }
-
     /// These rows go first, since no range is done without them.
     async fn copy_overlays(&mut self, group: &Group<'_>) -> Result<()> {
-        let given_rows = self.overlay_rows(group);
-        if given_rows.is_empty() || !has_distinct_rows(&group[0].target_plan) {
-            return Ok(());
+        if let Some(transfer) = self.transfers().of_overlays(group)? {
+            self.overlay_waits |= self.copier.copy(transfer).await?.is_waiting;
         }
-        let transfer = Transfer {
-            given_rows,
-            ..self.empty_transfer(group)?
-        };
-        self.overlay_waits |= self.copier.copy(transfer).await?.is_waiting;
         Ok(())
-    }
-
-    /// Whether rows may be added without a look: the table has none, or its index is sure to refuse
-    /// those that it has.
-    async fn cannot_repeat_rows(&self, target_plan: &TargetPlan) -> Result<bool> {
-        let target = self.copier.target.pool();
-        let family = &target_plan.table.family;
-        let has_other_spellings = target.dialect().capabilities().limits.any_value
-            || target_plan
-                .write
-                .key_columns()
-                .any(|column| column.loose_collation || column.keeps_spelling);
-        if !target_plan.is_idempotent()
-            || !family.has_heirs() && !family.may_route && !has_other_spellings
-        {
-            return Ok(true);
-        }
-        let all_rows = Scan::new(
-            target.sql()?,
-            Relation::Table(target_plan.table.name.clone()),
-            [],
-        );
-        Ok(!target.has_rows(&all_rows).await?)
     }
 
     /// It reports the rows that the source lacks, unless it has removed them.
@@ -580,19 +414,4 @@ fn has_begun(table: &TableCheckpoint) -> bool {
     } else {
         table.since.is_some()
     }
-}
-
-fn blame<'a>(group: &Group<'a>) -> impl FnOnce(Error) -> Error + use<'a> {
-    let mapping = group[0].name();
-    move |error| error.of_mapping(mapping)
-}
-
-/// Otherwise all its rows go in one transfer, which finds the duplicates among them.
-fn has_distinct_rows(target_plan: &TargetPlan) -> bool {
-    target_plan.keys_are_unique || target_plan.write.key.is_empty()
-}
-
-/// Rows that must be seen together, to find duplicates or to order parents first, go as one range.
-fn is_divisible(target_plan: &TargetPlan) -> bool {
-    has_distinct_rows(target_plan) && !target_plan.refers_to_itself()
 }

@@ -18,9 +18,9 @@ use redoflow_core::spool::Spool;
 use redoflow_crds::WriteMode;
 use redoflow_crds::state::stream::Scn;
 
-use super::apply::Tables;
-use super::route::Route;
 use crate::copy::Overlay;
+use crate::stream::apply::Tables;
+use crate::stream::route::Route;
 
 /// Past this the snapshot is given up for a later one.
 const MOST_OVERLAY_BYTES: usize = 8 << 20;
@@ -29,7 +29,7 @@ const MOST_OVERLAY_BYTES: usize = 8 << 20;
 /// for this many tries a history waits for a snapshot that needs none.
 const TRIES_FOR_A_HISTORY: u32 = 100;
 
-pub(super) struct Meeting {
+pub struct Meeting {
     moment: Moment,
     unclear_tries: u32,
     /// Those that had a snapshot due when the moment was taken.
@@ -40,7 +40,7 @@ pub(super) struct Meeting {
 }
 
 /// What is to be done, in this order.
-pub(super) struct Outcome {
+pub struct Outcome {
     pub apply_first: Vec<Transaction>,
     /// `None` if the snapshot cannot be brought to any place in the log.
     pub copy: Option<Source>,
@@ -48,7 +48,7 @@ pub(super) struct Outcome {
 }
 
 /// Where a wave gets its rows.
-pub(super) struct Source {
+pub struct Source {
     pub reading: Reading,
     /// By the name of their route.
     pub overlays: BTreeMap<String, Arc<Overlay>>,
