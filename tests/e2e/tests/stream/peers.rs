@@ -216,3 +216,18 @@ fn a_row_that_both_fill_is_moved_once() {
         assert_eq!(db.rows(ROWS), ["2|a1|b1x|a1", "3|a2|b2x|a2"], "{options:?}");
     }
 }
+
+#[test]
+fn a_condition_holds_for_a_row_whose_old_values_do_not_fit_its_new_key() {
+    let db = Pair::into("postgres");
+    db.create("t", "id NUMBER(9) PRIMARY KEY, twin NUMBER(9), v NUMBER(9)");
+    db.create_target("t", "id int, twin int CHECK (twin = id), v int");
+    db.source.insert("t", ["1, 1, 5"]);
+    let job = db.started("tables: [{source: t, updateWhen: source.v >= target.v}]");
+    db.source.execute("UPDATE t SET id = 2, twin = 2, v = 6");
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT * FROM t"), ["2|2|6"]);
+    db.source.execute("UPDATE t SET id = 3, twin = 3, v = 0");
+    job.run().fails("RowRejected");
+    assert_eq!(db.rows("SELECT * FROM t"), ["2|2|6"]);
+}

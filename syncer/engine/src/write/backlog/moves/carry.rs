@@ -1,5 +1,8 @@
 //! Moves a stored row by writing all that it holds under its new key.
 
+use std::collections::BTreeSet;
+use std::iter::once;
+
 use redoflow_core::data::{Batch, Column, Row, Type, Value};
 use redoflow_core::db::{Action, KEYS_PER_LOOKUP, Write};
 use redoflow_core::{Result, error};
@@ -17,6 +20,7 @@ pub(super) async fn move_rows(
 ) -> Result<()> {
     let target = session.target().clone();
     let mut carried = Moves::new(&backlog.0.spool);
+    let mut protected = Moves::new(&backlog.0.spool);
     let mut missing = Moves::new(&backlog.0.spool);
     while let Some(batch) = moves.next_batch(&target)? {
         for (writer, all) in by_writer(&batch) {
@@ -26,20 +30,22 @@ pub(super) async fn move_rows(
                 let old_keys: Batch = part.iter().map(|one| one.old).collect();
                 refuse_to_lose_values(session, to, &old_keys).await?;
                 let stored = StoredRows::read(session, &whole, old_keys, &whole.columns).await?;
+                let spared = spared_by_condition(session, to, part, &stored).await?;
                 for (index, one) in part.iter().enumerate() {
                     let Some(stored) = stored.get(index) else {
                         missing.push(one.encode().row(0))?;
                         continue;
                     };
                     // The stored row takes the place of its key.
-                    carried.push(
-                        Move {
-                            old: stored,
-                            ..*one
-                        }
-                        .encode()
-                        .row(0),
-                    )?;
+                    let whole = Move {
+                        old: stored,
+                        ..*one
+                    };
+                    if spared.contains(&index) {
+                        protected.push(whole.encode().row(0))?;
+                    } else {
+                        carried.push(whole.encode().row(0))?;
+                    }
                 }
             }
         }
@@ -50,9 +56,14 @@ pub(super) async fn move_rows(
     if removes_first {
         remove_old_keys(backlog, session, writers, &mut moves).await?;
     }
-    while let Some(batch) = carried.next_batch(&target)? {
-        for (writer, part) in by_writer(&batch) {
-            write_carried(backlog, session, &writers[writer], part).await?;
+    for (mut moves, fallback) in [
+        (carried, Fallback::NewValues),
+        (protected, Fallback::StoredValues),
+    ] {
+        while let Some(batch) = moves.next_batch(&target)? {
+            for (writer, part) in by_writer(&batch) {
+                write_carried(backlog, session, &writers[writer], part, fallback).await?;
+            }
         }
     }
     write_anew(backlog, session, writers, missing).await?;
@@ -62,19 +73,73 @@ pub(super) async fn move_rows(
     Ok(())
 }
 
+/// The indexes of the moves whose stored row `updateWhen` keeps as it is. Only the target can judge
+/// that, so their new values are tried under the old key, and taken back.
+async fn spared_by_condition(
+    session: &mut Session,
+    to: &Destination,
+    moves: &[Move<'_>],
+    stored: &StoredRows,
+) -> Result<BTreeSet<usize>> {
+    if to.write.update_when.is_none() {
+        return Ok(BTreeSet::new());
+    }
+    let width = to.write.columns.len();
+    let mut indexes = Vec::new();
+    let mut updates = Batch::new();
+    for (index, one) in moves.iter().enumerate() {
+        let Some(row) = stored.get(index) else {
+            continue;
+        };
+        let in_place = Move {
+            old: row,
+            new: one.old,
+            ..*one
+        };
+        indexes.push(index);
+        updates.push_values(
+            merged(&to.write, once(in_place))
+                .row(0)
+                .values()
+                .take(width),
+        );
+    }
+    let savepoint = session.savepoint().await?;
+    let update = to.write.with_action(Action::Update);
+    let offer = session
+        .offer(&to.mapping, &update, &updates, usize::MAX)
+        .await?;
+    let whole = whole_write(to);
+    let old_keys = moves.iter().map(|one| one.old).collect();
+    let updated = StoredRows::read(session, &whole, old_keys, &whole.columns).await?;
+    session.roll_back_to(&savepoint).await?;
+    // The target refuses only an update that meets the condition.
+    let taken = offer.taken(indexes.len()).into_iter().map(|at| indexes[at]);
+    Ok(taken
+        .filter(|&index| updated.get(index) == stored.get(index))
+        .collect())
+}
+
+/// What is written of a row that the target does not take at once under its new key, as it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Fallback {
+    NewValues,
+    StoredValues,
+}
+
 /// Each move has its stored row as `old`.
 async fn write_carried(
     backlog: &Backlog,
     session: &mut Session,
     to: &Destination,
     mut moves: Vec<Move<'_>>,
+    fallback: Fallback,
 ) -> Result<()> {
     let whole = Destination {
         write: whole_write(to),
         ..to.clone()
     };
-    // Only the target can judge `updateWhen`, so the rows get there as they are. One whose old
-    // values it refuses there must take the new ones.
+    // Only the target can judge `updateWhen`, so the rows get there as they are.
     if to.write.update_when.is_some() {
         let as_they_are = merged(
             &to.write,
@@ -91,6 +156,11 @@ async fn write_carried(
         backlog.write(session, to, &rows).await?;
         let refused = (0..moves.len()).filter(|index| taken.binary_search(index).is_err());
         moves = refused.map(|index| moves[index]).collect();
+    }
+    if fallback == Fallback::StoredValues {
+        for one in &mut moves {
+            one.row = None;
+        }
     }
     let rows = merged(&to.write, moves.into_iter());
     backlog.write(session, &whole, &rows).await.map(drop)
