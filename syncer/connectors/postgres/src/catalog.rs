@@ -289,6 +289,27 @@ pub async fn refuses_duplicates(link: &Link, table: &TableName, columns: &[&str]
         .is_empty())
 }
 
+/// Those of these columns that the login may set to an equal value, without a trigger or a foreign
+/// key taking that for a change.
+pub async fn respellable(link: &Link, table: &TableName, columns: &[&str]) -> Result<Vec<String>> {
+    if columns.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sql = concat!(
+        "SELECT attname::text FROM pg_attribute WHERE attname::text = ANY ($3::text[])
+           AND attgenerated = '' AND has_column_privilege(attrelid, attnum, 'UPDATE')
+           AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = attrelid AND attnum = ANY (tgattr))
+           AND NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = attrelid AND attnum = ANY (confkey)
+                             AND confupdtype NOT IN ('a', 'c'))
+           AND attrelid = ",
+        table_id!()
+    );
+    let rows = link
+        .rows(sql, &[&table.schema, &table.name, &columns])
+        .await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
+}
+
 /// For each check and each foreign key to another table that needs only these columns: a predicate
 /// that holds for a row named `source` which breaks it.
 pub async fn violations(link: &Link, table: &TableName, columns: &[&str]) -> Result<Vec<String>> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
-use redoflow_core::data::{Batch, Value};
+use redoflow_core::data::{Batch, Column, Value};
 use redoflow_core::db::{Action, Counts, Expected, SqlDialect, Write};
 use redoflow_core::{Error, Reason, Result, bail, error};
 use tokio_postgres::error::SqlState;
@@ -96,11 +96,28 @@ async fn layout(link: &Link, write: &Write) -> Result<Layout> {
         .unwrap_or_default())
 }
 
+/// A key of 1.0 finds the row with 1.00, which is then to get the source's spelling.
+async fn with_respelt_key(link: &Link, write: &Write) -> Result<Write> {
+    let sets_all = write.update_columns.len() + write.key.len() == write.columns.len();
+    let updates = matches!(write.action, Action::Upsert | Action::Update);
+    let has_spellings = |column: &&Column| updates && sets_all && column.keeps_spelling;
+    let columns = write.key_columns().filter(has_spellings);
+    let names = Vec::from_iter(columns.map(|column| column.name.as_str()));
+    let respellable = catalog::respellable(link, &write.table, &names).await?;
+    let places = write.key.iter().copied();
+    let mut respelling = write.clone();
+    respelling
+        .update_columns
+        .extend(places.filter(|&place| respellable.contains(&write.columns[place].name)));
+    Ok(respelling)
+}
+
 impl Prepared {
     pub async fn new(link: &Link, dialect: &dyn SqlDialect, write: &Write) -> Result<Prepared> {
         let table = &write.table;
-        let (layout, mut copy, actual) = tokio::try_join!(
+        let (sent, layout, mut copy, actual) = tokio::try_join!(
             biased;
+            with_respelt_key(link, write),
             layout(link, write),
             catalog::takes_copy(link, table),
             catalog::columns(link, table),
@@ -136,12 +153,12 @@ impl Prepared {
                     .checked(planned.loss_check),
             );
         }
-        let watch = Watch::of(link, dialect, write, &inputs).await?;
+        let watch = Watch::of(link, dialect, &sent, &inputs).await?;
         let inserts = matches!(write.action, Action::Insert | Action::Upsert);
         let sent = if inserts && watch.is_some() {
-            &write.with_action(Action::Append)
+            &sent.with_action(Action::Append)
         } else {
-            write
+            &sent
         };
         let method = match sent.action {
             Action::Append if copy => Method::Copy(

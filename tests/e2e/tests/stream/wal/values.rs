@@ -207,3 +207,14 @@ fn events_name_the_lsn_and_have_whole_rows() {
     };
     assert!(lsn(updated) > lsn(copied));
 }
+
+#[test]
+fn a_key_that_changes_only_its_spelling_gets_the_new_one() {
+    let pair = shared();
+    pair.source
+        .execute("CREATE TABLE t (id numeric PRIMARY KEY); INSERT INTO t VALUES (1.0), (2)");
+    let job = pair.started(T);
+    pair.source.execute("UPDATE t SET id = 1.00 WHERE id = 1");
+    job.run().succeeds();
+    assert_eq!(pair.rows("SELECT id, scale(id) FROM t"), ["1|2", "2|0"]);
+}
