@@ -25,10 +25,10 @@ pub struct Assembler {
     identities: HashMap<u32, Option<Vec<String>>>,
     /// By member: see [`super::facts::Member::places`].
     places: HashMap<u32, Vec<Option<String>>>,
-    former: FormerMembers,
+    pub former: FormerMembers,
     relations: HashMap<u32, Arc<Relation>>,
-    /// The server has described a relation that no captured table is known to have.
-    has_met_stranger: bool,
+    /// The relations that the server has described, and that no planned table is known to have.
+    strangers: Vec<Arc<Relation>>,
     spool: Spool,
     open: Option<Open>,
     /// Every commit up to here is done with, or in `committed`.
@@ -47,12 +47,23 @@ struct Open {
 
 pub struct Committed {
     pub xid: u32,
-    /// `None` if it changed no table that is known to be captured.
-    pub transaction: Option<Transaction>,
+    commit: Commit,
+    pub entries: WalEntries,
     /// The tables that the server has described anew since they were planned, as it does after DDL.
     pub redescribed: Vec<u32>,
-    /// It has changed an unknown relation, which may be a new member of any table.
-    pub has_stranger: bool,
+    /// The unknown relations that it has changed, which may be new members of any table.
+    pub strangers: Vec<Arc<Relation>>,
+}
+
+impl Committed {
+    /// `None` if it changed no table that is known to be captured.
+    pub fn into_transaction(self) -> Option<Transaction> {
+        let entries = self.entries;
+        (!entries.is_empty()).then(|| Transaction {
+            commit: self.commit,
+            open: Box::new(|_| Ok(Box::new(entries))),
+        })
+    }
 }
 
 impl Assembler {
@@ -82,7 +93,7 @@ impl Assembler {
             places: members.map(|it| (it.id, it.places.clone())).collect(),
             former,
             relations: HashMap::new(),
-            has_met_stranger: false,
+            strangers: Vec::new(),
             spool,
             open: None,
             passed: position,
@@ -134,14 +145,9 @@ impl Assembler {
         let open = self.open.as_mut().ok_or_else(malformed)?;
         open.redescribed
             .extend(self.owners.get(&relation.id).into_iter().flatten());
-        match self.places.get(&relation.id) {
-            Some(places) => relation.former_names = relation.names_out_of_place(places),
-            None => self.has_met_stranger = true,
-        }
-        if !self.owners.contains_key(&relation.id) && open.lsn < self.former.left_by {
-            for table in self.former.possible_parents(&relation) {
-                open.entries.push_step(table, Step::Doubtful)?;
-            }
+        let places = self.places.get(&relation.id);
+        if let Some(places) = places {
+            relation.former_names = relation.names_out_of_place(places);
         }
         if let Some(identity) = self.identities.get(&relation.id) {
             for column in &mut relation.columns {
@@ -150,7 +156,11 @@ impl Assembler {
                     .is_none_or(|names| names.contains(&column.name));
             }
         }
-        self.relations.insert(relation.id, Arc::new(relation));
+        let relation = Arc::new(relation);
+        if places.is_none() && !self.owners.contains_key(&relation.id) {
+            self.strangers.push(relation.clone());
+        }
+        self.relations.insert(relation.id, relation);
         Ok(())
     }
 
@@ -185,8 +195,8 @@ impl Assembler {
             return Ok(());
         }
         self.passed = end;
-        let has_stranger = std::mem::take(&mut self.has_met_stranger);
-        if entries.is_empty() && !has_stranger {
+        let strangers = std::mem::take(&mut self.strangers);
+        if entries.is_empty() && strangers.is_empty() {
             return Ok(());
         }
         let redescribed = redescribed.iter().map(|&table| &self.captured[table]);
@@ -205,11 +215,9 @@ impl Assembler {
             redescribed: redescribed
                 .map(|table| table.object_ids[0] as u32)
                 .collect(),
-            has_stranger,
-            transaction: (!entries.is_empty()).then(|| Transaction {
-                commit,
-                open: Box::new(|_| Ok(Box::new(entries))),
-            }),
+            strangers,
+            commit,
+            entries,
         });
         Ok(())
     }

@@ -12,9 +12,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::Wal;
-use super::assembler::Assembler;
+use super::assembler::{Assembler, Committed};
 use super::connection::{self, Frame, Receiver, Sender};
 use super::dialect::lsn;
+use super::entries::Step;
 use super::facts::{self, Facts};
 use super::former::FormerMembers;
 use super::login::log_in;
@@ -272,17 +273,21 @@ impl Follower<'_> {
         while !waiting.is_empty() {
             let xids = Vec::from_iter(waiting.iter().map(|it| it.xid));
             let count = self.wait_until_visible(&xids).await?;
-            let ready = Vec::from_iter(waiting.drain(..count));
+            let mut ready = Vec::from_iter(waiting.drain(..count));
             let mut redescribed =
                 Vec::from_iter(ready.iter().flat_map(|it| &it.redescribed).copied());
             redescribed.retain(|id| self.planned.contains_key(id));
-            if ready.iter().any(|it| it.has_stranger) {
+            if ready.iter().any(|it| !it.strangers.is_empty()) {
                 redescribed = self.planned.keys().copied().collect();
             }
             if !redescribed.is_empty() && !self.are_as_planned(&redescribed).await? {
                 return Ok(false);
             }
-            let transactions = Vec::from_iter(ready.into_iter().filter_map(|it| it.transaction));
+            for committed in &mut ready {
+                self.doubt_former_parents(committed).await?;
+            }
+            let transactions = ready.into_iter().filter_map(Committed::into_transaction);
+            let transactions = Vec::from_iter(transactions);
             if !transactions.is_empty() {
                 self.send(Event::Transactions(transactions)).await?;
             }
@@ -292,6 +297,16 @@ impl Follower<'_> {
             self.send(Event::Mark(mark)).await?;
         }
         Ok(true)
+    }
+
+    async fn doubt_former_parents(&mut self, committed: &mut Committed) -> Result<()> {
+        let former = &self.assembler.former;
+        for stranger in &committed.strangers {
+            for table in former.possible_parents(self.wal, stranger).await? {
+                committed.entries.push_step(table, Step::Doubtful)?;
+            }
+        }
+        Ok(())
     }
 
     /// Counts the first of them that other sessions see, once there is one. That takes long only

@@ -66,20 +66,31 @@ fn the_changes_of_a_detached_table_are_not_its_former_parents() {
 
 #[test]
 fn a_history_marks_the_changes_of_a_partition_that_has_come_and_gone() {
-    let pair = shared();
-    pair.source.execute(&format!(
-        "{PARTITIONED}; ALTER TABLE t1 REPLICA IDENTITY FULL; ALTER TABLE t2 REPLICA IDENTITY FULL"
-    ));
-    let job = pair.started("tables: [{source: t, writeMode: History}]");
-    pair.source.execute(
-        "CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'brief'); DROP TABLE t3",
-    );
-    for _ in 0..2 {
+    const GAPS: &str = "SELECT count(*) FROM t WHERE change_op = 'gap'";
+    for (publication, departure) in [
+        (None, "DROP TABLE t3"),
+        (Some("theirs"), "ALTER TABLE t DETACH PARTITION t3"),
+    ] {
+        let pair = shared();
+        pair.source.execute(&format!(
+            "{PARTITIONED}; ALTER TABLE t1 REPLICA IDENTITY FULL; ALTER TABLE t2 REPLICA IDENTITY FULL;
+             CREATE TABLE twin (LIKE t); CREATE PUBLICATION theirs FOR TABLE t, twin"
+        ));
+        let mut job = pair.job("tables: [{source: t, writeMode: History}]");
+        job.source = job
+            .source
+            .with("postgres", serde_json::json!({"publication": publication}));
         job.run().succeeds();
-        assert_eq!(
-            pair.rows("SELECT count(*) FROM t WHERE change_op = 'gap'"),
-            ["1"]
-        );
+        pair.source.execute("INSERT INTO twin VALUES (1, 'alike')");
+        job.run().succeeds();
+        assert_eq!(pair.rows(GAPS), ["0"]);
+        pair.source.execute(&format!(
+            "CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'brief'); {departure}"
+        ));
+        for _ in 0..2 {
+            job.run().succeeds();
+            assert_eq!(pair.rows(GAPS), ["1"]);
+        }
     }
 }
 
