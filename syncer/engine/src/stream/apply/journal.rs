@@ -73,6 +73,11 @@ impl Journal {
         self.bytes >= SORT_BYTES / 2
     }
 
+    /// Whether its rows cost the target more than its statements do.
+    pub fn is_large(&self) -> bool {
+        self.recorded >= 1000
+    }
+
     pub fn begin_transaction(&mut self) {
         self.transaction += 1;
     }

@@ -58,7 +58,8 @@ pub(super) struct Applier {
 
 impl Applier {
     pub fn new(tables: Tables, copier: &Copier, spool: Spool, mode: Mode) -> Self {
-        let rules = Rules::of(&tables.routes, &tables.positions);
+        let target = copier.target.pool().dialect().capabilities();
+        let rules = Rules::of(&tables.routes, &tables.positions, target);
         Applier {
             tables,
             committer: Committer::new(copier, &rules, &spool),

@@ -23,6 +23,8 @@ struct Netting<'a> {
     rules: Arc<[Rules]>,
     truncated: BTreeMap<usize, u64>,
     mode: Mode,
+    /// See [`Journal::is_large`].
+    is_large: bool,
     outstanding: &'a mut Outstanding,
     work: Work,
     chains: Chains,
@@ -55,6 +57,7 @@ pub(super) fn net(
     outstanding: &mut Outstanding,
     spool: &Spool,
 ) -> Result<Work> {
+    let is_large = journal.is_large();
     let Journal {
         rules,
         events,
@@ -67,6 +70,7 @@ pub(super) fn net(
         rules,
         truncated,
         mode,
+        is_large,
         outstanding,
         work,
         chains: Chains::new(whole_moves.len(), spool),
@@ -255,12 +259,17 @@ impl Netting<'_> {
                 || leaving == Leaving::IsMarked && self.rules[holder.route].marks();
             let step = match finds_row {
                 _ if holder.is_deleted && self.mode == Mode::LookAhead => Step::Marked,
+                true if slot.was_free && self.sets_new_rows_apart(holder.route) => Step::Add,
                 true => Step::Write,
                 false => Step::Replace,
             };
             self.work.push(step, holder.route, row)?;
         }
         Ok(())
+    }
+
+    fn sets_new_rows_apart(&self, route: usize) -> bool {
+        self.is_large && self.rules[route].can_set_new_rows_apart
     }
 
     /// Sees to the stored row, which no slot lays claim to.

@@ -73,7 +73,11 @@ impl Recorder {
         }
         let route = &tables.routes[change.route];
         let applies = route.operations.contains(&operation);
-        let values_of = |row: usize| Vec::from_iter(rows.row(row).values());
+        let values_of = |row: usize| {
+            let mut values = Vec::with_capacity(route.inputs.len());
+            values.extend(rows.row(row).values());
+            values
+        };
         let before = change.before.map(values_of);
         let after = change.after.map(values_of);
         if route.target_plan.entry.mode != WriteMode::History {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use redoflow_core::db::{Action, Write};
+use redoflow_core::db::{Action, Capabilities, Write};
 
 use super::peers::Peers;
 use crate::plan::TargetPlan;
@@ -24,6 +24,8 @@ pub(super) struct Rules {
     /// There is more to a stored row than the source can give again, so a change of key must move
     /// it.
     pub moves_rows: bool,
+    /// New rows may be written after the others. Without transactions that would cost a load more.
+    pub can_set_new_rows_apart: bool,
     /// A value that nobody can read any more may be `Absent`, and is then kept as the target has
     /// it.
     pub may_lack_values: bool,
@@ -39,7 +41,7 @@ pub(super) struct Rules {
 
 impl Rules {
     /// By route.
-    pub fn of(routes: &[Route], positions: &Positions) -> Arc<[Rules]> {
+    pub fn of(routes: &[Route], positions: &Positions, target: &Capabilities) -> Arc<[Rules]> {
         let groups = Vec::from_iter(routes.iter().map(|route| group_of(route, routes)));
         let mut all = Vec::new();
         for (route, &group) in routes.iter().zip(&groups) {
@@ -70,6 +72,8 @@ impl Rules {
                     || target_plan.has_unmapped_columns()
                     || target_plan.table.has_children()
                     || target_plan.table.watches_deletes,
+                can_set_new_rows_apart: target.has_transactions()
+                    && !target_plan.refers_to_itself(),
                 may_lack_values: target_plan.is_idempotent()
                     && !(0..route.inputs.len()).all(|input| route.is_logged(input)),
                 may_share_keys: !target_plan.keys_are_unique

@@ -50,6 +50,8 @@ pub(super) struct Slot {
     pub key: Vec<u8>,
     /// The row that had the key at the last commit, until this transaction changes it.
     pub holder: Option<Holder>,
+    /// The first event brought a row here, so the target is not expected to have one.
+    pub was_free: bool,
     /// The source has deleted or moved the stored row.
     pub has_lost_stored_row: bool,
     /// The move by which the stored row left.
@@ -109,6 +111,7 @@ impl Slot {
             self.transaction = event.transaction;
         }
         self.route = event.route;
+        self.was_free |= self.key.is_empty() && event.before.is_none();
         event.key.as_bytes().clone_into(&mut self.key);
         match (event.before, event.after) {
             (None, None) => {}

@@ -34,6 +34,8 @@ pub(super) enum Step {
     /// Writes a row in place of another one that had its key.
     Replace,
     Write,
+    /// The same for a row that is expected to be new, which a target can load faster.
+    Add,
     /// Offers the last values of a row that is deleted, and marked or kept.
     Marked,
     /// The same for a row that never was committed, unless the target has its key.
@@ -62,6 +64,7 @@ impl Step {
             Step::MarkedIfNew => (9, 0),
             Step::Leg(turn) => (10, turn),
             Step::Amend => (11, 0),
+            Step::Add => (12, 0),
         }
     }
 
@@ -80,6 +83,7 @@ impl Step {
             MarkedIfNew,
             Leg(round),
             Amend,
+            Add,
         ][code as usize]
     }
 }
@@ -117,9 +121,13 @@ impl Work {
             Step::Earlier(_) => (1, parents_first),
             Step::Remove if is_removed_first(target_plan) => (2, 0),
             Step::Leg(_) => (3, parents_first),
-            Step::Evict | Step::Move | Step::Clear | Step::Replace | Step::Write | Step::Amend => {
-                (4, parents_first)
-            }
+            Step::Evict
+            | Step::Move
+            | Step::Clear
+            | Step::Replace
+            | Step::Write
+            | Step::Add
+            | Step::Amend => (4, parents_first),
             Step::Remove => (5, u32::MAX - parents_first),
             Step::Marked | Step::MarkedIfNew => (6, parents_first),
         };

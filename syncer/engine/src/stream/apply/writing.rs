@@ -119,7 +119,7 @@ impl<'a> Writing<'a> {
 
     fn expected_keys(&self, task: &Task) -> Expected {
         match task.step {
-            Step::Replace => Expected::New,
+            Step::Replace | Step::Add => Expected::New,
             Step::Write if !self.copies.unfinished.contains(&task.route) => Expected::Stored,
             _ => Expected::Either,
         }
@@ -169,7 +169,7 @@ impl<'a> Writing<'a> {
                     .await
             }
             Step::Replace => self.replace(route, rows).await,
-            Step::Write => self.write(route, target_plan.write.clone(), rows).await,
+            Step::Write | Step::Add => self.write(route, target_plan.write.clone(), rows).await,
             Step::Earlier(_) | Step::Marked => self.offer(route, &target_plan.write, rows).await,
             Step::Leg(_) => self.offer_leg(route, rows).await,
             Step::Amend => {
