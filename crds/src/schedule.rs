@@ -27,7 +27,12 @@ impl Schedule {
             .sloppy_ranges(true)
             .build()
             .parse(text)
-            .map_err(|cause| cause.to_string())?;
+            .map_err(|_| {
+                format!(
+                    "`{text}` is no schedule; give the minute (0-59), hour (0-23), day (1-31), \
+                     month (1-12) and weekday (0-6), as in \"30 2 * * *\""
+                )
+            })?;
         Ok(Some(Schedule {
             cron,
             zone: spec.time_zone().map_err(|cause| cause.to_string())?,

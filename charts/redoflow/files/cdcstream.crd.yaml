@@ -404,7 +404,9 @@ spec:
                     columns:
                       description: "The target columns to write, and where each comes from. Default: all, matched by name. Target columns that are not mapped are never touched."
                       items:
-                        description: One target column, with one of `source`, `expression` and `sourceSql`.
+                        description: >-
+                          One target column, with one of `source`, `expression` and `sourceSql`. With
+                          only a `type` it copies its namesake.
                         properties:
                           expression:
                             description: A SQL expression over source columns, evaluated by redoflow.
@@ -426,12 +428,19 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
+                          type:
+                            description: >-
+                              The type to create, as the target spells it, such as `bigint` or `varchar(64)`.
+                              A column that exists keeps its type.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
                         required:
                         - target
                         type: object
                         x-kubernetes-validations:
-                        - rule: "!(!has(self.source) && !has(self.expression) && !has(self.sourceSql))"
-                          message: give one of source, expression and sourceSql
+                        - rule: "!(!has(self.source) && !has(self.expression) && !has(self.sourceSql) && !has(self.type))"
+                          message: give one of source, expression and sourceSql, or a type
                           fieldPath: .source
                         - rule: "!(has(self.expression) && has(self.source))"
                           message: give source or expression, not both
@@ -484,6 +493,57 @@ spec:
                       maxItems: 4
                       minItems: 1
                       type: array
+                    overrideColumns:
+                      description: >-
+                        Like `columns`, but all other columns are still copied. One replaces the source
+                        column that its `target` names, and renames the one that its `source` names.
+                        Under a pattern it applies to the tables that have its columns.
+                      items:
+                        description: >-
+                          One target column, with one of `source`, `expression` and `sourceSql`. With
+                          only a `type` it copies its namesake.
+                        properties:
+                          expression:
+                            description: A SQL expression over source columns, evaluated by redoflow.
+                            maxLength: 100000
+                            minLength: 1
+                            type: string
+                          source:
+                            description: The source column to copy.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          sourceSql:
+                            description: "SyncJob only: an expression in the source's own SQL, evaluated by the source."
+                            maxLength: 100000
+                            minLength: 1
+                            type: string
+                          target:
+                            description: The target column.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          type:
+                            description: >-
+                              The type to create, as the target spells it, such as `bigint` or `varchar(64)`.
+                              A column that exists keeps its type.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                        required:
+                        - target
+                        type: object
+                        x-kubernetes-validations:
+                        - rule: "!(!has(self.source) && !has(self.expression) && !has(self.sourceSql) && !has(self.type))"
+                          message: give one of source, expression and sourceSql, or a type
+                          fieldPath: .source
+                        - rule: "!(has(self.expression) && has(self.source))"
+                          message: give source or expression, not both
+                          fieldPath: .expression
+                        - rule: "!(has(self.sourceSql))"
+                          message: a stream reads redo, where the source evaluates nothing; use expression
+                          fieldPath: .sourceSql
+                      type: array
                     primaryKey:
                       description: "The target columns that identify a row. Default: the target's primary key, else its one NOT NULL unique key, else the source's."
                       items:
@@ -529,6 +589,11 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
+                  - rule: "!(has(self.overrideColumns) && has(self.columns))"
+                    message: >-
+                      columns lists all that is copied, so there is nothing to override; give one of
+                      the two
+                    fieldPath: .overrideColumns
                   - rule: "!(!has(self.source))"
                     message: give source
                     fieldPath: .source
@@ -667,6 +732,27 @@ spec:
                 - rule: "!(has(self.postgres))"
                   message: postgres is for the source of a CdcStream
                   fieldPath: .postgres
+              typeMappings:
+                description: "The types to create in place of the usual ones, as in `{source: NUMBER, target: BIGINT}`. The first that fits a column holds, unless the column has a `type` of its own."
+                items:
+                  description: The type to create for the columns of one source type.
+                  properties:
+                    source:
+                      description: "As the source spells it, with its size: `NUMBER` is not `NUMBER(10,2)`. `NUMBER(*)` stands for every size."
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    target:
+                      description: As the target spells it.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                  required:
+                  - source
+                  - target
+                  type: object
+                maxItems: 100
+                type: array
             required:
             - source
             - tables

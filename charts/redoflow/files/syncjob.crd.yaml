@@ -193,8 +193,6 @@ spec:
               schedule:
                 description: "When to run, as in a CronJob: five fields, or a word such as `@hourly`."
                 maxLength: 256
-                pattern: >-
-                  ^\s*(@(yearly|annually|monthly|weekly|daily|midnight|hourly)|([-0-9A-Za-z*?,/]+\s+){4}[-0-9A-Za-z*?,/]+)\s*$
                 type: string
               schemaChanges:
                 description: >-
@@ -353,7 +351,9 @@ spec:
                     columns:
                       description: "The target columns to write, and where each comes from. Default: all, matched by name. Target columns that are not mapped are never touched."
                       items:
-                        description: One target column, with one of `source`, `expression` and `sourceSql`.
+                        description: >-
+                          One target column, with one of `source`, `expression` and `sourceSql`. With
+                          only a `type` it copies its namesake.
                         properties:
                           expression:
                             description: A SQL expression over source columns, evaluated by redoflow.
@@ -375,12 +375,19 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
+                          type:
+                            description: >-
+                              The type to create, as the target spells it, such as `bigint` or `varchar(64)`.
+                              A column that exists keeps its type.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
                         required:
                         - target
                         type: object
                         x-kubernetes-validations:
-                        - rule: "!(!has(self.source) && !has(self.expression) && !has(self.sourceSql))"
-                          message: give one of source, expression and sourceSql
+                        - rule: "!(!has(self.source) && !has(self.expression) && !has(self.sourceSql) && !has(self.type))"
+                          message: give one of source, expression and sourceSql, or a type
                           fieldPath: .source
                         - rule: "!(has(self.expression) && has(self.source))"
                           message: give source or expression, not both
@@ -444,6 +451,60 @@ spec:
                       - column
                       - value
                       type: object
+                    overrideColumns:
+                      description: >-
+                        Like `columns`, but all other columns are still copied. One replaces the source
+                        column that its `target` names, and renames the one that its `source` names.
+                        Under a pattern it applies to the tables that have its columns.
+                      items:
+                        description: >-
+                          One target column, with one of `source`, `expression` and `sourceSql`. With
+                          only a `type` it copies its namesake.
+                        properties:
+                          expression:
+                            description: A SQL expression over source columns, evaluated by redoflow.
+                            maxLength: 100000
+                            minLength: 1
+                            type: string
+                          source:
+                            description: The source column to copy.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          sourceSql:
+                            description: "SyncJob only: an expression in the source's own SQL, evaluated by the source."
+                            maxLength: 100000
+                            minLength: 1
+                            type: string
+                          target:
+                            description: The target column.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          type:
+                            description: >-
+                              The type to create, as the target spells it, such as `bigint` or `varchar(64)`.
+                              A column that exists keeps its type.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                        required:
+                        - target
+                        type: object
+                        x-kubernetes-validations:
+                        - rule: "!(!has(self.source) && !has(self.expression) && !has(self.sourceSql) && !has(self.type))"
+                          message: give one of source, expression and sourceSql, or a type
+                          fieldPath: .source
+                        - rule: "!(has(self.expression) && has(self.source))"
+                          message: give source or expression, not both
+                          fieldPath: .expression
+                        - rule: "!(has(self.sourceSql) && has(self.source))"
+                          message: give source or sourceSql, not both
+                          fieldPath: .sourceSql
+                        - rule: "!(has(self.sourceSql) && has(self.expression))"
+                          message: give expression or sourceSql, not both
+                          fieldPath: .sourceSql
+                      type: array
                     postSql:
                       description: >-
                         Statements to run on the target, once a run, after the table has been written
@@ -517,6 +578,13 @@ spec:
                           maxItems: 16
                           minItems: 1
                           type: array
+                        firstOf:
+                          description: "In place of `columns`: the first of these that a table has, as a time or an exact number. A table with none is read whole."
+                          items:
+                            type: string
+                          maxItems: 100
+                          minItems: 1
+                          type: array
                         lateCommits:
                           description: "`Track` (default) holds the mark until the transactions that were open have ended, so that a late commit is not lost. `LookbackOnly` relies on `lookback`, where the source cannot tell which are open."
                           enum:
@@ -542,9 +610,14 @@ spec:
                           maxLength: 64
                           minLength: 1
                           type: string
-                      required:
-                      - columns
                       type: object
+                      x-kubernetes-validations:
+                      - rule: "!(!has(self.columns) && !has(self.firstOf))"
+                        message: give columns or firstOf
+                        fieldPath: .columns
+                      - rule: "!(has(self.firstOf) && has(self.columns))"
+                        message: give columns or firstOf, not both
+                        fieldPath: .firstOf
                     where:
                       description: A predicate in the source's own SQL. Only rows for which it holds are read.
                       maxLength: 100000
@@ -560,6 +633,11 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
+                  - rule: "!(has(self.overrideColumns) && has(self.columns))"
+                    message: >-
+                      columns lists all that is copied, so there is nothing to override; give one of
+                      the two
+                    fieldPath: .overrideColumns
                   - rule: "!(!has(self.source) && !has(self.query))"
                     message: give source or query
                     fieldPath: .source
@@ -717,6 +795,27 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                 type: string
+              typeMappings:
+                description: "The types to create in place of the usual ones, as in `{source: NUMBER, target: BIGINT}`. The first that fits a column holds, unless the column has a `type` of its own."
+                items:
+                  description: The type to create for the columns of one source type.
+                  properties:
+                    source:
+                      description: "As the source spells it, with its size: `NUMBER` is not `NUMBER(10,2)`. `NUMBER(*)` stands for every size."
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    target:
+                      description: As the target spells it.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                  required:
+                  - source
+                  - target
+                  type: object
+                maxItems: 100
+                type: array
               variables:
                 description: Values for `${name}` in any SQL and in a table's `target`.
                 items:
@@ -770,6 +869,9 @@ spec:
             - target
             type: object
             x-kubernetes-validations:
+            - rule: "!(has(self.schedule) && !self.schedule.matches(r'^\\s*(@(yearly|annually|monthly|weekly|daily|midnight|hourly)|([-0-9A-Za-z*?,/]+\\s+){4}[-0-9A-Za-z*?,/]+)\\s*$'))"
+              message: must have five fields, such as "*/5 * * * *", or be a word such as @hourly
+              fieldPath: .schedule
             - rule: "!(has(self.runPolicy) && has(self.schedule))"
               message: >-
                 runPolicy is for a SyncJob without a schedule; use suspend to hold a scheduled

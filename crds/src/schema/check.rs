@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::rules::{RULES, Scope};
 use super::{NAME_PATTERN, matches};
-use crate::spec::{DURATION_PATTERN, OFFSET_PATTERN, SCHEDULE_PATTERN};
+use crate::spec::{DURATION_PATTERN, OFFSET_PATTERN};
 use crate::{Kind, Resource, Schedule};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -229,9 +229,6 @@ fn describe(pattern: &str) -> String {
     match pattern {
         DURATION_PATTERN => "must be a duration such as 90s, 5m, 1h30m or 1d".into(),
         OFFSET_PATTERN => "must be an offset such as -1d, -1mo or 2h30m".into(),
-        SCHEDULE_PATTERN => {
-            "must have five fields, such as \"*/5 * * * *\", or be a word such as @hourly".into()
-        }
         NAME_PATTERN => {
             "must be lower-case letters, digits and '-', with a letter or digit at each end".into()
         }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::matches;
 use crate::Kind;
-use Test::{Has, Is, IsNot, Lacks, Matches};
+use crate::spec::SCHEDULE_PATTERN;
+use Test::{Differs, Has, Is, IsNot, Lacks, Matches};
 
 pub(super) struct Rule {
     /// The objects that it applies to. `[]` stands for each item of a list.
@@ -30,11 +31,14 @@ pub(super) enum Test {
     Is(&'static str, &'static str),
     IsNot(&'static str, &'static str),
     Matches(&'static str, &'static str),
+    /// It is there, and does not match. Unlike a schema's `pattern`, a rule can say what is wanted.
+    Differs(&'static str, &'static str),
 }
 
 const ENDPOINTS: &[&str] = &["spec.source", "spec.target"];
 const ENTRIES: &[&str] = &["spec.tables[]"];
-const COLUMNS: &[&str] = &["spec.tables[].columns[]"];
+const COLUMNS: &[&str] = &["spec.tables[].columns[]", "spec.tables[].overrideColumns[]"];
+const WATERMARKS: &[&str] = &["spec.tables[].watermark"];
 const JOB: Scope = Scope::Only(Kind::SyncJob);
 const STREAM: Scope = Scope::Only(Kind::CdcStream);
 
@@ -86,8 +90,8 @@ pub(super) const RULES: &[Rule] = &[
     rule(Scope::Everywhere, &["spec.errorLimit"], &[Lacks("rows"), Lacks("percent")],
         "give rows or percent"),
 
-    rule(Scope::Everywhere, COLUMNS, &[Lacks("source"), Lacks("expression"), Lacks("sourceSql")],
-        "give one of source, expression and sourceSql"),
+    rule(Scope::Everywhere, COLUMNS, &[Lacks("source"), Lacks("expression"), Lacks("sourceSql"), Lacks("type")],
+        "give one of source, expression and sourceSql, or a type"),
     rule(Scope::Everywhere, COLUMNS, &[Has("expression"), Has("source")],
         "give source or expression, not both"),
     rule(JOB, COLUMNS, &[Has("sourceSql"), Has("source")],
@@ -97,6 +101,14 @@ pub(super) const RULES: &[Rule] = &[
     rule(STREAM, COLUMNS, &[Has("sourceSql")],
         "a stream reads redo, where the source evaluates nothing; use expression"),
 
+    rule(Scope::Everywhere, ENTRIES, &[Has("overrideColumns"), Has("columns")],
+        "columns lists all that is copied, so there is nothing to override; give one of the two"),
+    rule(JOB, WATERMARKS, &[Lacks("columns"), Lacks("firstOf")],
+        "give columns or firstOf"),
+    rule(JOB, WATERMARKS, &[Has("firstOf"), Has("columns")],
+        "give columns or firstOf, not both"),
+    rule(JOB, &["spec"], &[Differs("schedule", SCHEDULE_PATTERN)],
+        "must have five fields, such as \"*/5 * * * *\", or be a word such as @hourly"),
     rule(JOB, ENTRIES, &[Lacks("source"), Lacks("query")],
         "give source or query"),
     rule(JOB, ENTRIES, &[Has("query"), Has("source")],
@@ -156,7 +168,12 @@ impl Rule {
 
 impl Test {
     fn field(&self) -> &'static str {
-        let (Has(field) | Lacks(field) | Is(field, _) | IsNot(field, _) | Matches(field, _)) = self;
+        let (Has(field)
+        | Lacks(field)
+        | Is(field, _)
+        | IsNot(field, _)
+        | Matches(field, _)
+        | Differs(field, _)) = self;
         field
     }
 
@@ -171,6 +188,7 @@ impl Test {
             Is(_, word) => value == word,
             IsNot(_, word) => value != word,
             Matches(_, pattern) => value.as_str().is_some_and(|text| matches(pattern, text)),
+            Differs(_, pattern) => value.as_str().is_some_and(|text| !matches(pattern, text)),
         }
     }
 
@@ -186,6 +204,7 @@ impl Test {
             Is(_, word) => format!("{has} && self.{field} == '{word}'"),
             IsNot(_, word) => format!("!({has} && self.{field} == '{word}')"),
             Matches(_, pattern) => format!("{has} && self.{field}.matches(r'{pattern}')"),
+            Differs(_, pattern) => format!("{has} && !self.{field}.matches(r'{pattern}')"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, PodSettings, count};
+use super::{Endpoint, PodSettings, TypeMapping, count};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +38,11 @@ pub struct Common {
     /// `Ignore` leaves the target as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_changes: Option<SchemaChanges>,
+    /// The types to create in place of the usual ones, as in `{source: NUMBER, target: BIGINT}`. The first that fits a
+    /// column holds, unless the column has a `type` of its own.
+    #[schemars(length(max = 100))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub type_mappings: Vec<TypeMapping>,
     /// A key comparison, `Overwrite` or later snapshot that would shrink a table by more than this stops first.
     /// Default: 50. A handful of rows never trips it.
     #[schemars(range(min = 0, max = 100))]

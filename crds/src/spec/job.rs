@@ -35,7 +35,7 @@ pub struct SyncJobSpec {
     #[schemars(length(min = 1, max = MAX_TABLE_ENTRIES))]
     pub tables: Vec<JobTable>,
     /// When to run, as in a CronJob: five fields, or a word such as `@hourly`.
-    #[schemars(length(max = 256), regex(pattern = SCHEDULE_PATTERN))]
+    #[schemars(length(max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
     /// The time zone of `schedule` and `variables`, such as `Asia/Shanghai`. Default: UTC.
@@ -150,7 +150,13 @@ pub enum JobWriteMode {
 pub struct Watermark {
     /// Source columns that only rise, such as a time of change or an id. A row is new when any of them is.
     #[schemars(length(min = 1, max = 16))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
+    /// In place of `columns`: the first of these that a table has, as a time or an exact number. A table with none is
+    /// read whole.
+    #[schemars(length(min = 1, max = 100))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_of: Vec<String>,
     /// How far behind the mark to look again, for values taken outside their transaction. Default: `1m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lookback: Option<Duration>,

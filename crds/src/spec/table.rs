@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Literal, MAX_SQL_LENGTH};
 
+const MAX_TYPE_LENGTH: usize = 128;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TableCommon {
@@ -26,6 +28,10 @@ pub struct TableCommon {
     /// not mapped are never touched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<ColumnMapping>,
+    /// Like `columns`, but all other columns are still copied. One replaces the source column that its `target` names,
+    /// and renames the one that its `source` names. Under a pattern it applies to the tables that have its columns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub override_columns: Vec<ColumnMapping>,
     /// Source columns to leave out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exclude_columns: Vec<String>,
@@ -59,7 +65,14 @@ pub struct TableCommon {
     pub mark_deleted: Option<MarkDeleted>,
 }
 
-/// One target column, with one of `source`, `expression` and `sourceSql`.
+impl TableCommon {
+    /// Those of `columns` and of `overrideColumns`.
+    pub fn column_mappings(&self) -> impl Iterator<Item = &ColumnMapping> {
+        self.columns.iter().chain(&self.override_columns)
+    }
+}
+
+/// One target column, with one of `source`, `expression` and `sourceSql`. With only a `type` it copies its namesake.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ColumnMapping {
@@ -78,6 +91,38 @@ pub struct ColumnMapping {
     #[schemars(length(min = 1, max = MAX_SQL_LENGTH))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_sql: Option<String>,
+    /// The type to create, as the target spells it, such as `bigint` or `varchar(64)`. A column that exists keeps its
+    /// type.
+    #[serde(rename = "type")]
+    #[schemars(length(min = 1, max = MAX_TYPE_LENGTH))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub type_name: Option<String>,
+}
+
+impl ColumnMapping {
+    /// The part that decides the column's values.
+    pub fn without_type(&self) -> ColumnMapping {
+        ColumnMapping {
+            type_name: None,
+            ..self.clone()
+        }
+    }
+
+    pub fn is_only_a_type(&self) -> bool {
+        self.source.is_none() && self.expression.is_none() && self.source_sql.is_none()
+    }
+}
+
+/// The type to create for the columns of one source type.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TypeMapping {
+    /// As the source spells it, with its size: `NUMBER` is not `NUMBER(10,2)`. `NUMBER(*)` stands for every size.
+    #[schemars(length(min = 1, max = MAX_TYPE_LENGTH))]
+    pub source: String,
+    /// As the target spells it.
+    #[schemars(length(min = 1, max = MAX_TYPE_LENGTH))]
+    pub target: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

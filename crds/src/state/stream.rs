@@ -244,9 +244,6 @@ pub struct TableCheckpoint {
     /// Those of `filled` that copy a NOT NULL column.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub never_null: BTreeSet<String>,
-    /// Those of `filled` that copy a column of bytes.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub binary: BTreeSet<String>,
     /// The target columns that identify a row, unless they are its primary key. A source table that
     /// has been dropped can no longer tell.
     #[serde(skip_serializing_if = "Vec::is_empty")]

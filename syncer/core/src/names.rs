@@ -96,9 +96,9 @@ pub fn unused<'a>(wanted: &str, taken: impl IntoIterator<Item = &'a str>) -> Str
     name
 }
 
-/// Ends advice to use `columns`. Whoever listed only the one column would stop copying all the
-/// others.
-pub const UNDER_COLUMNS: &str = "under `columns`, along with all other columns to copy";
+/// Ends advice to map one column. Whoever listed only that one under `columns` would stop copying
+/// all the others.
+pub const UNDER_COLUMNS: &str = "under `overrideColumns` (or `columns`, if the entry has that)";
 
 /// `text` as it must be written after a field's name in a manifest.
 pub fn in_yaml(text: &str) -> String {

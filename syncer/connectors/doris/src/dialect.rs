@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use redoflow_core::data::{Column, Limits, Type, Value};
+use redoflow_core::data::{Column, Limits, Type, TypeName, Value};
 use redoflow_core::db::{
     Action, Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, Privilege, Queries,
     Rights, Spelling, SqlDialect, Table, TableName, Types, Write, Writes,
@@ -239,6 +239,11 @@ impl Spelling for DorisDialect {
 impl Types for DorisDialect {
     fn natural_type(&self, ty: Type, usage: ColumnUse) -> Option<(Type, String)> {
         types::natural(ty, usage, self.flavor)
+            .map(|declared| (types::parse(&declared, self.flavor), declared))
+    }
+
+    fn named_type(&self, name: &TypeName, usage: ColumnUse) -> Option<(Type, String)> {
+        super::type_names::spell(name, usage, self.flavor)
             .map(|declared| (types::parse(&declared, self.flavor), declared))
     }
 }

@@ -13,6 +13,7 @@ mod load;
 mod reply;
 mod rows;
 mod session;
+mod type_names;
 mod types;
 mod write;
 

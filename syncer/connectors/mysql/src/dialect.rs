@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::{Offset, TimeZone};
 use redoflow_core::Result;
-use redoflow_core::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, Value};
+use redoflow_core::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, TypeName, Value};
 use redoflow_core::db::oversize::STAND_IN;
 use redoflow_core::db::{
     Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Narrowing,
@@ -149,6 +149,17 @@ impl Spelling for MysqlDialect {
     }
 }
 
+impl MysqlDialect {
+    /// Text in a key gets a collation that takes no two texts for one.
+    fn created_type(&self, declared: String, usage: ColumnUse) -> (Type, String) {
+        let ty = types::type_of(&declared);
+        if usage == ColumnUse::Key && matches!(ty, Type::Text { .. }) {
+            return (ty, format!("{declared} COLLATE {}", self.exact_collation));
+        }
+        (ty, declared)
+    }
+}
+
 impl Types for MysqlDialect {
     fn natural_type(&self, ty: Type, usage: ColumnUse) -> Option<(Type, String)> {
         // MySQL's JSON would reorder members and round numbers. MariaDB's is text.
@@ -158,16 +169,11 @@ impl Types for MysqlDialect {
             ty
         };
         let declared = types::declaration(ty, usage)?;
-        let created = types::type_of(&declared);
-        let needs_collation = usage == ColumnUse::Key && matches!(created, Type::Text { .. });
-        Some((
-            created,
-            if needs_collation {
-                format!("{declared} COLLATE {}", self.exact_collation)
-            } else {
-                declared
-            },
-        ))
+        Some(self.created_type(declared, usage))
+    }
+
+    fn named_type(&self, name: &TypeName, usage: ColumnUse) -> Option<(Type, String)> {
+        Some(self.created_type(super::type_names::spell(name)?, usage))
     }
 
     fn narrowing(&self, ty: Type, key_columns: usize) -> Option<Narrowing> {
@@ -176,10 +182,6 @@ impl Types for MysqlDialect {
 
     fn holds_more(&self, wider: &Column, current: &Column) -> bool {
         twin::holds_more(wider, current)
-    }
-
-    fn without_zone(&self, column: &Column) -> Option<String> {
-        Some(column.declared.replace("timestamp", "datetime"))
     }
 
     fn fit_table(&self, table: &mut Table, first_new: usize) -> Result<()> {

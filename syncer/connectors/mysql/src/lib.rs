@@ -22,6 +22,7 @@ mod sizes;
 mod statements;
 mod transactions;
 mod twin;
+mod type_names;
 mod types;
 mod write;
 

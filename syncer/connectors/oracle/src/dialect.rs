@@ -5,7 +5,7 @@ mod neighbours;
 use std::sync::{LazyLock, OnceLock};
 
 use redoflow_core::Result;
-use redoflow_core::data::{Column, Length, Limits, Type, Value};
+use redoflow_core::data::{Column, Length, Limits, Type, TypeName, Value};
 use redoflow_core::db::{
     Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Narrowing,
     Neighbours, Postponement, Privilege, Queries, Rights, Snapshot, Spelling, SqlDialect, Table,
@@ -133,6 +133,12 @@ impl Types for OracleDialect {
             ),
             ty => Some((ty, column.declared)),
         }
+    }
+
+    fn named_type(&self, name: &TypeName, usage: ColumnUse) -> Option<(Type, String)> {
+        let is_utf8 = self.facts.get().is_none_or(|facts| facts.is_utf8());
+        let column = super::type_names::resolve(name, usage)?.column("", is_utf8);
+        Some((column.ty, column.declared))
     }
 
     fn narrowing(&self, ty: Type, key_columns: usize) -> Option<Narrowing> {

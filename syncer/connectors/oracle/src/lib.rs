@@ -16,6 +16,7 @@ mod read;
 pub mod redo;
 mod replacing;
 mod session;
+mod type_names;
 mod types;
 mod url;
 mod wallet;

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use jiff::civil::Date;
 use redoflow_core::Result;
-use redoflow_core::data::{Batch, Column, Interval, Limits, Type, Value};
+use redoflow_core::data::{Batch, Column, Interval, Limits, Type, TypeName, Value};
 use redoflow_core::db::{
     Action, Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, Family, ForeignKey,
     Neighbours, Postponement, Privilege, Queries, Query, Rights, Spelling, Spellings, SqlDialect,
@@ -196,16 +196,12 @@ impl Types for PostgresDialect {
         (ty != Type::Unsupported).then(|| natural(ty, usage))
     }
 
-    fn holds_more(&self, wider: &Column, current: &Column) -> bool {
-        twin::holds_more(wider, current)
+    fn named_type(&self, name: &TypeName, _usage: ColumnUse) -> Option<(Type, String)> {
+        super::type_names::resolve(name)
     }
 
-    fn without_zone(&self, column: &Column) -> Option<String> {
-        Some(
-            column
-                .declared
-                .replace(" with time zone", " without time zone"),
-        )
+    fn holds_more(&self, wider: &Column, current: &Column) -> bool {
+        twin::holds_more(wider, current)
     }
 
     fn respells(&self, column: &Column) -> bool {

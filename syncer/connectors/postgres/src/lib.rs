@@ -17,6 +17,7 @@ mod session;
 mod setup;
 mod statement;
 mod twin;
+mod type_names;
 mod types;
 mod url;
 mod wal;

@@ -3,7 +3,7 @@
 mod neighbours;
 
 use redoflow_core::Result;
-use redoflow_core::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, Value};
+use redoflow_core::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, TypeName, Value};
 use redoflow_core::db::oversize::STAND_IN;
 use redoflow_core::db::{
     Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Neighbours,
@@ -100,6 +100,11 @@ impl Spelling for SqliteDialect {
 impl Types for SqliteDialect {
     fn natural_type(&self, ty: Type, _usage: ColumnUse) -> Option<(Type, String)> {
         types::declaration(ty).map(|declared| (types::type_of(declared), declared.to_owned()))
+    }
+
+    fn named_type(&self, name: &TypeName, _usage: ColumnUse) -> Option<(Type, String)> {
+        super::type_names::spell(name)
+            .map(|declared| (types::type_of(declared), declared.to_owned()))
     }
 
     fn fit_table(&self, table: &mut Table, _first_new: usize) -> Result<()> {

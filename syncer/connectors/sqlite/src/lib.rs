@@ -9,6 +9,7 @@ mod foreign_keys;
 mod session;
 mod signs;
 mod spelling;
+mod type_names;
 mod types;
 mod values;
 mod watched;

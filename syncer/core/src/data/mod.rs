@@ -7,6 +7,7 @@ mod fit;
 mod parts;
 pub mod text;
 mod twin;
+mod type_name;
 mod types;
 mod value;
 
@@ -15,6 +16,7 @@ pub use comparable::{comparable, comparable_as_spelt};
 pub use fit::{Limits, Misfit, converts, fit};
 pub use parts::Parts;
 pub use twin::Twin;
+pub use type_name::TypeName;
 pub use types::{Column, Encoding, Length, LossCheck, Type};
 pub use value::{Interval, Value};
 

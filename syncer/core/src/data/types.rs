@@ -162,6 +162,10 @@ impl Encoding {
 }
 
 impl Column {
+    pub fn can_be_watermark(&self) -> bool {
+        self.ty.is_exact_number() || self.ty.is_point_in_time()
+    }
+
     /// An ordinary nullable column.
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
         Column {

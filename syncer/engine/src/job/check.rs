@@ -118,7 +118,7 @@ async fn probe(
         );
     }
     for mapping in &target_plan.mappings {
-        if let Some(watermark) = entry.watermark.as_ref().filter(|_| errors.is_empty()) {
+        if let Some(watermark) = target_plan.watermark(entry).filter(|_| errors.is_empty()) {
             let position = saved
                 .get(&mapping.name)
                 .and_then(|saved| foreseen(plan, entry, target_plan, mapping, saved));
@@ -137,7 +137,7 @@ async fn probe(
 pub async fn privileges(spec: &SyncJobSpec, plan: &Plan) -> Result<Privileges> {
     let mut needs = Privileges::of(plan, &spec.common).await?;
     for target_plan in &plan.target_plans {
-        let watermark = spec.tables[target_plan.entry.index].watermark.as_ref();
+        let watermark = target_plan.watermark(&spec.tables[target_plan.entry.index]);
         needs.source.extend(
             watermark
                 .filter(|watermark| watermark.late_commits() == LateCommits::Track)

@@ -36,7 +36,7 @@ pub async fn delivered_rows(
     let mut predicates = Vec::new();
     for mapping in &target_plan.mappings {
         let position = saved.get(&mapping.name);
-        let watermark = spec.tables[target_plan.entry.index].watermark.as_ref();
+        let watermark = target_plan.watermark(&spec.tables[target_plan.entry.index]);
         if position.map_or(watermark.is_some(), |position| position.pass.is_some()) {
             bail!(
                 StateMissing,

@@ -8,6 +8,15 @@ use crate::plan::TargetPlan;
 
 pub(super) fn repeats_rows(spec: &SyncJobSpec, target_plan: &TargetPlan) -> Option<Error> {
     let appends = target_plan.entry.mode == WriteMode::Insert && !target_plan.is_idempotent();
+    let entry = &target_plan.entry;
+    if appends && entry.picks_watermark && entry.watermark.is_empty() {
+        return Some(error!(
+            InvalidSpec,
+            "{} has no key, and its source has none of `watermark.firstOf`, so each run would add \
+             all rows again; give it an entry of its own, with `writeMode: Overwrite`",
+            target_plan.table.name
+        ));
+    }
     (appends && spec.schedule.is_some() && !can_differ(spec, &spec.tables[target_plan.entry.index])).then(|| {
         error!(
             InvalidSpec,
@@ -42,16 +51,14 @@ pub(super) fn deletes_earlier_rows(spec: &SyncJobSpec, target_plan: &TargetPlan)
 fn can_differ(spec: &SyncJobSpec, entry: &JobTable) -> bool {
     let table = &entry.common;
     let computed = table
-        .columns
-        .iter()
+        .column_mappings()
         .flat_map(|column| [&column.expression, &column.source_sql]);
     entry.watermark.is_some()
         || entry.where_sql.is_some()
         || entry.query.is_some()
         || !entry.pre_sql.is_empty()
         || table
-            .columns
-            .iter()
+            .column_mappings()
             .flat_map(|column| &column.source_sql)
             .any(|sql| super::watermark::is_volatile(sql))
         || has_time_variable(spec, computed.chain([&table.target, &table.filter]))

@@ -35,7 +35,7 @@ pub(super) async fn inherited(
         .iter()
         .filter(|target_plan| !target_plan.is_idempotent())
     {
-        let Some(watermark) = &spec.tables[target_plan.entry.index].watermark else {
+        let Some(watermark) = target_plan.watermark(&spec.tables[target_plan.entry.index]) else {
             continue;
         };
         let arrow = format!(" -> {}", target_plan.table.name);

@@ -26,7 +26,7 @@ pub(super) async fn outdate_earlier_reading(
     // twice.
     let tasks: Vec<_> = tasks
         .iter()
-        .filter(|task| can_repeat(task) && run.entry(task).watermark.is_none())
+        .filter(|task| can_repeat(task) && run.watermark(task).is_none())
         .collect();
     let saved = run.positions.change_run(|saved| saved.clone());
     let goes_on = |reading: &Reading| reading.command == began || run.context.options.at.is_some();

@@ -321,19 +321,16 @@ fn fingerprint(
     scan: &Scan,
 ) -> String {
     let table = &entry.common;
+    let watermark = target_plan.watermark(entry);
     let text = |optional: &Option<String>| optional.clone().unwrap_or_default();
     let mut parts = vec![
         plan.source.server().identity.clone(),
         plan.target.server().identity.clone(),
         mapping.name.clone(),
         target_plan.entry.mode.name().to_owned(),
-        entry.watermark.as_ref().map_or(String::new(), |watermark| {
-            watermark.nulls().name().to_owned()
-        }),
-        entry
-            .watermark
-            .as_ref()
-            .and_then(|watermark| watermark.start.clone())
+        watermark.map_or(String::new(), |it| it.nulls().name().to_owned()),
+        watermark
+            .and_then(|it| it.start.clone())
             .unwrap_or_default()
             .0,
         names::digest(mapping.watermark.iter().map(|column| &column.name)),

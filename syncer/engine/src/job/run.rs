@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use redoflow_core::Result;
-use redoflow_crds::{JobTable, SyncJobSpec, WriteMode};
+use redoflow_crds::{JobTable, SyncJobSpec, Watermark, WriteMode};
 
 use super::positions::Positions;
 use super::shares::{Part, Task};
@@ -29,13 +29,17 @@ impl Run {
         &self.spec.tables[task.target_plan.entry.index]
     }
 
+    pub fn watermark(&self, task: &Task) -> Option<&Watermark> {
+        task.target_plan.watermark(self.entry(task))
+    }
+
     pub fn watch<'a>(
         &'a self,
         task: &'a Task,
         mapping: &'a TableMapping,
         part: &'a Part,
     ) -> Option<Watch<'a>> {
-        let spec = self.entry(task).watermark.as_ref()?;
+        let spec = self.watermark(task)?;
         let watcher = Watcher {
             source: &self.copier.source,
             survey: &self.survey,
@@ -70,7 +74,7 @@ impl Run {
             let table = self.positions.get(&part.name);
             table.pass.is_none() && table.last_pass.is_some_and(|last| last.run == self.id)
         };
-        self.entry(task).watermark.is_none()
+        self.watermark(task).is_none()
             && !(can_repeat(task) && self.positions.follows_failure)
             && task.parts.iter().all(is_done)
     }
@@ -110,7 +114,7 @@ impl Run {
     /// get some twice, or if [`catch_up`](super::keyless::catch_up) will do it.
     pub fn second_reading(&self, task: &Task) -> Result<Option<Transfer>> {
         let is_keyless = !task.target_plan.is_idempotent();
-        if is_keyless && (self.entry(task).watermark.is_some() || !self.can_compare_again(task)) {
+        if is_keyless && (self.watermark(task).is_some() || !self.can_compare_again(task)) {
             return Ok(None);
         }
         let mut scans = Vec::new();

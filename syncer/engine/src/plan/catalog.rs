@@ -118,6 +118,11 @@ impl Catalog {
         }
     }
 
+    /// `None` unless it was read ahead, with success.
+    pub fn peek(&self, table: &TableName) -> Option<&Table> {
+        self.read_ahead.get(table)?.as_ref().ok()?.as_ref()
+    }
+
     /// Of the tables that were read ahead.
     pub fn families(&self) -> BTreeMap<TableName, Family> {
         let tables = self.read_ahead.values().flatten().flatten();

@@ -6,10 +6,10 @@ use redoflow_core::expr::Expression;
 use redoflow_core::log::ROWID;
 use redoflow_core::names::{self, UNDER_COLUMNS};
 use redoflow_core::{Error, Result, bail, error};
-use redoflow_crds::{ColumnMapping, SchemaChanges};
+use redoflow_crds::{ColumnMapping, SchemaChanges, TypeMapping};
 
-use super::Entry;
 use super::catalog::Catalog;
+use super::{Entry, overrides, type_mapping_for};
 
 pub(super) const ROWID_TARGET: &str = "source_rowid";
 
@@ -20,6 +20,8 @@ pub struct Mapped {
     pub origin: Origin,
     /// The type of the values before they are fitted to the target.
     pub ty: Type,
+    /// The type to create, as the spec has it.
+    pub given_type: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +35,19 @@ pub enum Origin {
 }
 
 impl Mapped {
+    pub(super) fn new(target: String, origin: Origin, ty: Type) -> Self {
+        Mapped {
+            target,
+            origin,
+            ty,
+            given_type: None,
+        }
+    }
+
+    fn copy_of(column: &Column, target: String) -> Self {
+        Mapped::new(target, Origin::Column(column.clone()), column.ty)
+    }
+
     pub fn source_column(&self) -> Option<&Column> {
         match &self.origin {
             Origin::Column(column) => Some(column),
@@ -82,6 +97,7 @@ pub(super) fn is_keyed_by_rowid(entry: &Entry) -> bool {
 pub(super) struct Mapper<'a> {
     pub entry: &'a Entry,
     pub schema_changes: SchemaChanges,
+    pub type_mappings: &'a [TypeMapping],
     pub dialect: &'a dyn Dialect,
     /// The target, if it exists.
     pub target: Option<&'a Table>,
@@ -115,7 +131,7 @@ impl Mapper<'_> {
                     Ok(column) => excluded.push(column),
                     // An entry with a pattern may exclude a column that only some of its tables
                     // have.
-                    Err(_) if self.is_pattern() => {}
+                    Err(_) if self.entry.is_pattern() => {}
                     Err(error) => problems.push(error),
                 }
             }
@@ -123,7 +139,17 @@ impl Mapper<'_> {
                 .columns
                 .iter()
                 .filter(|column| !excluded.contains(column));
-            results.extend(included.map(|column| self.by_name(column, &column.name, source)));
+            let mut by_name = Vec::new();
+            for column in included {
+                match self.by_name(column, &column.name, source) {
+                    Ok(mapped) => by_name.extend(mapped),
+                    Err(error) => problems.push(error),
+                }
+            }
+            let overridden = self
+                .apply_overrides(by_name, from, source, catalog, problems)
+                .await;
+            results.extend(overridden.into_iter().map(Some).map(Ok));
         }
         if let Some(flashback) = catalog
             .pool
@@ -148,6 +174,12 @@ impl Mapper<'_> {
                 Err(error) => problems.push(error),
             }
         }
+        for mapped in all.iter_mut().filter(|mapped| mapped.given_type.is_none()) {
+            let for_its_type =
+                |column| type_mapping_for(column, self.type_mappings, catalog.pool.dialect());
+            let mapping = mapped.read_column().and_then(for_its_type);
+            mapped.given_type = mapping.map(|mapping| mapping.target.clone());
+        }
         all
     }
 
@@ -168,26 +200,15 @@ impl Mapper<'_> {
                 .counterpart(&column.name, source)
                 .ok()?
                 .filter(|found| self.computes(found))?;
-            Some(Mapped {
-                target: target.name.clone(),
-                origin: Origin::Column(column.clone()),
-                ty: column.ty,
-            })
+            Some(Mapped::copy_of(column, target.name.clone()))
         };
         source
             .columns
             .iter()
             .filter(|column| !excluded.contains(column))
+            .filter(|column| !overrides::replace(spec, &column.name))
             .filter_map(to_computed)
             .collect()
-    }
-
-    fn is_pattern(&self) -> bool {
-        self.entry
-            .table
-            .source
-            .as_deref()
-            .is_some_and(names::is_pattern)
     }
 
     /// The name of the target column that the user's `field` names, or would have created.
@@ -197,10 +218,12 @@ impl Mapper<'_> {
         }
         match self.target {
             Some(table) => find_column(table, typed, field).map(|column| column.name.clone()),
-            None => {
-                Ok(names::unquote(typed).unwrap_or_else(|| self.dialect.usual_name(typed.trim())))
-            }
+            None => Ok(self.new_name(typed)),
         }
+    }
+
+    pub fn new_name(&self, typed: &str) -> String {
+        names::unquote(typed).unwrap_or_else(|| self.dialect.usual_name(typed.trim()))
     }
 
     /// [`Mapper::target_name`], once the columns that a created table gets are known.
@@ -243,19 +266,22 @@ impl Mapper<'_> {
     }
 
     fn by_name(&self, column: &Column, name: &str, source: &Table) -> Result<Option<Mapped>> {
-        let target = match self.counterpart(name, source)? {
-            Some(computed) if self.computes(computed) => return Ok(None),
-            Some(existing) => existing.name.clone(),
-            None if self.target.is_some() && self.schema_changes == SchemaChanges::Ignore => {
-                return Ok(None);
-            }
-            None => self.dialect.created_name(name, self.case),
-        };
-        Ok(Some(Mapped {
-            target,
-            origin: Origin::Column(column.clone()),
-            ty: column.ty,
-        }))
+        let target = self.target_for(name, source)?;
+        Ok(target.map(|target| Mapped::copy_of(column, target)))
+    }
+
+    /// The target column for a source's column of this name. `None` if it is not to be written.
+    pub fn target_for(&self, name: &str, source: &Table) -> Result<Option<String>> {
+        Ok(match self.counterpart(name, source)? {
+            Some(computed) if self.computes(computed) => None,
+            Some(existing) => Some(existing.name.clone()),
+            None if self.may_add_columns() => Some(self.dialect.created_name(name, self.case)),
+            None => None,
+        })
+    }
+
+    pub fn may_add_columns(&self) -> bool {
+        self.target.is_none() || self.schema_changes != SchemaChanges::Ignore
     }
 
     fn is_in_a_key(&self, column: &Column) -> bool {
@@ -272,6 +298,28 @@ impl Mapper<'_> {
         source: &Table,
         catalog: &mut Catalog,
     ) -> Result<Mapped> {
+        let (origin, ty) = self.origin(listed, field, from, source, catalog).await?;
+        let target = match &origin {
+            Origin::Column(column) if self.target.is_none() && column.name == listed.target => {
+                self.dialect.created_name(&column.name, self.case)
+            }
+            _ => self.target_name(&listed.target, &format!("{field}.target"))?,
+        };
+        Ok(Mapped {
+            given_type: listed.type_name.clone(),
+            ..Mapped::new(target, origin, ty)
+        })
+    }
+
+    /// Where the values of `listed` come from, and their type.
+    pub async fn origin(
+        &self,
+        listed: &ColumnMapping,
+        field: &str,
+        from: &Relation,
+        source: &Table,
+        catalog: &mut Catalog,
+    ) -> Result<(Origin, Type)> {
         let (origin, ty) = if let Some(text) = &listed.expression {
             let compiled = Expression::compile(text, &source.columns);
             (
@@ -307,17 +355,13 @@ impl Mapper<'_> {
             );
             (Origin::Sql(sql, Column { name, ..column }), ty)
         } else {
-            let typed = listed.source.as_deref().unwrap_or(&listed.target);
-            let column = find_column(source, typed, &format!("{field}.source"))?;
+            let column = match &listed.source {
+                Some(typed) => find_column(source, typed, &format!("{field}.source"))?,
+                None => find_column(source, &listed.target, &format!("{field}.target"))?,
+            };
             (Origin::Column(column.clone()), column.ty)
         };
-        let target = match &origin {
-            Origin::Column(column) if self.target.is_none() && column.name == listed.target => {
-                self.dialect.created_name(&column.name, self.case)
-            }
-            _ => self.target_name(&listed.target, &format!("{field}.target"))?,
-        };
-        Ok(Mapped { target, origin, ty })
+        Ok((origin, ty))
     }
 }
 

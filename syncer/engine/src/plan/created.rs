@@ -1,6 +1,7 @@
 //! Chooses the types of the columns that a target plan creates, adds or widens.
 //!
-//! Between like databases a column keeps its type. Otherwise it gets the usual type for its values,
+//! A type that the spec names comes first. Between like databases a column keeps its type.
+//! Otherwise it gets the usual type for its values,
 //! or a roomier one if the source has a value that the usual one cannot hold.
 
 use redoflow_core::Result;
@@ -10,7 +11,7 @@ use redoflow_core::db::{
 };
 
 use super::catalog::Catalog;
-use super::{Mapped, Origin};
+use super::{Mapped, Origin, given_type};
 
 /// One source table of a target plan.
 pub(super) struct Origins<'a> {
@@ -26,6 +27,8 @@ pub(super) struct Origins<'a> {
 pub(super) struct Choice {
     pub ty: Option<Type>,
     pub twin: Option<Twin>,
+    /// The spec has named the type, and `twin` spells it.
+    pub is_given: bool,
 }
 
 pub(super) struct Chooser<'a> {
@@ -47,6 +50,17 @@ impl Chooser<'_> {
         for (place, mapped) in self.inputs[0].mapped.iter().enumerate() {
             let current = self.existing.and_then(|table| table.column(&mapped.target));
             let in_key = self.key.contains(&mapped.target);
+            if let Some(typed) = self.given_type(place) {
+                let usage = ColumnUse::of(&mapped.target, self.key);
+                let (ty, declared) = given_type::resolve(to.dialect(), typed, usage)
+                    .map_err(|error| error.at(format_args!("{}.{}", self.name, mapped.target)))?;
+                choices.push(Choice {
+                    ty: Some(ty),
+                    twin: Some(Twin::plain(&declared)),
+                    is_given: true,
+                });
+                continue;
+            }
             let mut choice = Choice::default();
             if let Some(original) = self
                 .original(place)
@@ -112,6 +126,16 @@ impl Chooser<'_> {
             }
         }
         Ok(choices)
+    }
+
+    /// The type that the spec names, if it names the same for every input that has the column.
+    fn given_type(&self, place: usize) -> Option<&str> {
+        let all = self.inputs.iter().map(|input| &input.mapped[place]);
+        let mut types = all
+            .filter(|mapped| !matches!(mapped.origin, Origin::Constant(None)))
+            .map(|mapped| mapped.given_type.as_deref());
+        let first = types.next()??;
+        types.all(|other| other == Some(first)).then_some(first)
     }
 
     /// The source column, if every input has it with one type.

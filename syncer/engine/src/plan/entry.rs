@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use redoflow_core::db::Delivery;
+use redoflow_core::names;
 use redoflow_crds::{CdcStreamSpec, Operation, SyncJobSpec, TableCommon, WriteMode};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +23,10 @@ pub struct Entry {
     pub truncates: bool,
     /// It removes the rows that the source lacks in the ordinary course, and so must own them.
     pub prunes: bool,
+    /// The watermark's columns. In a target plan it is empty if the tables are read whole.
     pub watermark: Vec<String>,
+    /// `watermark` lists those of `firstOf`, of which each table takes one.
+    pub picks_watermark: bool,
     pub split_by: Option<String>,
 }
 
@@ -31,6 +35,7 @@ impl Entry {
     pub fn of_job(spec: &SyncJobSpec) -> Vec<Arc<Entry>> {
         let entries = spec.tables.iter().enumerate().map(|(index, table)| {
             let deletes = table.deletes.clone().unwrap_or_default();
+            let watermark = table.watermark.clone().unwrap_or_default();
             let compares = deletes.compare_keys_every.is_some();
             Entry {
                 index,
@@ -46,11 +51,8 @@ impl Entry {
                 truncates: false,
                 deleted_when: deletes.when,
                 prunes: compares || table.write_mode() == WriteMode::Overwrite,
-                watermark: table
-                    .watermark
-                    .iter()
-                    .flat_map(|watermark| watermark.columns.clone())
-                    .collect(),
+                picks_watermark: !watermark.first_of.is_empty(),
+                watermark: [watermark.columns, watermark.first_of].concat(),
                 split_by: table.split_by.clone(),
             }
         });
@@ -109,6 +111,10 @@ impl Entry {
     pub(super) fn divides_rows_with(&self, other: &Entry) -> bool {
         let [own, others] = [self, other].map(|entry| [&entry.where_sql, &entry.table.filter]);
         own != others && own != [&None, &None] && others != [&None, &None]
+    }
+
+    pub(super) fn is_pattern(&self) -> bool {
+        self.table.source.as_deref().is_some_and(names::is_pattern)
     }
 
     pub fn path(&self) -> String {

@@ -6,11 +6,14 @@ mod clone;
 mod columns;
 mod created;
 mod entry;
+mod family;
+mod given_type;
 mod hidden_children;
 mod inheritance;
 mod key;
 mod layout;
 mod order;
+mod overrides;
 mod pairs;
 mod shape;
 mod sql_text;
@@ -26,6 +29,7 @@ use async_trait::async_trait;
 use catalog::Catalog;
 pub use columns::{Mapped, Origin};
 pub use entry::Entry;
+pub use given_type::type_mapping_for;
 pub use pairs::Link;
 use pairs::{Conflict, Pair};
 use redoflow_core::db::{Ddl, ForeignKey, Pool, Relation, Scan, Settings, SqlPool, TableName};
@@ -141,9 +145,10 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Writes nothing. It fails only if a database does; faults of the spec are in
+    /// Writes nothing. It fails only if a database or the whole spec does; faults of an entry are in
     /// [`Plan::problems`].
     pub async fn resolve(&self) -> Result<Plan> {
+        given_type::require_known_targets(&self.spec.type_mappings, self.target.dialect())?;
         let (mut source, mut target) =
             tokio::try_join!(Catalog::open(&self.source), Catalog::open(&self.target))?;
         let mut plan = Plan {
@@ -168,7 +173,7 @@ impl<'a> Planner<'a> {
             }
         }
         plan.links = pairs::links(&pairs);
-        let (pairs, conflicts) = pairs::settle(pairs::without(pairs, &self.left_out));
+        let (mut pairs, conflicts) = pairs::settle(pairs::without(pairs, &self.left_out));
         for Conflict {
             entry,
             target,
@@ -189,6 +194,14 @@ impl<'a> Planner<'a> {
             source.read_ahead(sources),
             target.read_ahead(pairs.iter().map(|pair| &pair.target).collect())
         );
+        // A table that is left out may be the one that has the column.
+        for entry in self.entries.iter().filter(|_| self.left_out.is_empty()) {
+            let errors = overrides::without_a_table(entry, &pairs, &source);
+            if !errors.is_empty() {
+                pairs.retain(|pair| pair.entry.index != entry.index);
+            }
+            plan.add_problems(entry, None, errors)?;
+        }
         inheritance::divide(&pairs, &mut source, &mut target);
         let is_one_database = clone::is_one_database(&mut source, &mut target).await?;
         let mut target_plans = Vec::new();

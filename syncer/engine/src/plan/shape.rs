@@ -32,7 +32,10 @@ pub(super) struct Need<'a> {
     pub changed: bool,
     /// In the last run the source column had the type that the target's has.
     pub was_alike: bool,
-    /// The source column's own type, where the target is the same kind of database.
+    /// In the last run its values were of another [`super::family::Family`].
+    pub has_changed_family: bool,
+    /// The type that the spec names, or the source column's own where the target is the same kind of
+    /// database.
     pub twin: Option<&'a Twin>,
 }
 
@@ -46,6 +49,7 @@ impl<'a> Need<'a> {
             key_columns: 0,
             changed: false,
             was_alike: false,
+            has_changed_family: false,
             twin: None,
         }
     }
@@ -113,17 +117,6 @@ impl<'a> Shape<'a> {
         }
         self.table.columns[position].nullable |= is_new && need.nullable && !need.in_key();
         let current = &self.table.columns[position];
-        let has_bytes = |it: Column| matches!(it.ty, Type::Bytes { .. });
-        if has_become_bytes(current, need) && self.natural(need).is_ok_and(has_bytes) {
-            bail!(
-                SchemaChanged,
-                "the source's {0} is now bytes, which {1}.{0} ({2}) would get as hex among its \
-                 texts; convert that column as the source's was",
-                need.name,
-                self.table.name,
-                current.declared
-            );
-        }
         let Some(mut wider) = self.wider(current, need, is_new) else {
             return Ok(());
         };
@@ -149,16 +142,6 @@ impl<'a> Shape<'a> {
                 );
                 statements.clear();
             }
-            if statements.is_empty() && has_become_text(current, need) {
-                bail!(
-                    SchemaChanged,
-                    "the source's {0} is now text, and {1}.{0} ({2}) cannot be changed to hold it; make it a text column, \
-                     or convert it with an `expression` {UNDER_COLUMNS}",
-                    need.name,
-                    self.table.name,
-                    current.declared
-                );
-            }
             if statements.is_empty() {
                 return Ok(());
             }
@@ -167,6 +150,11 @@ impl<'a> Shape<'a> {
         }
         self.table.columns[position] = wider;
         Ok(())
+    }
+
+    /// As it will be once the DDL has run.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.table.column(name)
     }
 
     /// The table, and its DDL.
@@ -345,15 +333,7 @@ impl<'a> Shape<'a> {
 
 /// A number would take `'007'` for 7.
 fn has_become_text(current: &Column, need: &Need<'_>) -> bool {
-    need.was_alike && current.ty.is_number() && matches!(need.ty, Type::Text { .. })
-}
-
-fn has_become_bytes(current: &Column, need: &Need<'_>) -> bool {
-    need.was_alike
-        && matches!(
-            (current.ty, need.ty),
-            (Type::Text { .. }, Type::Bytes { .. })
-        )
+    need.has_changed_family && current.ty.is_number() && matches!(need.ty, Type::Text { .. })
 }
 
 /// The type of `current`'s family that holds the values of both, if `current` does not already.

@@ -107,7 +107,6 @@ fn filled_by(table: &TableCheckpoint, planner: &Planner<'_>) -> Filled {
         return Filled {
             all: table.filled.clone(),
             never_null: table.never_null.clone(),
-            binary: table.binary.clone(),
         };
     }
     let dialect = planner.target.dialect();
@@ -118,8 +117,6 @@ fn filled_by(table: &TableCheckpoint, planner: &Planner<'_>) -> Filled {
         .chain(table.stale_columns.iter().map(String::as_str));
     let all = BTreeSet::from_iter(names.map(|name| dialect.created_name(name, case)));
     Filled {
-        // Any of them may have been.
-        binary: all.clone(),
         all,
         never_null: BTreeSet::new(),
     }

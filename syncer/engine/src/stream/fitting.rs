@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use redoflow_core::log::Effect;
 use redoflow_core::names;
-use redoflow_crds::Operation;
 use redoflow_crds::state::stream::{Scn, SnapshotCause, StreamCheckpoint, TableCheckpoint};
+use redoflow_crds::{ColumnMapping, Operation};
 use serde_json::json;
 
 use super::aside::{is_joining, target_of};
@@ -239,7 +239,6 @@ impl Fitting<'_> {
         let filled = Filled::by(mapping);
         table.filled = filled.all;
         table.never_null = filled.never_null;
-        table.binary = filled.binary;
         table.unique_key = route.target_plan.unique_key();
         self.follow_signature(route, table);
         route.refresh_stale_columns(table);
@@ -292,14 +291,18 @@ impl Fitting<'_> {
     fn fingerprint(&self, route: &Route) -> String {
         let entry = &route.target_plan.entry;
         let spec = &entry.table;
-        let settings = json!([
-            spec.columns,
+        let mut settings = json!([
+            listed_columns(route),
             spec.exclude_columns,
             spec.filter,
             spec.update_columns,
             key_of(route),
             entry.mode
         ]);
+        let overrides = &route.mapping().overrides;
+        if !overrides.is_empty() {
+            settings = json!([settings, overrides]);
+        }
         self.digest_with_tables(route, &settings)
     }
 
@@ -312,7 +315,7 @@ impl Fitting<'_> {
         // An edit of a computed key's expression would give the rows other keys.
         let computed = sources
             .is_none()
-            .then_some(&route.target_plan.entry.table.columns);
+            .then(|| [listed_columns(route), route.mapping().overrides.clone()].concat());
         self.digest_with_tables(
             route,
             &json!([
@@ -338,6 +341,12 @@ impl Fitting<'_> {
 /// Only its fingerprint tells which tables it was of.
 fn is_from_0_1_0(table: &TableCheckpoint) -> bool {
     table.source_id.is_empty() && table.pairing.is_empty()
+}
+
+/// Without their types, which change no column that exists.
+fn listed_columns(route: &Route) -> Vec<ColumnMapping> {
+    let listed = &route.target_plan.entry.table.columns;
+    listed.iter().map(ColumnMapping::without_type).collect()
 }
 
 fn key_of(route: &Route) -> Vec<&str> {

@@ -68,7 +68,7 @@ pub struct Entry {
     pub table: usize,
     pub reading: Reading,
     pub target: String,
-    /// It lists its columns, and takes `secret` from an expression.
+    /// It takes `secret` from an expression.
     pub masks_secret: bool,
     pub options: Options,
 }
@@ -87,6 +87,33 @@ pub struct Spec {
     pub scheduled: bool,
     pub batch_size: Option<usize>,
     pub parallelism: usize,
+    pub wording: Wording,
+}
+
+/// Other ways to ask for the same rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wording {
+    /// `overrideColumns` in place of a list of all columns.
+    pub overrides: bool,
+    /// `watermark.firstOf` in place of `columns`.
+    pub first_of: bool,
+    /// The source's usual integer, and the target's wider one that is created for it.
+    pub type_mapping: Option<[&'static str; 2]>,
+    /// The type that is created for `grp`.
+    pub group_type: Option<&'static str>,
+}
+
+impl Wording {
+    pub fn names_types(&self) -> bool {
+        self.type_mapping.is_some() || self.group_type.is_some()
+    }
+}
+
+pub fn type_mappings([source, target]: [&str; 2]) -> String {
+    format!(
+        "typeMappings: {}",
+        json!([{"source": source, "target": target}])
+    )
 }
 
 pub fn view_of(table: usize) -> String {
@@ -129,6 +156,7 @@ impl Spec {
         );
         lines.extend(self.batch_size.map(|rows| format!("batchSize: {rows}")));
         lines.extend(self.scheduled.then(|| "schedule: '*/5 * * * *'".into()));
+        lines.extend(self.wording.type_mapping.map(type_mappings));
         lines.push("tables:".into());
         if let Some(options) = &self.pattern {
             lines.push(format!(
@@ -139,7 +167,10 @@ impl Spec {
         for entry in &self.entries {
             lines.push(format!(
                 "- {}",
-                self.with_options(names(entry, &tables[entry.table]), &entry.options)
+                self.with_options(
+                    names(entry, &tables[entry.table], self.wording),
+                    &entry.options
+                )
             ));
         }
         lines.extend(self.second_schema.then(|| "- {source: 'second.*'}".into()));
@@ -149,6 +180,18 @@ impl Spec {
     fn with_options(&self, mut fields: Value, options: &Options) -> Value {
         if options.mode != Mode::Upsert {
             fields["writeMode"] = format!("{:?}", options.mode).into();
+        }
+        if let Some(ty) = self
+            .wording
+            .group_type
+            .filter(|_| fields["columns"].is_null())
+        {
+            let mut overrides = fields["overrideColumns"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default();
+            overrides.push(json!({"target": "grp", "type": ty}));
+            fields["overrideColumns"] = overrides.into();
         }
         if options.watermark {
             fields["watermark"] = self.watermark();
@@ -184,7 +227,10 @@ impl Spec {
     }
 
     fn watermark(&self) -> Value {
-        let mut watermark = json!({"columns": ["rev"]});
+        let mut watermark = match self.wording.first_of {
+            true => json!({"firstOf": ["absent", "note", "rev", "amount"]}),
+            false => json!({"columns": ["rev"]}),
+        };
         match self.lookback {
             Lookback::Zero => watermark["lookback"] = "0s".into(),
             Lookback::Default => {}
@@ -197,7 +243,7 @@ impl Spec {
     }
 }
 
-fn names(entry: &Entry, table: &Table) -> Value {
+fn names(entry: &Entry, table: &Table, wording: Wording) -> Value {
     let mut fields = match entry.reading {
         Reading::Table => json!({"source": table.name}),
         Reading::View => json!({"source": view_of(entry.table)}),
@@ -209,9 +255,12 @@ fn names(entry: &Entry, table: &Table) -> Value {
     if entry.reading != Reading::Table && table.is_keyed() {
         fields["primaryKey"] = json!(table.key);
     }
-    if entry.masks_secret {
+    let mask = json!({"target": "secret", "expression": "upper(secret)"});
+    if entry.masks_secret && wording.overrides {
+        fields["overrideColumns"] = json!([mask]);
+    } else if entry.masks_secret {
         let mapping = |column: &Column| match column.name.as_str() {
-            "secret" => json!({"target": "secret", "expression": "upper(secret)"}),
+            "secret" => mask.clone(),
             name => json!({"target": name, "source": name}),
         };
         fields["columns"] = table.columns.iter().map(mapping).collect();

@@ -235,7 +235,8 @@ pub fn created_alike(
         let mut writers = loads.iter().filter(|other| other.target == entry.target);
         let is_plain =
             writers.all(|writer| writer.reading == Reading::Table && !writer.masks_secret);
-        let is_new = is_plain && !before.contains_key(&entry.target);
+        let is_new =
+            is_plain && !world.spec.wording.names_types() && !before.contains_key(&entry.target);
         let Some(created) = after.get(&entry.target).filter(|_| is_new) else {
             continue;
         };

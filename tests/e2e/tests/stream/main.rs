@@ -44,6 +44,7 @@ mod lobs;
 mod logs;
 mod netting;
 mod notes;
+mod overrides;
 mod partitions;
 mod peers;
 mod platforms;

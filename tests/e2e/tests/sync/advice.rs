@@ -41,7 +41,7 @@ fn a_key_and_an_expression_can_be_pasted_into_the_manifest() {
     let expression = advice(
         &db.job("tables: [{source: t}]")
             .check()
-            .says("all other columns"),
+            .says("`overrideColumns`"),
         "`expression: ",
     );
     let entry = format!(

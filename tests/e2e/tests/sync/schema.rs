@@ -89,6 +89,59 @@ fn a_number_that_becomes_text_keeps_its_zeros() {
 }
 
 #[test]
+fn a_column_that_would_misread_its_new_values_stops_its_table() {
+    let db = Pair::new(Kind::Postgres);
+    let changes = [
+        ("a", "varchar(5)", "bytea USING 'ab'", "is now bytes"),
+        ("b", "bytea", "text", "is now text"),
+        ("c", "uuid", "text", "is now text"),
+        ("d", "date", "text", "is now text"),
+        ("e", "boolean", "int USING 1", "is now a number"),
+        ("f", "jsonb", "text", "is now text"),
+    ];
+    for (table, before, ..) in changes {
+        db.source.execute(&format!(
+            "CREATE TABLE {table} (id int PRIMARY KEY, v {before})"
+        ));
+    }
+    // The size that the target has says nothing about the source's.
+    db.target
+        .execute("CREATE TABLE a (id int PRIMARY KEY, v varchar(99))");
+    let job = db.job("schemaChanges: Ignore\ntables: [{source: '*'}]");
+    job.run().succeeds();
+    let convert =
+        changes.map(|(table, _, after, _)| format!("ALTER TABLE {table} ALTER v TYPE {after}"));
+    db.source.execute(&convert.join("; "));
+    for _run in 0..2 {
+        let run = job.run().fails("SchemaChanged");
+        for (table, .., words) in changes {
+            assert!(
+                run.mentions(&format!("{words}, and public.{table}.v")),
+                "{}",
+                run.output()
+            );
+        }
+    }
+    db.target.execute(&convert.join("; "));
+    job.run().succeeds();
+}
+
+#[test]
+fn a_column_that_comes_back_as_text_keeps_its_zeros() {
+    let db = Pair::new(Kind::Postgres);
+    db.source
+        .execute("CREATE TABLE t (id int PRIMARY KEY, zip int); INSERT INTO t VALUES (1, 7)");
+    let job = db.job("tables: [{source: t}]");
+    job.run().succeeds();
+    db.source.execute("ALTER TABLE t DROP zip");
+    job.run().succeeds();
+    db.source
+        .execute("ALTER TABLE t ADD zip text DEFAULT '007'");
+    job.run().succeeds();
+    assert_eq!(db.rows(), ["1|007"]);
+}
+
+#[test]
 fn a_column_under_a_view_takes_the_values_that_fit() {
     let db = Pair::new(Kind::Postgres);
     db.both("CREATE TABLE t (id int PRIMARY KEY, name varchar(3))");
@@ -123,7 +176,7 @@ fn times_do_not_shift_when_their_column_gains_a_zone() {
         converted
             .run()
             .fails("SchemaChanged")
-            .says("gained a time zone");
+            .says("is now a time with a zone");
     }
     db.target.execute(convert);
     converted.run().succeeds();

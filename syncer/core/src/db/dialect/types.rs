@@ -1,7 +1,7 @@
 //! Which of a database's column types hold which values.
 
 use crate::Result;
-use crate::data::{Batch, Column, Type};
+use crate::data::{Batch, Column, Type, TypeName};
 use crate::db::{Query, Table};
 
 /// What a column would give back for some values.
@@ -46,6 +46,12 @@ pub trait Types: Send + Sync {
     /// spelling.
     fn natural_type(&self, ty: Type, usage: ColumnUse) -> Option<(Type, String)>;
 
+    /// The same for a type that a user has named. `None` unless it is one of the database's own,
+    /// with sizes that it allows, and the [`Type`] says all that a column of it would round or cut.
+    fn named_type(&self, _name: &TypeName, _usage: ColumnUse) -> Option<(Type, String)> {
+        None
+    }
+
     /// `key_columns` counts the columns of the key that it is part of, and is 0 outside the key.
     fn narrowing(&self, _ty: Type, _key_columns: usize) -> Option<Narrowing> {
         None
@@ -55,11 +61,6 @@ pub trait Types: Send + Sync {
     /// not show.
     fn holds_more(&self, _wider: &Column, _current: &Column) -> bool {
         false
-    }
-
-    /// How a column of instants would be declared if it had no zone.
-    fn without_zone(&self, _column: &Column) -> Option<String> {
-        None
     }
 
     /// Changes the types of the columns from `first_new` on, losing no value, until the database

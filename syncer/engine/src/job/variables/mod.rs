@@ -86,7 +86,7 @@ fn texts_by_reader(entry: &mut JobTable) -> [Vec<&mut String>; 3] {
             .as_mut()
             .and_then(|deletes| deletes.when.as_mut()),
     );
-    for column in &mut table.columns {
+    for column in table.columns.iter_mut().chain(&mut table.override_columns) {
         source.extend(&mut column.source_sql);
         ours.extend(&mut column.expression);
     }

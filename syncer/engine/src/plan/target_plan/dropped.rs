@@ -8,6 +8,7 @@ use redoflow_core::log::{Layout, LogDialect};
 use redoflow_core::{Result, bail, names};
 
 use super::request::Request;
+use crate::plan::overrides;
 
 pub struct DroppedTable {
     /// `None` where the log knows tables only by name.
@@ -38,21 +39,23 @@ impl Request<'_> {
         else {
             return Ok(None);
         };
-        let spec = &self.entry.table;
-        // What an expression gives depends on the columns' exact types, which are lost.
-        if spec.filter.is_some() || !spec.columns.is_empty() {
-            bail!(TableNotFound, "{name} has been dropped");
-        }
         let log = self.planner.source.log_dialect()?;
         let columns = (0..dropped.layout.0.len())
             .filter_map(|place| dropped.column(log, place, target))
             .collect();
-        Ok(Some(Table {
+        let table = Table {
             name: name.clone(),
             id: dropped.id.map(|id| id.to_string()).unwrap_or_default(),
             columns,
             ..Table::default()
-        }))
+        };
+        let spec = &self.entry.table;
+        let overrides = overrides::of_values(self.entry, &table);
+        // What an expression gives depends on the columns' exact types, which are lost.
+        if spec.filter.is_some() || !spec.columns.is_empty() || !overrides.is_empty() {
+            bail!(TableNotFound, "{name} has been dropped");
+        }
+        Ok(Some(table))
     }
 }
 

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use redoflow_core::data::{Column, Type};
+use redoflow_core::data::Column;
 use redoflow_core::db::{Ddl, LetterCase, Table};
 use redoflow_core::{Result, bail, names};
 use redoflow_crds::{SchemaChanges, WriteMode};
 
-use super::request::{Input, Request};
+use super::input::Input;
+use super::request::Request;
 use crate::plan::{Origin, TableMapping, layout};
 
 /// What a mapping wrote when it was last planned, by the names of the target's columns.
@@ -19,8 +20,6 @@ pub struct Filled {
     pub all: BTreeSet<String>,
     /// Those that copy a NOT NULL column.
     pub never_null: BTreeSet<String>,
-    /// Those that copy a column of bytes.
-    pub binary: BTreeSet<String>,
 }
 
 impl Filled {
@@ -28,12 +27,6 @@ impl Filled {
         let mut filled = Filled::default();
         for mapped in &mapping.mapped {
             filled.all.insert(mapped.target.clone());
-            if matches!(
-                mapped.source_column().map(|it| it.ty),
-                Some(Type::Bytes { .. })
-            ) {
-                filled.binary.insert(mapped.target.clone());
-            }
             if mapped
                 .source_column()
                 .is_some_and(|column| !column.nullable)

@@ -8,7 +8,7 @@ use redoflow_crds::{SchemaChanges, WriteMode};
 
 use super::request::Request;
 use crate::plan::columns::Mapper;
-use crate::plan::{Mapped, Origin};
+use crate::plan::{Mapped, Origin, overrides};
 
 impl Request<'_> {
     /// Each is mapped by its name, as it was while it existed. A scan gives NULL for it.
@@ -39,6 +39,14 @@ impl Request<'_> {
             {
                 continue;
             }
+            // The redo has the plain values, which the override may have been there to mask.
+            if overrides::replace(spec, name) {
+                tracing::warn!(
+                    "{mapping}: the source has dropped {name}, so `overrideColumns` cannot be \
+                     applied to it, and changes that are still unread are written without it"
+                );
+                continue;
+            }
             let existing = mapper.namesake(name).ok().flatten();
             let target = existing.map_or_else(
                 || mapper.dialect.created_name(name, mapper.case),
@@ -59,11 +67,9 @@ impl Request<'_> {
                 let Some(column) = log.former_column(name, storage, existing) else {
                     continue;
                 };
-                mapped.push(Mapped {
-                    target,
-                    ty: column.ty,
-                    origin: Origin::Sql(log.null_of(&column), column),
-                });
+                let ty = column.ty;
+                let origin = Origin::Sql(log.null_of(&column), column);
+                mapped.push(Mapped::new(target, origin, ty));
             }
         }
     }

@@ -4,7 +4,8 @@ use jiff::fmt::temporal::DateTimePrinter;
 use redoflow_core::data::{Batch, Column, LossCheck, Type, Value};
 use redoflow_core::db::{Dialect, Relation, Scan, SqlDialect, Table};
 use redoflow_core::expr::Expression;
-use redoflow_core::{Result, bail};
+use redoflow_core::{Result, bail, names};
+use redoflow_crds::ColumnMapping;
 
 use crate::plan::columns::find_column;
 use crate::plan::{Entry, Mapped, Origin};
@@ -21,6 +22,8 @@ pub struct TableMapping {
     pub mapped: Vec<Mapped>,
     /// The source columns that are not written, since the target computes their namesakes.
     pub computed: Vec<Mapped>,
+    /// Those of `overrideColumns` that change this table's values, without their types.
+    pub overrides: Vec<ColumnMapping>,
     /// Gives the target plan's rows. A stream's scan also reads the source's key.
     pub rows: Reader,
     /// Gives only their keys, and reads no more than that takes. `None` for a target plan without a
@@ -276,9 +279,14 @@ impl ReaderBuilder<'_> {
     }
 
     pub fn watermark(&self) -> Result<Vec<Column>> {
+        if self.entry.picks_watermark {
+            return Ok(Vec::from_iter(
+                first_watermark(self.entry, self.table)?.cloned(),
+            ));
+        }
         let resolve = |typed: &String| {
             let column = find_column(self.table, typed, "watermark.columns")?;
-            if !column.ty.is_exact_number() && !column.ty.is_point_in_time() {
+            if !column.can_be_watermark() {
                 bail!(
                     TypeUnsupported,
                     "watermark.columns: {} is {}, and a watermark must be a time or an exact number; convert it in a `query`",
@@ -290,6 +298,17 @@ impl ReaderBuilder<'_> {
         };
         self.entry.watermark.iter().map(resolve).collect()
     }
+}
+
+/// The column of `table` that `watermark.firstOf` picks.
+pub(super) fn first_watermark<'a>(entry: &Entry, table: &'a Table) -> Result<Option<&'a Column>> {
+    for typed in &entry.watermark {
+        let usable = table.columns.iter().filter(|it| it.can_be_watermark());
+        if let Some(name) = names::find(typed, usable.map(|it| it.name.as_str()))? {
+            return Ok(table.column(name));
+        }
+    }
+    Ok(None)
 }
 
 /// A composite's value has its fields by their places alone. The target's type may lack some: one

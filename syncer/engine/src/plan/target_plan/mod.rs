@@ -1,12 +1,18 @@
 //! One entry's work on one target table.
 
+mod describing;
 mod dropped;
 mod evolution;
 mod former;
 mod generated_key;
+mod input;
 mod mapping;
+mod marking;
+mod refusals;
 mod request;
+mod retyping;
 mod shaping;
+mod writing;
 
 use std::sync::Arc;
 
@@ -15,7 +21,7 @@ pub use evolution::Filled;
 pub use mapping::TableMapping;
 use redoflow_core::data::{Batch, Column};
 use redoflow_core::db::{Action, Ddl, Relation, Scan, SqlDialect, Table, TableName, Write};
-use redoflow_crds::WriteMode;
+use redoflow_crds::{JobTable, Watermark, WriteMode};
 pub(super) use request::Request;
 
 use super::Entry;
@@ -52,6 +58,12 @@ pub struct DeletionMark {
 }
 
 impl TargetPlan {
+    /// The watermark in `written`, which is its entry in the spec, unless its tables are read whole.
+    pub fn watermark<'a>(&self, written: &'a JobTable) -> Option<&'a Watermark> {
+        let has_columns = !self.entry.watermark.is_empty();
+        written.watermark.as_ref().filter(|_| has_columns)
+    }
+
     /// Writing a row a second time does no harm.
     pub fn is_idempotent(&self) -> bool {
         self.write.action != Action::Append

@@ -1,18 +1,19 @@
 //! Works out the target's columns for one target plan.
 
 use redoflow_core::data::{self, Column, LossCheck, Type};
-use redoflow_core::db::{ColumnUse, Ddl, Table};
+use redoflow_core::db::{Ddl, Table};
 use redoflow_core::log::Notation;
 use redoflow_core::names::{self, UNDER_COLUMNS};
 use redoflow_core::{Error, Result, error, history};
 use redoflow_crds::WriteMode;
 
-use super::request::{Input, Request};
+use super::input::Input;
+use super::request::Request;
 use crate::plan::catalog::Catalog;
 use crate::plan::columns::Mapper;
 use crate::plan::created::{Choice, Chooser, Origins};
 use crate::plan::shape::{Need, Shape};
-use crate::plan::{Mapped, layout, unconverted};
+use crate::plan::{Mapped, unconverted};
 
 impl Request<'_> {
     /// One for each mapped column.
@@ -89,6 +90,8 @@ impl Request<'_> {
             {
                 let changed = self.has_changed(input, mapped);
                 let current = mapper.target.and_then(|table| table.column(name));
+                let change = current.and_then(|it| self.family_change(input, mapped, it));
+                let was_alike = |it: &Column| self.was_declared_as(input, mapped, &it.declared);
                 let need = Need {
                     name,
                     ty: choice.ty.unwrap_or(mapped.ty),
@@ -96,17 +99,18 @@ impl Request<'_> {
                         || mapped.source_column().is_none_or(|column| column.nullable),
                     key_columns: if key.contains(name) { key.len() } else { 0 },
                     changed,
-                    was_alike: changed
-                        && current
-                            .is_some_and(|current| self.was_declared_as(input, mapped, current)),
+                    was_alike: changed && !choice.is_given && current.is_some_and(was_alike),
+                    has_changed_family: change.is_some(),
                     twin: choice.twin.as_ref(),
                 };
-                problems.extend(shape.provide(&need).err());
-                if let Some(current) = current
-                    .filter(|current| changed && self.has_gained_zone(input, mapped, current))
-                {
-                    problems.push(self.zone_is_missing(current));
-                }
+                let provided =
+                    shape
+                        .provide(&need)
+                        .and_then(|()| match change.zip(shape.column(name)) {
+                            Some((change, column)) => self.require_harmless(change, mapped, column),
+                            None => Ok(()),
+                        });
+                problems.extend(provided.err());
             }
         }
         let unknown = Some(history::UNKNOWN_COLUMN).filter(|(name, _)| {
@@ -178,109 +182,6 @@ impl Request<'_> {
             &mut mapped_columns,
             needs_its_type,
         );
-    }
-
-    /// The source column is not as it was in the last run.
-    fn has_changed(&self, input: &Input<'_>, mapped: &Mapped) -> bool {
-        let is_dropped = self.planner.dropped.contains_key(&input.table.name);
-        let known = self
-            .planner
-            .layouts
-            .get(&input.name)
-            .filter(|_| !is_dropped);
-        known
-            .zip(mapped.source_column())
-            .is_some_and(|(known, column)| !layout::holds(known, column))
-    }
-
-    /// In the last run the source column had the declaration of `current`, or its own database's
-    /// for that type.
-    fn was_declared_as(&self, input: &Input<'_>, mapped: &Mapped, current: &Column) -> bool {
-        let Some((known, column)) = self
-            .planner
-            .layouts
-            .get(&input.name)
-            .zip(mapped.source_column())
-        else {
-            return false;
-        };
-        let natural = |ty| {
-            self.planner
-                .source
-                .dialect()
-                .natural_type(ty, ColumnUse::Value)
-                .map(|(_, declared)| declared)
-        };
-        let mut declarations = vec![current.declared.clone()];
-        if current.ty.is_number() && !column.ty.is_number() {
-            // The target may have only one size of integer.
-            let sizes = [16, 32].map(|bits| Type::Int {
-                bits,
-                unsigned: false,
-            });
-            declarations.extend(sizes.into_iter().chain([current.ty]).filter_map(natural));
-        }
-        if let (Type::Text { .. }, Type::Bytes { .. }) = (current.ty, column.ty) {
-            // A stream remembers, whatever the sizes were.
-            if let Some(filled) = self.planner.filled.get(&input.name) {
-                return filled.all.contains(&mapped.target)
-                    && !filled.binary.contains(&mapped.target);
-            }
-            // The target may have only one size of long text.
-            declarations.extend(["tinytext", "text", "mediumtext"].map(String::from));
-            declarations.extend([current.ty, Type::TEXT].into_iter().filter_map(natural));
-        }
-        declarations.into_iter().any(|declared| {
-            layout::holds(
-                known,
-                &Column {
-                    declared,
-                    ..column.clone()
-                },
-            )
-        })
-    }
-
-    /// `current` holds the source's wall-clock times, and would now get instants in UTC among them.
-    fn has_gained_zone(&self, input: &Input<'_>, mapped: &Mapped, current: &Column) -> bool {
-        let Some((known, column)) = self
-            .planner
-            .layouts
-            .get(&input.name)
-            .zip(mapped.source_column())
-        else {
-            return false;
-        };
-        let loses_zone = matches!(
-            (column.ty, current.ty),
-            (Type::TimestampTz { .. }, Type::Timestamp { .. })
-        );
-        let former = self
-            .planner
-            .source
-            .dialect()
-            .without_zone(column)
-            .filter(|_| loses_zone);
-        former.is_some_and(|declared| {
-            layout::holds(
-                known,
-                &Column {
-                    declared,
-                    ..column.clone()
-                },
-            )
-        })
-    }
-
-    fn zone_is_missing(&self, current: &Column) -> Error {
-        error!(
-            SchemaChanged,
-            "the source of {0}.{1} has gained a time zone, so its times would shift in a {2} column; convert that \
-             column as the source's was, or map it {UNDER_COLUMNS}, with `expression: {1} at time zone 'ZONE'`",
-            self.target,
-            current.name,
-            current.declared
-        )
     }
 }
 

@@ -5,7 +5,7 @@ use super::Theme;
 use super::history::{Counters, History};
 use crate::case::{BYSTANDER, Column, Guard, Layout, Step, System};
 use crate::dice::weight_if;
-use crate::spec::{Entry, Mode, Options, Reading, Selection};
+use crate::spec::{Entry, Mode, Options, Reading, Selection, Wording};
 use crate::types::{INT, NARROW_TEXT, TEXT};
 
 pub(super) const ADDED_COLUMN: &str = "added";
@@ -57,6 +57,8 @@ enum Edit {
     ErrorLimit,
     Rename,
     SecondEntry,
+    Mask,
+    Wording,
 }
 
 impl History<'_> {
@@ -365,6 +367,14 @@ impl History<'_> {
             && !removes
             && spec.pattern.is_none()
             && spec.entries.len() == 1;
+        let has_secret = |entry: &Entry| {
+            let columns = &self.world.tables[entry.table].columns;
+            columns.iter().any(|column| column.name == "secret")
+        };
+        let can_mask = independent
+            && spec.wording.overrides
+            && !first.excludes_secret
+            && spec.entries.first().is_some_and(has_secret);
         let options = [
             (Edit::None, if theme == Theme::Keyless { 40 } else { 70 }),
             (Edit::Selection, 8),
@@ -384,6 +394,8 @@ impl History<'_> {
             (Edit::ErrorLimit, 4),
             (Edit::Rename, weight_if(!removes, 8)),
             (Edit::SecondEntry, weight_if(can_join, 6)),
+            (Edit::Mask, weight_if(can_mask, 25)),
+            (Edit::Wording, 8),
         ];
         let edit = self.frame.dice.pick(&label, &options);
         let edited: &mut Options = match spec.entries.first_mut() {
@@ -408,6 +420,14 @@ impl History<'_> {
                 }
             }
             Edit::Rename => spec.name = format!("renamed-{round}"),
+            Edit::Mask => spec.entries[0].masks_secret = !masks_secret,
+            Edit::Wording => {
+                // A list of all columns would not survive the DDL that overrides do.
+                spec.wording = Wording {
+                    overrides: spec.wording.overrides,
+                    ..self.frame.wording(&format!("{round}.wording"))
+                }
+            }
             Edit::SecondEntry => self.add_second_entry(),
         }
     }

@@ -3,7 +3,8 @@
 use super::{Frame, Theme};
 use crate::case::{OWN_REGION, System, Table};
 use crate::dice::weight_if;
-use crate::spec::{Entry, Lookback, Mode, Options, Reading, Selection, Spec};
+use crate::spec::{Entry, Lookback, Mode, Options, Reading, Selection, Spec, Wording};
+use crate::types::{BIGINT, INT};
 
 impl Frame<'_> {
     pub(super) fn spec(&self, tables: &[Table]) -> Spec {
@@ -35,6 +36,18 @@ impl Frame<'_> {
             scheduled: self.theme == Theme::Keyless || dice.chance("scheduled", 10),
             batch_size: dice.chance("small-batches", 30).then_some(2),
             parallelism: dice.pick("parallelism", &[(1, 80), (3, 20)]),
+            wording: self.wording("wording"),
+        }
+    }
+
+    pub(super) fn wording(&self, label: &str) -> Wording {
+        let has = |feature: &str, percent| self.dice.chance(&format!("{label}.{feature}"), percent);
+        let wider = BIGINT.declared_in(self.target);
+        Wording {
+            overrides: has("override-columns", 50),
+            first_of: has("first-of", 30),
+            type_mapping: has("type-mappings", 15).then_some([INT.declared_in(self.source), wider]),
+            group_type: has("column-type", 15).then_some(wider),
         }
     }
 

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::origin::Origin;
 use crate::case::{Column, FILTERED_GROUP, Reference, Row, System, Target};
-use crate::types::{CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT};
+use crate::spec::type_mappings;
+use crate::types::{BIGINT, CASELESS_ORACLE_TEXT, CASELESS_TEXT, INT, NARROW_TEXT};
 
 /// The `grp` of a row that the target has of its own, which lies outside `targetScope`.
 pub const OWN_GROUP: &str = "9";
@@ -236,6 +237,11 @@ pub struct Schema {
     pub error_limit: usize,
     pub sets_aside: bool,
     pub batch_size: Option<usize>,
+    /// `typeMappings` makes the target's integers wider than usual.
+    pub maps_types: bool,
+    /// Each named mirror takes `tag` from an expression that gives it as it is, and names the type of
+    /// `grp`.
+    pub overrides_columns: bool,
 }
 
 impl Schema {
@@ -290,6 +296,9 @@ impl Schema {
         );
         lines.extend(self.sets_aside.then(|| "onTableError: SetAside".into()));
         lines.extend(self.batch_size.map(|rows| format!("batchSize: {rows}")));
+        let wider = BIGINT.declared_in(self.target);
+        let usual = INT.declared_in(self.source.system());
+        lines.extend(self.maps_types.then(|| type_mappings([usual, wider])));
         lines.push("tables:".into());
         lines.extend(self.has_pattern.then(|| "- {source: 't_*'}".into()));
         for mirror in self
@@ -297,7 +306,13 @@ impl Schema {
             .iter()
             .filter(|it| !self.is_left_to_pattern(it))
         {
-            let entries = self.entries(mirror);
+            let mut entries = self.entries(mirror);
+            for entry in entries.iter_mut().filter(|_| self.overrides_columns) {
+                entry["overrideColumns"] = json!([
+                    {"target": "tag", "expression": "coalesce(tag, tag)"},
+                    {"target": "grp", "type": wider},
+                ]);
+            }
             lines.extend(entries.iter().map(|entry| format!("- {entry}")));
         }
         for &table in &self.histories {

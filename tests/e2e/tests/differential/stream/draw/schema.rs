@@ -79,6 +79,8 @@ pub fn draw(dice: &Dice, source: Origin, target: System, flavor: Flavor) -> Sche
         has_pattern: theme != Theme::Merged && dice.chance("pattern", 30),
         error_limit: dice.pick("error-limit", &[(0, 55), (1, 20), (9, 25)]),
         sets_aside: dice.chance("set-aside", 30),
+        maps_types: dice.chance("type-mappings", 15),
+        overrides_columns: dice.chance("override-columns", 20),
         batch_size: dice
             .chance("small-batches", 25)
             .then(|| 1 + dice.number("batch-size", 3)),
