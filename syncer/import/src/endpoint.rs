@@ -66,7 +66,7 @@ pub struct Login {
     pub url: Option<String>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Place {
     pub endpoint: Endpoint,
     user: Option<String>,

@@ -57,7 +57,7 @@ pub fn import(text: &str, name: &str, schedule: Option<&str>) -> Result<Imported
     let drafts = if is_json || sql::code(text).starts_with('{') {
         json_job::read(text, &mut imported.notes)?
     } else {
-        vec![flink::read(text, &mut imported.notes)?]
+        flink::read(text, &mut imported.notes)?
     };
     let has_statements = |draft: &Draft| match &draft.work {
         Work::Copy(table) => !(table.pre_sql.is_empty() && table.post_sql.is_empty()),

@@ -3,7 +3,7 @@
 use redoflow_core::{Result, bail, error};
 use serde_json::Value;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Options {
     path: String,
     value: Value,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Options, temp_dir};
+use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Logged, Options, temp_dir};
 use serde_json::{Value, json};
 
 use crate::{file, spec_of};
@@ -283,6 +283,25 @@ fn flink_cdc_merges_tables_under_their_names() {
         target.rows("SELECT * FROM gate ORDER BY 1, 2"),
         ["GATE_EAST|1|shut", "GATE_EAST|2|open", "GATE_WEST|1|open"]
     );
+}
+
+#[test]
+fn a_statement_set_becomes_one_stream() {
+    let source = Logged::Postgres.db();
+    let target = Db::new(Kind::Postgres);
+    source.execute(
+        "CREATE TABLE loan (id int PRIMARY KEY, isbn text, days int); CREATE TABLE book (isbn text PRIMARY KEY, title text);
+         INSERT INTO loan VALUES (1, 'x', 30), (2, 'y', 7); INSERT INTO book VALUES ('x', 'one')",
+    );
+    target.execute(
+        "CREATE TABLE long_loan (id int PRIMARY KEY, isbn text); CREATE TABLE title (isbn text PRIMARY KEY, title text)",
+    );
+    let job = local(file("12"), source.endpoint(), target.endpoint(), |_| ());
+    job.run().succeeds();
+    source.execute("UPDATE loan SET days = 37 - days; INSERT INTO book VALUES ('y', 'two')");
+    job.run().succeeds();
+    assert_eq!(target.rows("SELECT * FROM long_loan"), ["2|y"]);
+    assert_eq!(target.rows("SELECT * FROM title"), ["x|ONE", "y|TWO"]);
 }
 
 #[test]
