@@ -4,18 +4,21 @@ use std::collections::HashSet;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use console::style;
+use console::{StyledObject, style};
 use redoflow_core::{Error, Reason, printable};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Format {
     #[default]
     Text,
     Json,
 }
 
-#[derive(Default)]
+/// A pod that checks a resource hands it to the terminal as JSON.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Answer {
     pub text: String,
     /// The lines of `text` that stand out. It can hold no styles itself, since control characters
@@ -25,6 +28,7 @@ pub struct Answer {
     pub json: Value,
     /// For people they go to standard error, after `text`.
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
     pub errors: Vec<Error>,
     /// 0 done, 1 failed or different, 2 bad usage or spec.
     pub status: u8,
@@ -89,6 +93,10 @@ impl Answer {
                 .iter()
                 .flat_map(|answer| answer.notes.clone())
                 .collect(),
+            warnings: answers
+                .iter()
+                .flat_map(|answer| answer.warnings.clone())
+                .collect(),
             errors: answers
                 .into_iter()
                 .flat_map(|answer| answer.errors)
@@ -125,14 +133,22 @@ impl Answer {
             .join("\n")
     }
 
+    fn print_remarks(&self) {
+        for note in &self.notes {
+            print_remark(style("note").yellow(), &printable::line(note));
+        }
+        for warning in &self.warnings {
+            print_remark(style("warning").yellow(), &printable::text(warning));
+        }
+        for error in &self.errors {
+            print_error(&format!("{}: {}", error.reason, error.message));
+        }
+    }
+
     pub fn print(self, format: Format) -> ExitCode {
-        let (text, notes, errors) = match format {
-            Format::Text => (self.styled_text(), &self.notes[..], &self.errors[..]),
-            Format::Json => (
-                printable::text(&format!("{:#}", self.document())),
-                &[][..],
-                &[][..],
-            ),
+        let text = match format {
+            Format::Text => self.styled_text(),
+            Format::Json => printable::text(&format!("{:#}", self.document())),
         };
         let mut out: Box<dyn Write> = if self.aside {
             Box::new(std::io::stderr())
@@ -144,36 +160,30 @@ impl Answer {
         } else {
             writeln!(out, "{text}").and_then(|()| out.flush())
         };
-        for note in notes {
-            _ = writeln!(
-                std::io::stderr(),
-                "{}: {}",
-                style("note").for_stderr().yellow().bold(),
-                printable::line(note)
-            );
-        }
-        let label = style("error").for_stderr().red().bold();
-        for Error {
-            reason, message, ..
-        } in errors
-        {
-            _ = writeln!(
-                std::io::stderr(),
-                "{label}: {reason}: {}",
-                printable::text(message).replace('\n', "\n       ")
-            );
+        if format == Format::Text {
+            self.print_remarks();
         }
         match written {
             Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
-                _ = writeln!(
-                    std::io::stderr(),
-                    "{label}: cannot write the output: {cause}"
-                );
+                print_error(&format!("cannot write the output: {cause}"));
                 ExitCode::FAILURE
             }
             _ => self.status.into(),
         }
     }
+}
+
+fn print_error(text: &str) {
+    print_remark(style("error").red(), &printable::text(text));
+}
+
+fn print_remark(label: StyledObject<&str>, text: &str) {
+    let indented = text.replace('\n', "\n       ");
+    _ = writeln!(
+        std::io::stderr(),
+        "{}: {indented}",
+        label.for_stderr().bold()
+    );
 }
 
 impl From<Error> for Answer {

@@ -11,6 +11,9 @@ pub const NAME_LABEL: &str = "redoflow.dev/name";
 /// On Jobs and pods: a [`super::Task`].
 pub const TASK_LABEL: &str = "redoflow.dev/task";
 
+/// On Jobs and pods: the resource that the operator made them for.
+pub const UID_ANNOTATION: &str = "redoflow.dev/uid";
+
 /// A [`super::Trigger`]. Each new value is acted on once.
 pub const TRIGGER_ANNOTATION: &str = "redoflow.dev/trigger";
 /// Any text. Each new value forgets the position once.

@@ -1,13 +1,13 @@
 //! What runs the pods: a CronJob, a Deployment, or a Job that the operator starts itself.
 
+pub use redoflow_crds::cluster::UID_ANNOTATION;
 use redoflow_crds::cluster::{EXIT_FOR_GOOD, Task, Trigger};
 use redoflow_crds::{Resource, SyncJobSpec};
 use serde_json::{Value, json};
 
 use super::{Blueprint, digest, owner};
 
-/// On Jobs and pods: the resource, and its generation, that they were made for.
-pub const UID_ANNOTATION: &str = "redoflow.dev/uid";
+/// On Jobs and pods: the generation of the resource that they were made for.
 pub const GENERATION_ANNOTATION: &str = "redoflow.dev/generation";
 /// On Jobs.
 pub const SECRETS_ANNOTATION: &str = "redoflow.dev/secret-versions";

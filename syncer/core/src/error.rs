@@ -8,9 +8,11 @@ use redoflow_crds::cluster::StateObjectError;
 use redoflow_crds::state::StateError;
 use redoflow_crds::state::report::Problem;
 
+use crate::names::without_digests;
+
 /// The message reaches status, events and logs. It may name a row by its key, and holds no other
-/// row data and no password.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize)]
+/// row data, no password, and no digest from a mapping's name.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{message}")]
 pub struct Error {
     pub reason: Reason,
@@ -20,6 +22,9 @@ pub struct Error {
     pub mapping: Option<String>,
     #[serde(skip)]
     pub cause: Cause,
+    /// The statements that make a source log what a stream needs, for `check --grants`.
+    #[serde(skip)]
+    pub logging: Box<[String]>,
 }
 
 /// What a connector needs to know about one of its own errors, so that it never has to read the
@@ -51,15 +56,24 @@ impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Error {
             reason,
-            message: message.into(),
+            message: without_digests(message.into()),
             mapping: None,
             cause: Cause::Other,
+            logging: Box::default(),
         }
     }
 
     #[must_use]
     pub fn caused_by(self, cause: Cause) -> Self {
         Error { cause, ..self }
+    }
+
+    #[must_use]
+    pub fn mended_by(self, logging: impl IntoIterator<Item = String>) -> Self {
+        Error {
+            logging: logging.into_iter().collect(),
+            ..self
+        }
     }
 
     pub fn has_code(&self, wanted: &[u32]) -> bool {
@@ -79,7 +93,7 @@ impl Error {
     #[must_use]
     pub fn at(self, place: impl Display) -> Self {
         Error {
-            message: format!("{place}: {}", self.message),
+            message: without_digests(format!("{place}: {}", self.message)),
             ..self
         }
     }

@@ -1,5 +1,9 @@
 //! Names as users type them: unquoted ones match in any letter case, quoted ones exactly.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::{Result, bail};
 
 /// The name inside `"..."` or backticks.
@@ -154,6 +158,18 @@ pub fn digest<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
         hasher.update(part.as_ref());
     }
     hex::encode(&hasher.finalize()[..8])
+}
+
+/// `text` without the ` #DIGEST` that keeps apart the saved positions of entries which share a
+/// target. It tells a person nothing.
+pub fn without_digests(text: String) -> String {
+    static DIGEST: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r" #[0-9a-f]{16}(-[0-9]+)?(?-u:\b)").expect("the pattern is valid")
+    });
+    match text.contains(" #") {
+        true => DIGEST.replace_all(&text, "").into_owned(),
+        false => text,
+    }
 }
 
 #[cfg(test)]

@@ -28,13 +28,13 @@ fn escape(text: &str, kept: &[char]) -> String {
     escaped
 }
 
-/// Passes on the [`text`] of each write, which must not end inside a character.
+/// For a log: passes on the [`text`] of each write, which must not end inside a character.
 pub struct Printable<W>(pub W);
 
 impl<W: Write> Write for Printable<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .write_all(text(&String::from_utf8_lossy(bytes)).as_bytes())?;
+        let entry = crate::names::without_digests(String::from_utf8_lossy(bytes).into_owned());
+        self.0.write_all(text(&entry).as_bytes())?;
         Ok(bytes.len())
     }
 

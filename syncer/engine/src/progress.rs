@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use redoflow_core::db::Counts;
 use redoflow_core::log::Notation;
+use redoflow_core::names::without_digests;
 use redoflow_core::{Error, Reason};
 
 #[derive(Default)]
@@ -15,6 +16,8 @@ pub struct Progress(Mutex<Figures>);
 pub struct Figures {
     /// Keyed by `SOURCE -> TARGET`.
     pub tables: BTreeMap<String, TableFigures>,
+    /// See [`crate::plan::TargetPlan::label`]. By the mapping's name.
+    pub labels: BTreeMap<String, String>,
     /// What makes the resource `Degraded`, keyed by reason and subject.
     pub warnings: BTreeMap<(Reason, String), String>,
     /// The transient failure that is being retried.
@@ -68,6 +71,20 @@ impl std::fmt::Display for Place {
 }
 
 impl Figures {
+    /// What a person is shown for a mapping.
+    pub fn label(&self, mapping: &str) -> String {
+        let known = self.labels.get(mapping).cloned();
+        known.unwrap_or_else(|| without_digests(mapping.to_owned()))
+    }
+
+    /// `tables`, by their labels.
+    pub fn labelled_tables(&self) -> BTreeMap<String, &TableFigures> {
+        let tables = self.tables.iter();
+        tables
+            .map(|(name, table)| (self.label(name), table))
+            .collect()
+    }
+
     pub fn total(&self) -> Counts {
         self.tables.values().map(|table| table.counts).sum()
     }
@@ -96,6 +113,7 @@ impl Progress {
 
     /// Raises a warning about `subject`, and logs it if it is new.
     pub fn warn(&self, reason: Reason, subject: &str, message: String) {
+        let message = without_digests(message);
         if self
             .figures()
             .warnings

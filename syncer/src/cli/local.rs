@@ -7,9 +7,10 @@ use redoflow_core::db::{Pool, Role, Settings};
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::Resource;
 use redoflow_engine::context::{Options, Selection, parse_at};
+use redoflow_engine::plan::Plan;
 use redoflow_engine::progress::Progress;
 use redoflow_engine::state::FileStore;
-use redoflow_engine::{Context, job, verify};
+use redoflow_engine::{Context, job, stream, verify};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -48,7 +49,7 @@ pub(super) enum Access {
 }
 
 /// One resource, ready to be worked on.
-pub(super) struct Local {
+pub struct Local {
     pub resource: Resource,
     pub context: Context,
 }
@@ -70,11 +71,20 @@ impl Files {
         options: &Options,
         stop: &CancellationToken,
     ) -> Result<Vec<Local>> {
-        let manifests = Manifests::load(&self.files)?;
+        self.open_loaded(&Manifests::load(&self.files)?, access, options, stop)
+    }
+
+    pub fn open_loaded(
+        &self,
+        manifests: &Manifests,
+        access: Access,
+        options: &Options,
+        stop: &CancellationToken,
+    ) -> Result<Vec<Local>> {
         let mut opened = Vec::new();
         let mut faults = Vec::new();
         for resource in &manifests.resources {
-            match self.context(&manifests, resource, access) {
+            match self.context(manifests, resource, access) {
                 Ok(context) => {
                     let options = Options {
                         at: self.at(resource)?,
@@ -151,6 +161,14 @@ impl Files {
 impl Local {
     pub fn title(&self) -> String {
         title(&self.resource)
+    }
+
+    /// The plan, with every problem in it.
+    pub async fn check(&self) -> Result<Plan> {
+        match &self.resource {
+            Resource::SyncJob(it) => job::check(&it.spec, &self.context).await,
+            Resource::CdcStream(it) => stream::check(&it.spec, &self.context).await,
+        }
     }
 
     /// Logs in to the target alone.

@@ -4,6 +4,7 @@ mod check;
 mod decode;
 mod disown;
 mod import;
+mod init;
 mod local;
 mod rejects;
 mod reset;
@@ -16,6 +17,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use redoflow_core::Result;
 
+pub(crate) use self::check::Question;
+pub(crate) use self::local::Local;
 use crate::answer::{Answer, Format};
 use crate::cluster::{control, pod};
 
@@ -41,10 +44,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Draft a manifest from a source's tables
+    #[command(after_help = init::EXAMPLES)]
+    Init(init::Args),
     /// Run a SyncJob once, or a CdcStream until it is stopped
     #[command(after_help = run::EXAMPLES)]
     Run(run::Args),
-    /// Print the plan and every problem with its fix, and write nothing
+    /// Sum up the plan, name every problem with its fix, and write nothing
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
     /// Compare source and target row by row
@@ -80,7 +86,7 @@ pub fn main() -> ExitCode {
             return pod::run(args).await;
         }
         terminal::start_logging();
-        perform(cli.command)
+        perform(cli.command, cli.output)
             .await
             .unwrap_or_else(Answer::from)
             .print(cli.output)
@@ -99,10 +105,11 @@ fn refuse(usage: &clap::Error) -> ! {
     std::process::exit(usage.exit_code())
 }
 
-async fn perform(command: Command) -> Result<Answer> {
+async fn perform(command: Command, format: Format) -> Result<Answer> {
     match command {
         Command::Run(args) => run::run(args).await,
-        Command::Check(args) => check::check(args).await,
+        Command::Check(args) => check::check(args, format).await,
+        Command::Init(args) => init::init(args).await,
         Command::Verify(args) => verify::verify(args).await,
         Command::Rejects(args) => rejects::rejects(args).await,
         Command::Disown(args) => disown::disown(args).await,

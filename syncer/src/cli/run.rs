@@ -90,8 +90,7 @@ async fn run_one(local: &Local) -> Answer {
         .as_ref()
         .and_then(|stream| stream.stalled.clone())
         .unwrap_or_default();
-    let mut json =
-        json!({"seconds": took.as_secs_f64(), "rows": figures.total(), "tables": figures.tables});
+    let mut json = json!({"seconds": took.as_secs_f64(), "rows": figures.total(), "tables": figures.labelled_tables()});
     let mut text = summary(&figures);
     text.push(format!(
         "{} {}",
@@ -99,7 +98,7 @@ async fn run_one(local: &Local) -> Answer {
         verdict(outcome.is_ok(), stalled.len(), figures.total(), took)
     ));
     if !stalled.is_empty() {
-        let describe = |(table, error): &(String, Error)| json!({"table": table, "reason": error.reason, "message": error.message});
+        let describe = |(table, error): &(String, Error)| json!({"table": figures.label(table), "reason": error.reason, "message": error.message});
         json["stalledTables"] = stalled.iter().map(describe).collect();
     }
     if let Some(place) = place {
@@ -201,18 +200,12 @@ fn summary(figures: &Figures) -> Vec<String> {
         .chain(shown.iter().map(|(head, _)| *head))
         .chain(has_watermarks.then_some("WATERMARK"));
     let mut lines = vec![heads.map(String::from).collect()];
-    for (name, table) in &figures.tables {
+    for (name, table) in figures.labelled_tables() {
         let numbers = shown
             .iter()
             .map(|(_, figure)| HumanCount(figure(table.counts)).to_string());
         let watermark = has_watermarks.then(|| table.watermark.clone().unwrap_or_default());
-        lines.push(
-            [name.clone()]
-                .into_iter()
-                .chain(numbers)
-                .chain(watermark)
-                .collect(),
-        );
+        lines.push([name].into_iter().chain(numbers).chain(watermark).collect());
     }
     columns(&lines, |column| (1..=shown.len()).contains(&column))
 }

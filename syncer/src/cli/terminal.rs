@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use redoflow_core::printable;
+use redoflow_core::{names, printable};
 use redoflow_engine::progress::{Figures, Progress};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
@@ -40,7 +40,7 @@ pub(super) fn start_logging() {
         .with_target(false)
         .log_internal_errors(false);
     let fields = debug_fn(|out, field, value| {
-        let value = printable::line(&format!("{value:?}"));
+        let value = printable::line(&names::without_digests(format!("{value:?}")));
         if field.name() == "message" {
             write!(out, "{value}")
         } else {
@@ -97,10 +97,9 @@ impl Bars {
             } else {
                 WITHOUT_ESTIMATE
             };
-            let bar = self
-                .tables
-                .entry(name.clone())
-                .or_insert_with(|| new_bar(template).with_prefix(printable::line(name)));
+            let bar = self.tables.entry(name.clone()).or_insert_with(|| {
+                new_bar(template).with_prefix(printable::line(&figures.label(name)))
+            });
             bar.set_length(table.expected_rows.unwrap_or(0).max(table.counts.read));
             bar.set_position(table.counts.read);
         }

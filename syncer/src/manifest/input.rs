@@ -11,6 +11,7 @@ pub const MAX_FILE_BYTES: u64 = 8 << 20;
 /// How deeply its lists and maps may nest.
 pub const MAX_DEPTH: usize = 64;
 
+#[derive(Clone)]
 pub struct Input {
     /// What messages call it.
     pub name: String,

@@ -14,6 +14,7 @@ pub use input::{Input, MAX_FILE_BYTES};
 use redoflow_core::db::{Role, Settings};
 use redoflow_core::{Error, Result, bail, error};
 use redoflow_crds::Resource;
+pub use resource::API_VERSION;
 use secret::Secrets;
 use serde_json::Value;
 
@@ -60,6 +61,22 @@ impl Manifests {
             );
         }
         Ok(manifests)
+    }
+
+    /// Without the resources that may stand beside them.
+    pub fn secrets_of(inputs: &[Input]) -> Result<Manifests> {
+        let mut manifests = Manifests::default();
+        for input in inputs {
+            let objects = yaml::objects(&input.text).map_err(|fault| fault.at(&input.name))?;
+            for secret in objects.into_iter().filter(|it| it["kind"] == "Secret") {
+                manifests.secrets.push(secret);
+            }
+        }
+        Ok(manifests)
+    }
+
+    pub fn has_secret(&self, name: &str) -> bool {
+        self.secrets.has(name)
     }
 
     /// How to reach one of the resource's databases, with the Secrets that it names.

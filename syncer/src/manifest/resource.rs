@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 const GROUP: &str = "redoflow.dev/";
-const API_VERSION: &str = "redoflow.dev/v1alpha1";
+pub const API_VERSION: &str = "redoflow.dev/v1alpha1";
 const TOP_LEVEL: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 /// The schema leaves `metadata` to the API server.
 const METADATA: [&str; 15] = [

@@ -17,6 +17,10 @@ impl Secrets {
         self.0.push(object);
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|it| it["metadata"]["name"] == name)
+    }
+
     /// An object without a namespace goes wherever it is applied, so it pairs with any. The last of
     /// a name wins, as it does in `kubectl apply`. `example` is the `stringData` to suggest when
     /// there is none.

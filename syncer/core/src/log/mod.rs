@@ -21,7 +21,9 @@ pub use layout::{Layout, Storage};
 pub use logging::{Logged, Logging, RowFormat};
 pub use moment::{Moment, MomentRequest, Moments, Reading, Visibility};
 pub use slot::{Slot, SlotRetention};
-pub use source::{Captured, ChangeSource, LogEnd, Obstacles, OldKeys, Place, Stored, Subscription};
+pub use source::{
+    Captured, ChangeSource, LogEnd, Obstacles, OldKeys, Place, Stored, Subscription, as_advice,
+};
 pub use transaction::{
     Commit, Decoded, Edit, Edits, Entries, Entry, EntryKind, Patch, Transaction, Verb,
 };

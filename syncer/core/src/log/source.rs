@@ -97,7 +97,13 @@ pub struct Obstacles {
 pub struct OldKeys {
     pub columns: Vec<String>,
     /// The statements after which it has them all.
-    pub fix: String,
+    pub fix: Vec<String>,
+}
+
+/// As many of `statements` as a message has room for. `check --grants` prints them all.
+pub fn as_advice(statements: &[String]) -> String {
+    const MOST_STATEMENTS: usize = 20;
+    statements[..statements.len().min(MOST_STATEMENTS)].join("; ")
 }
 
 /// Just after some commit.

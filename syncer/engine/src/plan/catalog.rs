@@ -69,6 +69,19 @@ pub(super) async fn pair_tables<'a>(
         .collect())
 }
 
+/// The tables that an entry with this `source` would take.
+pub async fn describe_matching(pool: &Pool, source: &str) -> Result<Vec<Table>> {
+    let mut entry = Entry::default();
+    entry.table.source = Some(source.to_owned());
+    let mut catalog = Catalog::open(pool).await?;
+    let mut tables = Vec::new();
+    for name in catalog.source_names(&entry).await? {
+        tables.extend(catalog.describe(&name).await?);
+    }
+    catalog.close();
+    Ok(tables)
+}
+
 /// `found` is one of the tables that `typed` selects. A table may be named like a pattern.
 fn precision(typed: &str, found: &TableName) -> Precision {
     let of_part = |typed: &str, found: &str| {

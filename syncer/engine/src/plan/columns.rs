@@ -9,7 +9,8 @@ use redoflow_core::{Error, Result, bail, error};
 use redoflow_crds::{ColumnMapping, SchemaChanges, TypeMapping};
 
 use super::catalog::Catalog;
-use super::{Entry, overrides, type_mapping_for};
+use super::given_type::type_mapping_for;
+use super::{Entry, overrides};
 
 pub(super) const ROWID_TARGET: &str = "source_rowid";
 

@@ -27,9 +27,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use catalog::Catalog;
+pub use catalog::describe_matching;
 pub use columns::{Mapped, Origin};
 pub use entry::Entry;
-pub use given_type::type_mapping_for;
+pub use given_type::unheeded_types;
 pub use pairs::Link;
 use pairs::{Conflict, Pair};
 use redoflow_core::db::{Ddl, ForeignKey, Pool, Relation, Scan, Settings, SqlPool, TableName};
@@ -39,6 +40,7 @@ pub use sql_text::{CLOCKS, lasting_part};
 pub use target_plan::{DeletionMark, DroppedTable, Filled, TableMapping, TargetPlan};
 
 use crate::Context;
+use crate::progress::Progress;
 
 /// More tables than this do not fit the saved state.
 pub const MAX_TABLES: usize = 1500;
@@ -90,6 +92,7 @@ pub struct Planner<'a> {
     pub maps_computed: bool,
     /// `None` for work that removes no rows, and so does not care who else writes the tables.
     ownership: Option<Box<dyn Ownership>>,
+    progress: Arc<Progress>,
 }
 
 /// Knows which of a target's rows belong to the resource that is to write.
@@ -133,6 +136,7 @@ impl<'a> Planner<'a> {
             dropped: BTreeMap::new(),
             maps_computed: false,
             ownership: None,
+            progress: context.progress.clone(),
         })
     }
 
@@ -231,6 +235,7 @@ impl<'a> Planner<'a> {
         }
         source.close();
         target.close();
+        self.note_labels(&target_plans);
         triggers::trace(&self.target, &mut target_plans).await?;
         plan.target_plans = order::parents_first(target_plans)
             .into_iter()
@@ -241,6 +246,15 @@ impl<'a> Planner<'a> {
             ownership.refuse_unowned(&mut plan).await?;
         }
         Ok(plan)
+    }
+
+    fn note_labels(&self, target_plans: &[TargetPlan]) {
+        let labels = &mut self.progress.figures().labels;
+        for target_plan in target_plans {
+            for mapping in &target_plan.mappings {
+                labels.insert(mapping.name.clone(), target_plan.label(mapping));
+            }
+        }
     }
 
     /// Runs `plan`'s DDL, and plans again against the tables as they then are.

@@ -9,10 +9,11 @@ use redoflow_crds::state::stream::TableCheckpoint;
 use redoflow_crds::{CdcStreamSpec, StartFrom, WriteMode};
 
 use super::logging::require_old_values;
+use super::start::require_a_start;
 use super::{route, source_settings};
 use crate::Context;
 use crate::plan::{Entry, Filled, Plan, Planner, Problem};
-use crate::rights::Privileges;
+use crate::rights::{Privileges, try_rights};
 use crate::write::ClaimedOwnership;
 
 pub(super) struct Inspection {
@@ -25,8 +26,17 @@ pub(super) struct Inspection {
 /// The plan, with every problem in it.
 pub async fn check(spec: &CdcStreamSpec, context: &Context) -> Result<Plan> {
     let planner = open_planner(spec, context).await?;
-    let Inspection { mut plan, database } =
-        inspect(spec, &planner, &*planner.source.open_log().await?).await?;
+    let log = planner.source.open_log().await?;
+    let Inspection {
+        mut plan,
+        mut database,
+    } = inspect(spec, &planner, &*log).await?;
+    if database.is_empty() {
+        match require_a_start(spec, context, &plan, &*log).await {
+            Err(error) if error.reason.is_transient() => return Err(error),
+            outcome => database.extend(outcome.err()),
+        }
+    }
     plan.problems
         .extend(database.into_iter().map(|error| Problem {
             entry: 0,
@@ -48,6 +58,7 @@ pub async fn check(spec: &CdcStreamSpec, context: &Context) -> Result<Plan> {
             error,
         }));
     }
+    try_rights(&mut plan, &spec.common).await?;
     Ok(plan)
 }
 

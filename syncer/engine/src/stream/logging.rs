@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use redoflow_core::data::Column;
-use redoflow_core::log::{LogDialect, Logged, Logging, OldKeys, ROWID, Stored};
-use redoflow_core::{Result, bail};
+use redoflow_core::log::{LogDialect, Logged, Logging, OldKeys, ROWID, Stored, as_advice};
+use redoflow_core::{Result, error};
 use redoflow_crds::WriteMode;
 
 use super::route::source_key;
@@ -127,11 +127,12 @@ pub(super) fn require_old_values(
     } else {
         return Ok(());
     };
-    bail!(
+    let lack = error!(
         SupplementalLoggingOff,
         "the log of {} has only ({}) of a row that is changed, and {purpose}; run `{}`",
         mapping.table.name,
         old_keys.columns.join(", "),
-        old_keys.fix
-    )
+        as_advice(&old_keys.fix)
+    );
+    Err(lack.mended_by(old_keys.fix.clone()))
 }

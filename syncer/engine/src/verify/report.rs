@@ -99,7 +99,7 @@ impl Report {
 impl TableReport {
     pub(super) fn new(target_plan: &TargetPlan) -> TableReport {
         let name = match &target_plan.mappings[..] {
-            [only] => only.name.clone(),
+            [only] => target_plan.label(only),
             mappings => format!("{} tables -> {}", mappings.len(), target_plan.table.name),
         };
         let ignored = target_plan

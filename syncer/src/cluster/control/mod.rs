@@ -1,6 +1,7 @@
 //! The commands that act on a resource in a cluster. Each does only what plain kubectl can: it sets
-//! a field or an annotation, and reads the status.
+//! a field or an annotation and reads the status, or for `check` starts a Job and reads its log.
 
+mod check;
 mod checkpoint;
 mod show;
 mod target;
@@ -9,8 +10,10 @@ mod trigger;
 use redoflow_core::Result;
 use serde_json::json;
 
+pub use self::check::check;
 pub use self::checkpoint::LocalReset;
-use self::target::{Target, TargetArgs};
+use self::target::Target;
+pub use self::target::TargetArgs;
 use crate::answer::Answer;
 
 #[derive(clap::Subcommand, Debug)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use redoflow_core::names::without_digests;
 use redoflow_core::{Result, bail, error};
 use redoflow_crds::cluster::Task;
 use redoflow_crds::state::report::{Heartbeat, Inputs, Problem, Report, Run};
@@ -189,10 +190,11 @@ impl Worker {
         heartbeat: &Heartbeat,
         differences: Option<Differences>,
     ) -> Result<Report> {
-        let tables = self.context.progress.figures().tables.clone();
-        let marks: Vec<_> = tables
+        let figures = self.context.progress.figures().clone();
+        let marks: Vec<_> = figures
+            .labelled_tables()
             .into_iter()
-            .filter_map(|(name, table)| Some((name, table.watermark?)))
+            .filter_map(|(label, table)| Some((label, table.watermark.clone()?)))
             .collect();
         let saved = self.lease.store.save(|state| {
             self.record(&mut state.report, heartbeat, &marks);
@@ -217,6 +219,9 @@ impl Worker {
         if args.task == Task::Run {
             report.total_rows = report.total_rows + (heartbeat.rows - before);
             report.last_success = succeeded.then_some(heartbeat.time).or(report.last_success);
+            // 0.1.0 listed them by their saved names.
+            let is_label = |name: &String| without_digests(name.clone()) == *name;
+            report.watermarks.retain(|name, _| is_label(name));
             report.watermarks.extend(watermarks.iter().cloned());
         }
     }

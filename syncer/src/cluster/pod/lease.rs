@@ -45,7 +45,8 @@ impl Lease {
         }
     }
 
-    async fn take(pod: &Pod) -> Result<Lease> {
+    /// Says what the pod would have to wait for.
+    pub async fn take(pod: &Pod) -> Result<Lease> {
         let resource = read_spec(pod.args.generation)?;
         let namespace = resource.metadata().namespace.clone().unwrap_or_default();
         let id = Id {

@@ -5,6 +5,7 @@ mod heartbeat;
 mod http;
 mod job;
 mod lease;
+mod question;
 mod release;
 mod store;
 mod stream;
@@ -30,6 +31,8 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use self::lease::Lease;
+pub use self::question::ANSWER_PREFIX;
+use crate::cli::Question;
 use crate::cluster::from_cluster;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -52,6 +55,9 @@ pub struct Args {
     pod: String,
     #[arg(long, env = "JOB_NAME", default_value = "")]
     job: String,
+    /// From `redoflow check KIND/NAME`, as JSON
+    #[arg(long, value_parser = question::parse)]
+    question: Option<Question>,
     #[command(flatten)]
     release: release::Args,
 }
@@ -107,7 +113,10 @@ async fn serve(args: Args) -> Result<()> {
         stop,
         live,
     });
-    if pod.args.task == Task::Stream {
+    if let Some(question) = pod.args.question {
+        question::answer(&pod, question).await;
+        Ok(())
+    } else if pod.args.task == Task::Stream {
         stream::run(&pod).await
     } else {
         job::run(&pod).await

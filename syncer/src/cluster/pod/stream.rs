@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use redoflow_core::log::Notation;
+use redoflow_core::names::without_digests;
 use redoflow_core::{Backoff, Error, Reason, Result, bail};
 use redoflow_crds::Kind;
 use redoflow_crds::cluster::{Task, Trigger};
@@ -281,7 +282,7 @@ fn listed(stalled: &[(String, Error)]) -> Vec<TableStatus> {
     let status = |(table, error): &(String, Error)| {
         let Problem { reason, message } = error.into();
         TableStatus {
-            table: table.clone(),
+            table: without_digests(table.clone()),
             reason: reason.to_string(),
             message,
         }

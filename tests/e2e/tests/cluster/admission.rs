@@ -23,6 +23,18 @@ fn the_api_server_and_the_command_refuse_the_same_specs() {
         ("tables: []", "spec.tables"),
         ("parallelism: 0\ntables: [{source: t}]", "spec.parallelism"),
         ("timeout: soon\ntables: [{source: t}]", "spec.timeout"),
+        (
+            "schedule: daily\ntables: [{source: t}]",
+            "must have five fields",
+        ),
+        (
+            "tables: [{source: t, watermark: {lookback: 1m}}]",
+            "give columns or firstOf",
+        ),
+        (
+            "tables: [{source: t, overrideColumns: [{target: a}]}]",
+            "or a type",
+        ),
     ] {
         let job = Job::sync(endpoint(), endpoint(), spec);
         cluster

@@ -6,6 +6,7 @@ use redoflow_e2e::{Db, Job, Kind};
 
 mod admission;
 mod chart;
+mod checking;
 mod jobs;
 mod operator;
 mod outage;

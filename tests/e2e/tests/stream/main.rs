@@ -32,6 +32,7 @@ macro_rules! on {
 mod altered;
 mod applying;
 mod binlog;
+mod checking;
 mod clock;
 mod constraints;
 mod ddl;

@@ -16,7 +16,7 @@ fn help_version_and_completions_need_nothing() {
         .succeeds()
         .says(env!("CARGO_PKG_VERSION"));
     for command in [
-        "run", "check", "verify", "import", "decode", "trigger", "status",
+        "init", "run", "check", "verify", "import", "decode", "trigger", "status",
     ] {
         finish(&mut redoflow(&format!("{command} --help")))
             .succeeds()

@@ -37,6 +37,7 @@ macro_rules! on {
 
 mod advice;
 mod cascades;
+mod checking;
 mod command;
 mod concurrent;
 mod constraints;
@@ -46,6 +47,7 @@ mod file;
 mod first_of;
 mod given_types;
 mod inheritance;
+mod init;
 mod keyless;
 mod keys;
 mod limits;

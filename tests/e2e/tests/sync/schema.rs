@@ -142,6 +142,23 @@ fn a_column_that_comes_back_as_text_keeps_its_zeros() {
 }
 
 #[test]
+fn a_new_kind_of_type_is_noticed_through_an_edit_of_entries_that_share_a_table() {
+    let db = Pair::new(Kind::Postgres);
+    db.source
+        .execute("CREATE TABLE t (id int PRIMARY KEY, zip int); INSERT INTO t VALUES (1, 7)");
+    let spec = |cut: u8| {
+        format!("tables: [{{source: t, where: id < {cut}}}, {{source: t, where: id >= {cut}}}]")
+    };
+    let mut job = db.job(&spec(5));
+    job.run().succeeds();
+    db.source
+        .execute("ALTER TABLE t ALTER zip TYPE text USING '00' || zip");
+    job.spec = spec(6);
+    job.run().succeeds();
+    assert_eq!(db.rows(), ["1|007"]);
+}
+
+#[test]
 fn a_column_under_a_view_takes_the_values_that_fit() {
     let db = Pair::new(Kind::Postgres);
     db.both("CREATE TABLE t (id int PRIMARY KEY, name varchar(3))");

@@ -93,15 +93,20 @@ async fn of_settings(status: &mut Status) -> Result<Vec<Error>> {
         .into_iter()
         .filter(|it| variables.get(it.0) != it.1)
     {
+        let scope = if is_mysql { "PERSIST" } else { "GLOBAL" };
+        let statement = format!("SET {scope} {name} = '{needed}'");
         let fix = match is_mysql {
-            true => format!("run `SET PERSIST {name} = '{needed}'`"),
-            false => format!("run `SET GLOBAL {name} = '{needed}'`, put that in its option file"),
+            true => format!("run `{statement}`"),
+            false => format!("run `{statement}`, put that in its option file"),
         };
-        errors.push(error!(
-            SupplementalLoggingOff,
-            "the server's {name} is {:?}; {fix}, and let the application connect anew",
-            variables.get(name)
-        ));
+        errors.push(
+            error!(
+                SupplementalLoggingOff,
+                "the server's {name} is {:?}; {fix}, and let the application connect anew",
+                variables.get(name)
+            )
+            .mended_by([statement]),
+        );
     }
     if is_mysql && variables.get("gtid_mode") != "ON" {
         errors.push(error!(

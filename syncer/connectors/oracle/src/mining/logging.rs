@@ -78,7 +78,7 @@ impl Mining<'_> {
             "{table} is NOLOGGING, in whole or in part, so a direct-path load would leave no redo; \
              run {}, or: {fix}",
             self.how_to_force_logging()
-        )))
+        ).mended_by(clauses.iter().map(statement))))
     }
 
     /// The clauses of ALTER TABLE that turn logging on for each partition without it, and for those

@@ -15,10 +15,17 @@ impl Mining<'_> {
     }
 
     pub(super) fn how_to_log(&self) -> String {
+        match self.session.facts.is_amazon_rds {
+            true => format!("run: {}", self.minimal_logging()),
+            false => format!("run (in a CDB, in the root): {}", self.minimal_logging()),
+        }
+    }
+
+    pub(super) fn minimal_logging(&self) -> String {
         if self.session.facts.is_amazon_rds {
-            format!("run: EXEC {RDS_UTIL}.alter_supplemental_logging('ADD')")
+            format!("EXEC {RDS_UTIL}.alter_supplemental_logging('ADD')")
         } else {
-            "run (in a CDB, in the root): ALTER DATABASE ADD SUPPLEMENTAL LOG DATA".into()
+            "ALTER DATABASE ADD SUPPLEMENTAL LOG DATA".into()
         }
     }
 

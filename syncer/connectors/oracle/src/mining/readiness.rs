@@ -48,11 +48,14 @@ impl Mining<'_> {
             ));
         }
         if minimal == "NO" && !self.pdb_logs_by_itself()? {
-            problems.push(error!(
-                SupplementalLoggingOff,
-                "supplemental logging is off; {}",
-                self.how_to_log()
-            ));
+            problems.push(
+                error!(
+                    SupplementalLoggingOff,
+                    "supplemental logging is off; {}",
+                    self.how_to_log()
+                )
+                .mended_by([self.minimal_logging()]),
+            );
         }
         problems.extend(self.retention_problem()?);
         if role != "PRIMARY" || open_mode != "READ WRITE" {
@@ -170,11 +173,14 @@ impl Mining<'_> {
                 .rows::<1>(groups, &[&name.schema, &name.name])?
                 .is_empty()
         {
-            problems.push(error!(
-                SupplementalLoggingOff,
-                "the redo of {name} lacks whole rows; run: {}",
-                enable_logging(name)
-            ));
+            problems.push(
+                error!(
+                    SupplementalLoggingOff,
+                    "the redo of {name} lacks whole rows; run: {}",
+                    enable_logging(name)
+                )
+                .mended_by([enable_logging(name)]),
+            );
         }
         Ok(problems)
     }

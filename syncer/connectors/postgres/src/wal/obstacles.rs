@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use redoflow_core::db::Table;
-use redoflow_core::log::{LogDialect, Obstacles, OldKeys, Slot};
+use redoflow_core::log::{LogDialect, Obstacles, OldKeys, Slot, as_advice};
 use redoflow_core::{Error, Reason, Result, bail, error};
 
 use super::facts::{Facts, Member};
@@ -11,9 +11,6 @@ use super::slot::unpublished_leaf;
 use super::{Wal, WalDialect, id_of};
 use crate::dialect::{qualified, quoted};
 use crate::link::Link;
-
-/// A message lists no more statements than this.
-const MOST_STATEMENTS: usize = 20;
 
 const SERVER: &str = "
     SELECT current_setting('wal_level') = 'logical' AS is_logical,
@@ -189,10 +186,9 @@ impl Inspector<'_> {
         let mut errors = Vec::new();
         for leaf in facts.leaves().filter(|leaf| leaf.is_unlogged) {
             let fix = format!("ALTER TABLE {} SET LOGGED", qualified(&leaf.name));
-            errors.push(error!(
-                TableUnlogged,
-                "{} is unlogged; run `{fix}`", leaf.name
-            ));
+            errors.push(
+                error!(TableUnlogged, "{} is unlogged; run `{fix}`", leaf.name).mended_by([fix]),
+            );
         }
         let has_heirs = facts.root().stores_rows() && facts.members.len() > 1;
         if let Some(leaf) = facts.leaves().find(|leaf| leaf.has_virtual_identity()) {
@@ -211,14 +207,16 @@ impl Inspector<'_> {
             errors.push(error!(
                 SupplementalLoggingOff,
                 "{table} has no replica identity, so publishing it would make its updates and deletes fail; give it a \
-                 primary key that is not deferrable, or run `{fix}`"
-            ));
+                 primary key that is not deferrable, or run `{}`",
+                as_advice(&fix)
+            ).mended_by(fix));
         } else if has_heirs && facts.identity().is_some() {
             let fix = log_whole_rows(facts.leaves());
             errors.push(error!(
                 SupplementalLoggingOff,
-                "{table} and its children may share keys, so the log needs their whole rows; run `{fix}`"
-            ));
+                "{table} and its children may share keys, so the log needs their whole rows; run `{}`",
+                as_advice(&fix)
+            ).mended_by(fix));
         }
         errors.extend(self.publication_problem(facts));
         errors
@@ -252,19 +250,19 @@ impl Inspector<'_> {
             ));
         }
         let leaf = unpublished_leaf(facts, self.published.as_ref()?)?;
+        let fix = format!(
+            "ALTER PUBLICATION {publication} ADD TABLE {}",
+            qualified(&facts.root().name)
+        );
         Some(error!(
             SupplementalLoggingOff,
-            "the publication {publication} does not send the changes of {} as that table's; run `ALTER PUBLICATION \
-             {publication} ADD TABLE {}`",
-            leaf.name,
-            qualified(&facts.root().name)
-        ))
+            "the publication {publication} does not send the changes of {} as that table's; run `{fix}`",
+            leaf.name
+        ).mended_by([fix]))
     }
 }
 
-fn log_whole_rows<'a>(leaves: impl Iterator<Item = &'a Member>) -> String {
-    let partial = leaves
-        .filter(|leaf| leaf.identity.is_some())
-        .take(MOST_STATEMENTS);
-    Vec::from_iter(partial.map(|leaf| WalDialect.enable_logging(&leaf.name))).join("; ")
+fn log_whole_rows<'a>(leaves: impl Iterator<Item = &'a Member>) -> Vec<String> {
+    let partial = leaves.filter(|leaf| leaf.identity.is_some());
+    Vec::from_iter(partial.map(|leaf| WalDialect.enable_logging(&leaf.name)))
 }

@@ -21,6 +21,7 @@ pub use evolution::Filled;
 pub use mapping::TableMapping;
 use redoflow_core::data::{Batch, Column};
 use redoflow_core::db::{Action, Ddl, Relation, Scan, SqlDialect, Table, TableName, Write};
+use redoflow_core::names;
 use redoflow_crds::{JobTable, Watermark, WriteMode};
 pub(super) use request::Request;
 
@@ -58,6 +59,14 @@ pub struct DeletionMark {
 }
 
 impl TargetPlan {
+    /// The name of one of its mappings, with the entry in place of a digest.
+    pub fn label(&self, mapping: &TableMapping) -> String {
+        match names::without_digests(mapping.name.clone()) {
+            plain if plain == mapping.name => plain,
+            plain => format!("{plain} (tables[{}])", self.entry.index),
+        }
+    }
+
     /// The watermark in `written`, which is its entry in the spec, unless its tables are read whole.
     pub fn watermark<'a>(&self, written: &'a JobTable) -> Option<&'a Watermark> {
         let has_columns = !self.entry.watermark.is_empty();

@@ -3,7 +3,7 @@
 
 use redoflow_core::data::Column;
 use redoflow_core::db::{ColumnUse, Table};
-use redoflow_core::names::UNDER_COLUMNS;
+use redoflow_core::names::{self, UNDER_COLUMNS};
 use redoflow_core::{Result, bail};
 
 use super::input::Input;
@@ -15,8 +15,26 @@ impl Request<'_> {
     /// That of the last run. A dropped table's exact types are lost, so it cannot be compared.
     fn known_layout(&self, input: &Input<'_>) -> Option<&str> {
         let is_dropped = self.planner.dropped.contains_key(&input.table.name);
-        let known = self.planner.layouts.get(&input.name);
-        known.filter(|_| !is_dropped).map(String::as_str)
+        self.saved_layout(input).filter(|_| !is_dropped)
+    }
+
+    /// A mapping that shares its target gets a new name with each edit of its `where`, and with each
+    /// value of a variable there. The same two tables under another name tell as much.
+    fn saved_layout(&self, input: &Input<'_>) -> Option<&str> {
+        let layouts = &self.planner.layouts;
+        let under_another_name = || {
+            let link = names::without_digests(input.name.clone());
+            let later = layouts.range(link.clone()..);
+            let mut candidates = later.take_while(|(name, _)| name.starts_with(&link));
+            let found =
+                candidates.find(|(name, _)| names::without_digests((*name).clone()) == link);
+            // All queries have one name.
+            input.from.table().and(found).map(|(_, layout)| layout)
+        };
+        layouts
+            .get(&input.name)
+            .or_else(under_another_name)
+            .map(String::as_str)
     }
 
     /// The source column is not as it was in the last run.
@@ -107,7 +125,7 @@ impl Request<'_> {
     /// See [`super::TableMapping::layout`]. A column that is no longer filled keeps its family, since
     /// the source may bring it back with another.
     pub(super) fn layout(&self, input: &Input<'_>, target: &Table) -> String {
-        let known = self.planner.layouts.get(&input.name);
+        let known = self.saved_layout(input);
         let families = target.columns.iter().filter_map(|column| {
             let fills_it = |mapped: &&Mapped| {
                 mapped.target == column.name && !matches!(mapped.origin, Origin::Constant(_))

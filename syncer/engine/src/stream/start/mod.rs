@@ -2,6 +2,7 @@
 //! target's commit markers.
 
 mod first;
+mod foresight;
 mod markers;
 mod request;
 
@@ -10,12 +11,13 @@ use std::sync::atomic::AtomicI64;
 
 use redoflow_core::db::TableName;
 use redoflow_core::log::{ChangeSource, LogDialect, LogEnd, Observation, Stored};
-use redoflow_core::{Error, Result, bail};
+use redoflow_core::{Error, Result, bail, error};
 use redoflow_crds::state::stream::{
     Position, Scn, SetAside, SnapshotCause, StreamCheckpoint, TableCheckpoint,
 };
 use redoflow_crds::{CdcStreamSpec, OnRedoMissing, StartFrom, WriteMode};
 
+pub(super) use self::foresight::require_a_start;
 use self::markers::believe_markers;
 use super::aside::Grouping;
 use super::fitting::{Fitting, note_departure};
@@ -109,15 +111,9 @@ impl Start<'_> {
             trial::end(&mut checkpoint, mapping);
         }
 
-        let may_start_over = self.spec.on_redo_missing() == OnRedoMissing::Snapshot
-            || slot_released
-            || checkpoint
-                .tables
-                .values()
-                .all(|table| table.since.is_none());
+        let may_start_over = self.may_start_over(&checkpoint, slot_released);
         if let Some(cause) = fork.as_ref().filter(|_| !may_start_over) {
-            let risk = "so the target may hold changes that it has lost";
-            bail!(SourceChanged, "{cause}, {risk}; {}", way_out(self.context));
+            return Err(self.forked(cause));
         } else if fork.is_some() || starts_over {
             self.renew_slot().await?;
             end = self.log.end().await?;
@@ -193,6 +189,21 @@ impl Start<'_> {
             positions.enter_lane(catch_up);
         }
         Ok((takeover.target, positions))
+    }
+
+    /// Whether a position that no longer holds may be given up for a new snapshot.
+    fn may_start_over(&self, checkpoint: &StreamCheckpoint, slot_released: bool) -> bool {
+        self.spec.on_redo_missing() == OnRedoMissing::Snapshot
+            || slot_released
+            || checkpoint
+                .tables
+                .values()
+                .all(|table| table.since.is_none())
+    }
+
+    fn forked(&self, cause: &str) -> Error {
+        let risk = "so the target may hold changes that it has lost";
+        error!(SourceChanged, "{cause}, {risk}; {}", way_out(self.context))
     }
 
     async fn renew_slot(&self) -> Result<()> {
