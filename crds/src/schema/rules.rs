@@ -90,7 +90,8 @@ pub(super) const RULES: &[Rule] = &[
     rule(Scope::Everywhere, &["spec.errorLimit"], &[Lacks("rows"), Lacks("percent")],
         "give rows or percent"),
 
-    rule(Scope::Everywhere, COLUMNS, &[Lacks("source"), Lacks("expression"), Lacks("sourceSql"), Lacks("type")],
+    rule(Scope::Everywhere, COLUMNS,
+        &[Lacks("source"), Lacks("expression"), Lacks("sourceSql"), Lacks("type")],
         "give one of source, expression and sourceSql, or a type"),
     rule(Scope::Everywhere, COLUMNS, &[Has("expression"), Has("source")],
         "give source or expression, not both"),

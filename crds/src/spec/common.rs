@@ -38,8 +38,8 @@ pub struct Common {
     /// `Ignore` leaves the target as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_changes: Option<SchemaChanges>,
-    /// The types to create in place of the usual ones, as in `{source: NUMBER, target: BIGINT}`. The first that fits a
-    /// column holds, unless the column has a `type` of its own.
+    /// The types to create in place of the usual ones, as in `{source: NUMBER, target: BIGINT}`.
+    /// The first that fits a column holds, unless the column has a `type` of its own.
     #[schemars(length(max = 100))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub type_mappings: Vec<TypeMapping>,

@@ -152,8 +152,8 @@ pub struct Watermark {
     #[schemars(length(min = 1, max = 16))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
-    /// In place of `columns`: the first of these that a table has, as a time or an exact number. A table with none is
-    /// read whole.
+    /// In place of `columns`: the first of these that a table has, as a time or an exact number. A
+    /// table with none is read whole.
     #[schemars(length(min = 1, max = 100))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_of: Vec<String>,

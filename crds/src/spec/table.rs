@@ -28,8 +28,9 @@ pub struct TableCommon {
     /// not mapped are never touched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<ColumnMapping>,
-    /// Like `columns`, but all other columns are still copied. One replaces the source column that its `target` names,
-    /// and renames the one that its `source` names. Under a pattern it applies to the tables that have its columns.
+    /// Like `columns`, but all other columns are still copied. One replaces the source column that
+    /// its `target` names, and renames the one that its `source` names. Under a pattern it applies
+    /// to the tables that have its columns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub override_columns: Vec<ColumnMapping>,
     /// Source columns to leave out.
@@ -72,7 +73,8 @@ impl TableCommon {
     }
 }
 
-/// One target column, with one of `source`, `expression` and `sourceSql`. With only a `type` it copies its namesake.
+/// One target column, with one of `source`, `expression` and `sourceSql`. With only a `type` it
+/// copies its namesake.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ColumnMapping {
@@ -91,8 +93,8 @@ pub struct ColumnMapping {
     #[schemars(length(min = 1, max = MAX_SQL_LENGTH))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_sql: Option<String>,
-    /// The type to create, as the target spells it, such as `bigint` or `varchar(64)`. A column that exists keeps its
-    /// type.
+    /// The type to create, as the target spells it, such as `bigint` or `varchar(64)`. A column
+    /// that exists keeps its type.
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = MAX_TYPE_LENGTH))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,7 +119,8 @@ impl ColumnMapping {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TypeMapping {
-    /// As the source spells it, with its size: `NUMBER` is not `NUMBER(10,2)`. `NUMBER(*)` stands for every size.
+    /// As the source spells it, with its size: `NUMBER` is not `NUMBER(10,2)`. `NUMBER(*)` stands
+    /// for every size.
     #[schemars(length(min = 1, max = MAX_TYPE_LENGTH))]
     pub source: String,
     /// As the target spells it.

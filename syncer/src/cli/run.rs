@@ -90,7 +90,9 @@ async fn run_one(local: &Local) -> Answer {
         .as_ref()
         .and_then(|stream| stream.stalled.clone())
         .unwrap_or_default();
-    let mut json = json!({"seconds": took.as_secs_f64(), "rows": figures.total(), "tables": figures.labelled_tables()});
+    let tables = figures.labelled_tables();
+    let mut json =
+        json!({"seconds": took.as_secs_f64(), "rows": figures.total(), "tables": tables});
     let mut text = summary(&figures);
     text.push(format!(
         "{} {}",

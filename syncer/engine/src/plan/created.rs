@@ -1,8 +1,8 @@
 //! Chooses the types of the columns that a target plan creates, adds or widens.
 //!
 //! A type that the spec names comes first. Between like databases a column keeps its type.
-//! Otherwise it gets the usual type for its values,
-//! or a roomier one if the source has a value that the usual one cannot hold.
+//! Otherwise it gets the usual type for its values, or a roomier one if the source has a value that
+//! the usual one cannot hold.
 
 use redoflow_core::Result;
 use redoflow_core::data::{self, Batch, Column, Length, Twin, Type, Value};

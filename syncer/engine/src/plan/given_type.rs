@@ -22,7 +22,8 @@ pub(super) fn resolve(
         error!(
             InvalidSpec,
             "redoflow cannot create a {}column of the type `{typed}` in {}; give only the name and \
-             size of a built-in type that keeps its values as they are, or create the table yourself",
+             size of a built-in type that keeps its values as they are, or create the \
+             table yourself",
             if usage == ColumnUse::Key { "key " } else { "" },
             target.capabilities().name
         )
@@ -74,7 +75,8 @@ pub fn unheeded_types(plan: &Plan, mappings: &[TypeMapping]) -> Vec<String> {
             |column: &&Column| type_mapping_for(column, alone, plan.source.dialect()).is_some();
         if plan.problems.is_empty() && !read.iter().any(fits) {
             sentences.push(format!(
-                "spec.typeMappings[{index}]: no column has the type {}; give its size too, or {ANY_SIZE}",
+                "spec.typeMappings[{index}]: no column has the type {}; give its size \
+                 too, or {ANY_SIZE}",
                 mapping.source
             ));
         }

@@ -149,8 +149,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Writes nothing. It fails only if a database or the whole spec does; faults of an entry are in
-    /// [`Plan::problems`].
+    /// Writes nothing. It fails only if a database or the whole spec does; faults of an entry are
+    /// in [`Plan::problems`].
     pub async fn resolve(&self) -> Result<Plan> {
         given_type::require_known_targets(&self.spec.type_mappings, self.target.dialect())?;
         let (mut source, mut target) =

@@ -34,8 +34,8 @@ pub(super) struct Need<'a> {
     pub was_alike: bool,
     /// In the last run its values were of another [`super::family::Family`].
     pub has_changed_family: bool,
-    /// The type that the spec names, or the source column's own where the target is the same kind of
-    /// database.
+    /// The type that the spec names, or the source column's own where the target is the same kind
+    /// of database.
     pub twin: Option<&'a Twin>,
 }
 

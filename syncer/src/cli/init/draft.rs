@@ -76,7 +76,8 @@ impl Draft {
             );
         }
         if !lines.is_empty() {
-            let how = "Create the Secrets; outside a cluster add `--dry-run=client -o yaml`, and pass that with -f:";
+            let how = "Create the Secrets; outside a cluster add `--dry-run=client -o \
+                yaml`, and pass that with -f:";
             lines.insert(0, comment("", how));
         }
         lines.extend([
@@ -90,7 +91,8 @@ impl Draft {
         ]);
         lines.extend(self.comments.iter().map(|text| comment("    ", text)));
         if !self.watermarks.is_empty() {
-            let caution = "A row is copied again only when its watermark rises: confirm that each update sets it.";
+            let caution = "A row is copied again only when its watermark rises: confirm \
+                that each update sets it.";
             lines.push(comment("    ", caution));
         }
         for place in 0..self.patterns.len() {

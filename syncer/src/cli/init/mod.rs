@@ -25,7 +25,7 @@ use crate::manifest::{Input, Manifests};
 pub(super) const EXAMPLES: &str = "\
 Examples:
   redoflow init postgres://app@db/shop sqlite:shop.db > shop.yaml
-  redoflow init oracle://erp:1521/ERP postgres://dwh/dwh --name erp --tables 'SALES.*' -f secrets.yaml";
+  redoflow init oracle://erp:1521/ERP postgres://dwh/dwh --tables 'SALES.*' -f secrets.yaml";
 
 /// Leaving a table out may bring up a problem of another.
 const MOST_ROUNDS: usize = 5;

@@ -14,7 +14,8 @@ fn check_with_state(job: &Job) -> Outcome {
 fn the_grants_have_the_logging_that_oracle_lacks() {
     let db = Pair::simulated(&[]);
     db.source.execute(
-        "CREATE TABLE t (id NUMBER(9) PRIMARY KEY) NOLOGGING; ALTER DATABASE DROP SUPPLEMENTAL LOG DATA",
+        "CREATE TABLE t (id NUMBER(9) PRIMARY KEY) NOLOGGING; \
+         ALTER DATABASE DROP SUPPLEMENTAL LOG DATA",
     );
     let job = db.job(T);
     job.check().fails("SupplementalLoggingOff");
@@ -44,7 +45,8 @@ fn a_missing_identity_a_missing_right_and_a_lost_slot_are_foreseen() {
 
     let reader = format!("{}_reader", pair.sql().name);
     pair.sql().admin(&format!(
-        "CREATE USER {reader} PASSWORD 'secret'; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {reader}"
+        "CREATE USER {reader} PASSWORD 'secret'; \
+         GRANT SELECT ON ALL TABLES IN SCHEMA public TO {reader}"
     ));
     job.target = pair.endpoint().login(&reader, "secret");
     check_with_state(&job)

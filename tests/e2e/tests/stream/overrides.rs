@@ -28,7 +28,8 @@ fn an_edit_copies_only_the_tables_whose_values_it_changes() {
 fn a_new_kind_of_type_is_followed_or_stops_the_stream() {
     let pair = Pair::of(Logged::Postgres.db(), "postgres");
     pair.source.execute(
-        "CREATE TABLE t (id int PRIMARY KEY, zip int, day date); INSERT INTO t VALUES (1, 7, '2026-03-01')",
+        "CREATE TABLE t (id int PRIMARY KEY, zip int, day date); \
+         INSERT INTO t VALUES (1, 7, '2026-03-01')",
     );
     let job = pair.started(T);
     pair.source

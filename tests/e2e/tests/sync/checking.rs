@@ -27,7 +27,8 @@ fn many_tables_and_their_problems_fit_a_screen() {
 fn verbose_has_each_column_and_each_problem() {
     let db = Pair::new(Kind::Sqlite);
     db.source.execute(
-        "CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT); CREATE TABLE a (n); CREATE TABLE b (n)",
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT); CREATE TABLE a (n); \
+         CREATE TABLE b (n)",
     );
     let job = db.job("tables: [{source: '*'}]");
     job.plain(&["check"])
@@ -82,7 +83,8 @@ fn entries_that_share_a_table_go_by_their_places() {
         .execute("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER CHECK (n < 2))");
     let job = db.job(
         "errorLimit: {rows: 1}\n\
-         tables: [{source: t, where: id = 1, targetScope: id = 1}, {source: t, where: id = 2, targetScope: id = 2}]",
+         tables: [{source: t, where: id = 1, targetScope: id = 1}, {source: t, where: id \
+         = 2, targetScope: id = 2}]",
     );
     for command in ["check", "run", "verify"] {
         job.plain(&[command]).says("t (tables[1])").never_says(" #");

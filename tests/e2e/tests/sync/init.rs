@@ -38,17 +38,20 @@ impl Drafted {
     }
 }
 
-on!(a_draft_runs_and_takes_only_a_time_of_change: postgres = Postgres, mariadb = MariaDb, oracle = Oracle);
+on!(a_draft_runs_and_takes_only_a_time_of_change:
+    postgres = Postgres, mariadb = MariaDb, oracle = Oracle);
 
 fn a_draft_runs_and_takes_only_a_time_of_change(db: Pair) {
     db.source.execute(
         "CREATE TABLE orders (id {int} PRIMARY KEY, modified {timestamp});
          CREATE INDEX orders_modified ON orders (modified);
          CREATE TABLE flags (id {int} PRIMARY KEY, modified {int});
-         CREATE TABLE users (id {int} PRIMARY KEY, created_at {timestamp}, password_changed_at {timestamp});
+         CREATE TABLE users (id {int} PRIMARY KEY, created_at {timestamp}, \
+         password_changed_at {timestamp});
          CREATE INDEX users_created ON users (created_at);
          CREATE INDEX users_password ON users (password_changed_at);
-         CREATE TABLE lines_ (n {int}); INSERT INTO lines_ VALUES (1); INSERT INTO flags VALUES (1, 1)",
+         CREATE TABLE lines_ (n {int}); INSERT INTO lines_ VALUES (1); \
+         INSERT INTO flags VALUES (1, 1)",
     );
     let draft = Drafted::new(&db.source, &db.target, &[]);
     let login = db.source.url_with_login();

@@ -11,7 +11,8 @@ fn people() -> Pair {
     db.source.execute(
         "CREATE TABLE t (id INTEGER PRIMARY KEY, email TEXT, nick TEXT, age INTEGER);
          CREATE TABLE other (id INTEGER PRIMARY KEY, n INTEGER);
-         INSERT INTO t VALUES (1, 'a', 'Ann', 30), (2, NULL, 'Bob', 40); INSERT INTO other VALUES (1, 2)",
+         INSERT INTO t VALUES (1, 'a', 'Ann', 30), (2, NULL, 'Bob', 40); \
+         INSERT INTO other VALUES (1, 2)",
     );
     db
 }

@@ -212,11 +212,15 @@ impl Inspector<'_> {
             ).mended_by(fix));
         } else if has_heirs && facts.identity().is_some() {
             let fix = log_whole_rows(facts.leaves());
-            errors.push(error!(
-                SupplementalLoggingOff,
-                "{table} and its children may share keys, so the log needs their whole rows; run `{}`",
-                as_advice(&fix)
-            ).mended_by(fix));
+            errors.push(
+                error!(
+                    SupplementalLoggingOff,
+                    "{table} and its children may share keys, so the log needs their whole \
+                 rows; run `{}`",
+                    as_advice(&fix)
+                )
+                .mended_by(fix),
+            );
         }
         errors.extend(self.publication_problem(facts));
         errors
@@ -254,11 +258,15 @@ impl Inspector<'_> {
             "ALTER PUBLICATION {publication} ADD TABLE {}",
             qualified(&facts.root().name)
         );
-        Some(error!(
-            SupplementalLoggingOff,
-            "the publication {publication} does not send the changes of {} as that table's; run `{fix}`",
-            leaf.name
-        ).mended_by([fix]))
+        Some(
+            error!(
+                SupplementalLoggingOff,
+                "the publication {publication} does not send the changes of {} as that \
+             table's; run `{fix}`",
+                leaf.name
+            )
+            .mended_by([fix]),
+        )
     }
 }
 

@@ -67,7 +67,8 @@ impl TargetPlan {
         }
     }
 
-    /// The watermark in `written`, which is its entry in the spec, unless its tables are read whole.
+    /// The watermark in `written`, which is its entry in the spec, unless its tables are read
+    /// whole.
     pub fn watermark<'a>(&self, written: &'a JobTable) -> Option<&'a Watermark> {
         let has_columns = !self.entry.watermark.is_empty();
         written.watermark.as_ref().filter(|_| has_columns)

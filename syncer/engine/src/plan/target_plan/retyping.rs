@@ -18,8 +18,8 @@ impl Request<'_> {
         self.saved_layout(input).filter(|_| !is_dropped)
     }
 
-    /// A mapping that shares its target gets a new name with each edit of its `where`, and with each
-    /// value of a variable there. The same two tables under another name tell as much.
+    /// A mapping that shares its target gets a new name with each edit of its `where`, and with
+    /// each value of a variable there. The same two tables under another name tell as much.
     fn saved_layout(&self, input: &Input<'_>) -> Option<&str> {
         let layouts = &self.planner.layouts;
         let under_another_name = || {
@@ -122,8 +122,8 @@ impl Request<'_> {
         )
     }
 
-    /// See [`super::TableMapping::layout`]. A column that is no longer filled keeps its family, since
-    /// the source may bring it back with another.
+    /// See [`super::TableMapping::layout`]. A column that is no longer filled keeps its family,
+    /// since the source may bring it back with another.
     pub(super) fn layout(&self, input: &Input<'_>, target: &Table) -> String {
         let known = self.saved_layout(input);
         let families = target.columns.iter().filter_map(|column| {

@@ -239,8 +239,8 @@ pub struct Schema {
     pub batch_size: Option<usize>,
     /// `typeMappings` makes the target's integers wider than usual.
     pub maps_types: bool,
-    /// Each named mirror takes `tag` from an expression that gives it as it is, and names the type of
-    /// `grp`.
+    /// Each named mirror takes `tag` from an expression that gives it as it is, and names the type
+    /// of `grp`.
     pub overrides_columns: bool,
 }
 
