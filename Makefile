@@ -91,7 +91,7 @@ test-debezium: export DEBEZIUM_SEED ?= $(shell date +%s)
 test-debezium: tools dev
 	$(CARGO_TEST) --test debezium
 
-## The long form of the generated cases. DIFFERENTIAL_KIND is jobs or streams; docs/differential.md lists the other variables.
+## The long form of the generated cases. DIFFERENTIAL_KIND is jobs, streams or schemas; docs/differential.md lists the other variables.
 differential: export DIFFERENTIAL_CASES ?= 10000
 differential: export DIFFERENTIAL_SEED ?= $(shell date +%s)
 differential: tools dev

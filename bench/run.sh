@@ -13,6 +13,7 @@ if ! compgen -G "$peers/lib/*/site-packages/dlt" >/dev/null; then
   "$peers/bin/pip" install --quiet --disable-pip-version-check apitap==0.63.0 sling-linux-amd64==1.4.11 oracledb \
     'dlt[postgres,sql-database]==1.31.0' connectorx 'psycopg[binary]' pyarrow numpy pandas
 fi
+"$project/scripts/install-packages.sh" pgloader:pgloader
 export RUNTIME__DLTHUB_TELEMETRY=false DATA_WRITER__DISABLE_COMPRESSION=true
 # The Python wrapper would download a copy of its own.
 SLING=$(find "$peers" -name sling-linux-amd64 -type f)

@@ -9,12 +9,14 @@ mod measure;
 mod orders;
 mod peers;
 mod redo;
+mod schema;
 mod shapes;
 mod soak;
 
 const CASES: &[(&str, fn())] = &[
     ("existing", copies::into_an_existing_table),
     ("new", copies::into_a_new_table),
+    ("schema", schema::a_whole_schema),
     ("upsert", copies::an_increment),
     ("nothing-new", copies::nothing_new),
     ("resync", copies::a_resync),

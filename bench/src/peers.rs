@@ -73,7 +73,7 @@ pub fn debezium_rate(statements: &[String], columns: &[&str]) -> f64 {
 }
 
 /// `$1` is the source's URL, and `$2` the target's.
-fn shell(source: &Db, target: &Db, script: &str) -> Command {
+pub fn shell(source: &Db, target: &Db, script: &str) -> Command {
     let mut command = Command::new("bash");
     command.args([
         "-eo",

@@ -42,6 +42,12 @@ spec:
                     - Secret
                     type: string
                 type: object
+              copySchema:
+                description: >-
+                  Tables that are created also get their source's defaults, identity, unique
+                  keys, indexes, checks, foreign keys and comments. `redoflow check` names what they
+                  cannot get.
+                type: boolean
               createTables:
                 description: "`IfMissing` (default) creates a target table that does not exist. `Never` reports it."
                 enum:

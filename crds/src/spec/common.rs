@@ -33,6 +33,10 @@ pub struct Common {
     /// `IfMissing` (default) creates a target table that does not exist. `Never` reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub create_tables: Option<CreateTables>,
+    /// Tables that are created also get their source's defaults, identity, unique keys, indexes,
+    /// checks, foreign keys and comments. `redoflow check` names what they cannot get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_schema: Option<bool>,
     /// What to do when a source table's columns change. `Evolve` (default) adds and widens target columns and never
     /// drops one; a stream also lifts a NOT NULL that the source has given up. `Stop` waits for a person.
     /// `Ignore` leaves the target as it is.
@@ -73,6 +77,10 @@ impl Common {
 
     pub fn create_tables(&self) -> CreateTables {
         self.create_tables.unwrap_or_default()
+    }
+
+    pub fn copy_schema(&self) -> bool {
+        self.copy_schema.unwrap_or(false)
     }
 
     pub fn schema_changes(&self) -> SchemaChanges {

@@ -12,6 +12,7 @@ pub mod plan;
 pub mod progress;
 pub mod retry;
 pub mod rights;
+pub mod schema;
 pub mod state;
 pub mod stream;
 mod transform;

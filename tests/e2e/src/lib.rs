@@ -13,6 +13,7 @@
 //! The programs under test are found beside the test, so `cargo build --workspace --bins` comes
 //! first. Whatever goes wrong in the harness panics.
 
+pub mod catalog;
 mod certificates;
 mod client;
 pub mod cluster;

@@ -5,6 +5,9 @@ use std::path::Path;
 pub use crate::oracle::statements;
 use crate::{Db, Job, Session};
 
+/// Moves a whole schema.
+pub const WHOLE: &str = "copySchema: true\ntables: [{source: '*'}]";
+
 /// A script in the folder that the environment variable `folder` names.
 pub fn script(folder: &str, file: &str) -> String {
     let folder =

@@ -265,6 +265,10 @@ impl Queries for DorisDialect {
 }
 
 impl Definitions for DorisDialect {
+    fn create_schema(&self, schema: &str) -> Option<String> {
+        Some(format!("CREATE DATABASE IF NOT EXISTS {}", quote(schema)))
+    }
+
     /// Key columns come first. The others may be NULL, since a delete is a load of the key alone.
     fn create_table(&self, table: &Table) -> Vec<String> {
         let key = table.primary_key().map_or(&[][..], |key| &key.columns);

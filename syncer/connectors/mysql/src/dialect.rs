@@ -9,8 +9,9 @@ use jiff::tz::{Offset, TimeZone};
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, TypeName, Value};
 use redoflow_core::db::oversize::STAND_IN;
+use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
-    Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Narrowing,
+    Additions, Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Narrowing,
     Neighbours, Postponement, Privilege, Queries, Query, Retype, Rights, Spelling, Spellings,
     SqlDialect, Table, TableName, Types, Write, Writes,
 };
@@ -28,10 +29,12 @@ const LONGEST_TIME_NANOS: i128 = 839 * 3_600_000_000_000 - 1000;
 pub struct MysqlDialect {
     capabilities: Capabilities,
     /// Tells `a` from `A` and from `a `.
-    exact_collation: &'static str,
+    pub exact_collation: &'static str,
     /// A grant then takes its database's name as it is, and not as a pattern.
     pub has_partial_revokes: bool,
-    flavor: Flavor,
+    /// The server's `sql_mode` lacks `NO_BACKSLASH_ESCAPES`.
+    pub has_backslash_escapes: bool,
+    pub flavor: Flavor,
 }
 
 impl MysqlDialect {
@@ -57,6 +60,7 @@ impl MysqlDialect {
         MysqlDialect {
             capabilities,
             has_partial_revokes: false,
+            has_backslash_escapes: true,
             flavor,
             exact_collation: if flavor == Flavor::MariaDb {
                 "utf8mb4_nopad_bin"
@@ -112,6 +116,10 @@ impl Dialect for MysqlDialect {
 impl SqlDialect for MysqlDialect {
     fn neighbours(&self) -> &dyn Neighbours {
         &MysqlNeighbours
+    }
+
+    fn schema(&self) -> Option<&dyn SchemaSql> {
+        Some(self)
     }
 }
 
@@ -256,16 +264,16 @@ impl Queries for MysqlDialect {
 }
 
 impl Definitions for MysqlDialect {
-    fn create_table(&self, table: &Table) -> Vec<String> {
+    fn create_schema(&self, schema: &str) -> Option<String> {
+        let name = quote(schema);
+        Some(format!(
+            "CREATE DATABASE IF NOT EXISTS {name} CHARACTER SET utf8mb4"
+        ))
+    }
+
+    fn create_table_with(&self, table: &Table, additions: &Additions) -> String {
         let key = table.primary_key().map_or(&[][..], |key| &key.columns);
-        let definition = |column: &Column| {
-            format!(
-                "{} {}{}",
-                quote(&column.name),
-                column.declared,
-                if column.nullable { "" } else { " NOT NULL" }
-            )
-        };
+        let definition = |column: &Column| additions.define(&quote(&column.name), column);
         let mut parts: Vec<_> = table.columns.iter().map(definition).collect();
         let names = self.list(&mut key.iter().map(String::as_str));
         match sizes::prefixed_key(&Vec::from_iter(
@@ -279,6 +287,7 @@ impl Definitions for MysqlDialect {
             }
             Some(prefixes) => parts.push(format!("PRIMARY KEY ({prefixes})")),
         }
+        parts.extend(additions.elements.iter().cloned());
         let is_lenient = self.flavor == Flavor::MariaDb && sizes::may_overflow_page(&table.columns);
         let setting = if is_lenient {
             "SET STATEMENT innodb_strict_mode = OFF FOR "
@@ -286,11 +295,12 @@ impl Definitions for MysqlDialect {
             ""
         };
         let options = "ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET = utf8mb4";
-        vec![format!(
-            "{setting}CREATE TABLE {} ({}) {options}",
+        format!(
+            "{setting}CREATE TABLE {} ({}) {options}{}",
             qualified(&table.name),
-            parts.join(", ")
-        )]
+            parts.join(", "),
+            additions.ending()
+        )
     }
 
     /// The table's own character set may hold fewer characters.
@@ -396,6 +406,8 @@ impl Rights for MysqlDialect {
                     self.all_tables_of(schema),
                     "SELECT,INSERT,UPDATE,DELETE,CREATE,ALTER,DROP",
                 ),
+                Privilege::CopySchema(schema) => (self.all_tables_of(schema), "INDEX,REFERENCES"),
+                Privilege::Advance(sequence) => (qualified(sequence), "SELECT,INSERT"),
                 Privilege::SeeView(view) => (qualified(view), "SELECT,SHOW VIEW"),
                 Privilege::SeeTransactions | Privilege::SeeAllKeys => ("*.*".into(), "PROCESS"),
                 // For the copy of a busy table that has no key.
@@ -404,7 +416,10 @@ impl Rights for MysqlDialect {
                 Privilege::ReadLog => {
                     ("*.*".into(), "PROCESS,REPLICATION CLIENT,REPLICATION SLAVE")
                 }
-                Privilege::Connect | Privilege::Publish | Privilege::PublishTable(_) => continue,
+                Privilege::Connect
+                | Privilege::CreateSchema(_)
+                | Privilege::Publish
+                | Privilege::PublishTable(_) => continue,
             };
             rights.entry(object).or_default().extend(words.split(','));
         }

@@ -17,6 +17,7 @@ mod errors;
 mod footing;
 mod foreign_keys;
 mod json;
+mod schema;
 mod session;
 mod sizes;
 mod statements;
@@ -70,6 +71,8 @@ pub async fn open_target(settings: Settings, client: &mut Client) -> Result<Arc<
         .texts("SHOW VARIABLES LIKE 'partial_revokes'")
         .await?;
     dialect.has_partial_revokes = setting.iter().any(|[_, value]| value == "ON");
+    let [modes] = client.record("SELECT @@sql_mode").await?;
+    dialect.has_backslash_escapes = !modes.contains("NO_BACKSLASH_ESCAPES");
     Mysql::open(settings, dialect)
 }
 

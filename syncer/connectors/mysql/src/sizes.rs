@@ -169,7 +169,7 @@ pub fn prefixed_key(key: &[&Column]) -> Option<String> {
     Some(key.iter().map(part).collect::<Vec<_>>().join(", "))
 }
 
-fn collation(column: &Column) -> Option<&str> {
+pub fn collation(column: &Column) -> Option<&str> {
     types::split_collation(&column.declared)
         .1
         .or(column.collation.as_deref())
@@ -184,7 +184,7 @@ fn width(column: &Column) -> u32 {
     }
 }
 
-fn is_lob(column: &Column) -> bool {
+pub fn is_lob(column: &Column) -> bool {
     matches!(
         column.ty,
         Type::Text { length: None, .. }

@@ -6,6 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use redoflow_core::Result;
 use redoflow_core::data::{Column, Length, Limits, Type, TypeName, Value};
+use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
     Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Narrowing,
     Neighbours, Postponement, Privilege, Queries, Rights, Snapshot, Spelling, SqlDialect, Table,
@@ -58,6 +59,13 @@ pub fn quote(name: &str) -> String {
     OracleDialect::default().quote(name)
 }
 
+impl OracleDialect {
+    /// From 12c on, where a default may also draw from a sequence.
+    pub fn has_identities(&self) -> bool {
+        self.facts.get().is_none_or(|facts| facts.version.0 >= 12)
+    }
+}
+
 pub fn table_sql(table: &TableName) -> String {
     OracleDialect::default().table(table)
 }
@@ -95,6 +103,10 @@ impl Dialect for OracleDialect {
 impl SqlDialect for OracleDialect {
     fn neighbours(&self) -> &dyn Neighbours {
         &OracleNeighbours
+    }
+
+    fn schema(&self) -> Option<&dyn SchemaSql> {
+        Some(self)
     }
 }
 

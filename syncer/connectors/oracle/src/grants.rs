@@ -138,7 +138,16 @@ impl Needs {
                 self.quota = true;
             }
             Privilege::CreateTables(_) => self.allow(IN_OTHER_SCHEMA),
-            Privilege::SeeView(_) | Privilege::SeeAllKeys => {}
+            Privilege::CopySchema(schema) if schema == user => self.allow(&["CREATE SEQUENCE"]),
+            Privilege::CopySchema(_) => self.allow(&[
+                "ALTER ANY SEQUENCE",
+                "COMMENT ANY TABLE",
+                "CREATE ANY INDEX",
+                "CREATE ANY SEQUENCE",
+                "SELECT ANY SEQUENCE",
+            ]),
+            Privilege::Advance(sequence) => self.on(sequence, &["SELECT", "ALTER"]),
+            Privilege::SeeView(_) | Privilege::SeeAllKeys | Privilege::CreateSchema(_) => {}
             Privilege::SeeTransactions => self.views(TRANSACTION_VIEWS),
             Privilege::Capture(table) => {
                 self.on(table, &["FLASHBACK"]);

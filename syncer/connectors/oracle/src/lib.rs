@@ -15,6 +15,7 @@ mod ranges;
 mod read;
 pub mod redo;
 mod replacing;
+mod schema;
 mod session;
 mod type_names;
 mod types;

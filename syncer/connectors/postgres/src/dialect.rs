@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use jiff::civil::Date;
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Interval, Limits, Type, TypeName, Value};
+use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
     Action, Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, Family, ForeignKey,
     Neighbours, Postponement, Privilege, Queries, Query, Rights, Spelling, Spellings, SqlDialect,
@@ -114,6 +115,10 @@ impl Dialect for PostgresDialect {
 impl SqlDialect for PostgresDialect {
     fn neighbours(&self) -> &dyn Neighbours {
         &PostgresNeighbours
+    }
+
+    fn schema(&self) -> Option<&dyn SchemaSql> {
+        Some(self)
     }
 }
 
@@ -261,6 +266,10 @@ impl Queries for PostgresDialect {
 }
 
 impl Definitions for PostgresDialect {
+    fn create_schema(&self, schema: &str) -> Option<String> {
+        Some(format!("CREATE SCHEMA IF NOT EXISTS {}", quoted(schema)))
+    }
+
     fn widen_column(&self, table: &TableName, column: &Column) -> Vec<Ddl> {
         let collate = column
             .collation
@@ -351,7 +360,15 @@ impl Rights for PostgresDialect {
             Privilege::ReadLog => vec![format!("ALTER ROLE {user} REPLICATION")],
             Privilege::Publish => vec![format!("GRANT CREATE ON DATABASE {database} TO {user}")],
             Privilege::PublishTable(table) => vec![rights::join_owner(table, &user)],
+            Privilege::Advance(sequence) => {
+                let sequence = self.table(sequence);
+                vec![format!(
+                    "GRANT SELECT, UPDATE ON SEQUENCE {sequence} TO {user}"
+                )]
+            }
             Privilege::SeeView(_)
+            | Privilege::CreateSchema(_)
+            | Privilege::CopySchema(_)
             | Privilege::SeeAllKeys
             | Privilege::SeeTransactions
             | Privilege::Capture(_) => Vec::new(),

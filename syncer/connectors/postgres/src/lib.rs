@@ -12,6 +12,7 @@ mod link;
 mod loss;
 mod pooler;
 mod read;
+mod schema;
 mod script;
 mod session;
 mod setup;

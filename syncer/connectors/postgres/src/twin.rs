@@ -1,7 +1,7 @@
 //! Gives a column the type that it has in another PostgreSQL database, and creates the types that
 //! this one lacks.
 //!
-//! A created domain has no checks and no default, as a created table has none.
+//! A created domain gets its checks and its default only where a created table does.
 
 use futures::future::BoxFuture;
 use redoflow_core::data::{Column, Twin, Type};
@@ -10,6 +10,7 @@ use redoflow_core::{Reason, Result, error};
 use serde::Deserialize;
 
 use super::dialect::string;
+use super::schema::needs;
 
 /// The comment on a type that we created. Only such a type follows its source's new labels and
 /// fields.
@@ -174,7 +175,7 @@ impl Builder<'_> {
         let Some(schema) = ask::<String>(self.target, installable).await? else {
             return Ok(None);
         };
-        self.twin.creations.push(format!(
+        self.create(format!(
             "CREATE EXTENSION IF NOT EXISTS {} SCHEMA {}",
             quote(extension),
             quote(&schema)
@@ -222,10 +223,39 @@ impl Builder<'_> {
             }
             _ => return Ok(None),
         };
-        self.twin
-            .creations
-            .push(format!("{create}; COMMENT ON TYPE {name} IS '{OURS}'"));
+        let rules = match original.kind {
+            'd' => self.domain_rules(&at_home).await?,
+            _ => String::new(),
+        };
+        let mark = format!("COMMENT ON TYPE {name} IS '{OURS}'");
+        self.twin.creations.push(format!("{create}; {mark}"));
+        let with_rules = format!("{create}{rules}; {mark}");
+        self.twin.creations_with_rules.push(with_rules);
         Ok(Some(name))
+    }
+
+    fn create(&mut self, statement: String) {
+        self.twin.creations_with_rules.push(statement.clone());
+        self.twin.creations.push(statement);
+    }
+
+    /// The source's default, NOT NULL and checks, as far as they use only what is built in.
+    async fn domain_rules(&mut self, domain: &str) -> Result<String> {
+        let sql = format!(
+            "SELECT to_json(concat(
+                 CASE WHEN NOT EXISTS ({} AND refobjid <> typbasetype)
+                      THEN ' DEFAULT ' || pg_get_expr(typdefaultbin, 0) END,
+                 CASE WHEN typnotnull THEN ' NOT NULL' END,
+                 (SELECT string_agg(format(' CONSTRAINT %I %s', conname, pg_get_constraintdef(k.oid)),
+                                    '' ORDER BY conname)
+                  FROM pg_constraint k WHERE contypid = t.oid AND contype = 'c' AND convalidated
+                                         AND NOT EXISTS ({}))))
+             FROM pg_type t WHERE t.oid = to_regtype({})",
+            needs("pg_type", "t.oid"),
+            needs("pg_constraint", "k.oid"),
+            string(domain)
+        );
+        Ok(ask(self.source, sql).await?.unwrap_or_default())
     }
 
     /// Adds the labels and fields that the source has gained. False if a field's type cannot be
@@ -258,6 +288,7 @@ impl Builder<'_> {
                 return Ok(false);
             };
             if place >= found.parts.len() {
+                self.twin.creations_with_rules.truncate(created_before);
                 self.twin
                     .extensions
                     .extend(self.twin.creations.drain(created_before..));
@@ -301,7 +332,7 @@ impl Builder<'_> {
             return Ok(String::new());
         }
         let name = qualified(self.schema, &original.name);
-        self.twin.creations.push(format!(
+        self.create(format!(
             "CREATE COLLATION IF NOT EXISTS {name} (provider = icu, locale = {}, deterministic = {})",
             string(&original.locale),
             original.is_deterministic

@@ -5,6 +5,7 @@ mod neighbours;
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Limits, MAX_VALUE_BYTES, Type, TypeName, Value};
 use redoflow_core::db::oversize::STAND_IN;
+use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
     Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Neighbours,
     Postponement, Privilege, Queries, Rights, Spelling, Spellings, SqlDialect, Table, TableName,
@@ -66,6 +67,10 @@ impl Dialect for SqliteDialect {
 impl SqlDialect for SqliteDialect {
     fn neighbours(&self) -> &dyn Neighbours {
         &SqliteNeighbours
+    }
+
+    fn schema(&self) -> Option<&dyn SchemaSql> {
+        Some(self)
     }
 }
 

@@ -6,6 +6,7 @@ mod connection;
 mod dialect;
 mod footing;
 mod foreign_keys;
+mod schema;
 mod session;
 mod signs;
 mod spelling;

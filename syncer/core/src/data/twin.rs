@@ -12,6 +12,8 @@ pub struct Twin {
     pub refused: Option<&'static str>,
     /// The statements that create what the type is made of.
     pub creations: Vec<String>,
+    /// In place of `creations`, where a created domain is to have its checks and default too.
+    pub creations_with_rules: Vec<String>,
     /// The statements that let a type which redoflow created follow its source, as with an enum's
     /// new labels.
     pub extensions: Vec<String>,

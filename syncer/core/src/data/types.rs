@@ -90,6 +90,12 @@ impl Type {
         self.is_exact_number() || matches!(self, Type::Float32 | Type::Float64)
     }
 
+    /// Whether the two differ at most in their sizes.
+    pub fn is_of_kind(self, other: Type) -> bool {
+        std::mem::discriminant(&self) == std::mem::discriminant(&other)
+            || self.is_exact_number() && other.is_exact_number()
+    }
+
     pub fn is_point_in_time(self) -> bool {
         matches!(
             self,

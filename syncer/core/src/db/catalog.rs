@@ -6,7 +6,7 @@ use crate::data::Column;
 use std::collections::BTreeMap;
 
 /// A name as the catalog spells it. `schema` is empty where the database has none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
 pub struct TableName {
     pub schema: String,
     pub name: String,

@@ -52,7 +52,7 @@ impl OnDelete {
 }
 
 /// When the server checks a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum Timing {
     /// With each statement, whatever this user does.
     Immediate,

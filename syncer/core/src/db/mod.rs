@@ -14,6 +14,7 @@ pub mod oversize;
 mod pool;
 pub mod rewrites;
 mod scan;
+pub mod schema;
 mod settings;
 mod syntax;
 pub mod tls;
@@ -26,8 +27,8 @@ pub use connection::{
 };
 pub use ddl::{Ddl, Retype};
 pub use dialect::{
-    Capabilities, ColumnUse, Definitions, Delivery, Dialect, LetterCase, Narrowing, Privilege,
-    Queries, Rights, Spelling, Spellings, SqlDialect, Types, Writes,
+    Additions, Capabilities, ColumnUse, Definitions, Delivery, Dialect, LetterCase, Narrowing,
+    Privilege, Queries, Rights, Spelling, Spellings, SqlDialect, Types, Writes,
 };
 pub use family::{Family, Member};
 pub use footing::{Footing, History, Segment, words_of};

@@ -25,6 +25,7 @@ use super::{
 use crate::Context;
 use crate::copy::Copier;
 use crate::plan::{Plan, Planner};
+use crate::schema::Finisher;
 use crate::write::{Takeover, Target};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -174,10 +175,12 @@ async fn steps(
 
     rejects.forget_landed(&running, &all_tasks).await?;
     rejects.count_records(plan, &running).await?;
+    let finisher = Finisher::new(plan, &run.context);
+    let unbuilt = finisher.finish_run(&running.failed_tables).await?;
     statements::run_post_sql(run, &mut running, &empty).await?;
     target_probe::record_target_probes(run, &mut running).await;
     survey::survey_targets_again(run, &running.tasks).await?;
-    Error::all(running.errors)
+    Error::all(running.errors.into_iter().chain(unbuilt))
 }
 
 /// A newer run drops this one's stage tables, which then looks like a fault that needs a person.

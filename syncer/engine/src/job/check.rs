@@ -58,6 +58,7 @@ pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
         }
     }
     try_rights(&mut plan, &spec.common).await?;
+    plan.notes.log();
     Ok(plan)
 }
 

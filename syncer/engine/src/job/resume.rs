@@ -356,11 +356,17 @@ fn fingerprint(
                 .iter()
                 .flat_map(|mapped| [mapped.origin.to_string(), mapped.target.clone()]),
         );
+        // A trigger that comes or goes changes none of the rows that are there.
+        let write = &target_plan.write;
+        let updated = write
+            .update_columns
+            .iter()
+            .chain(&target_plan.triggered.spared);
+        let updated = std::collections::BTreeSet::from_iter(updated);
         parts.extend(
-            target_plan
-                .write
-                .updated_columns()
-                .map(|column| column.name.clone()),
+            updated
+                .into_iter()
+                .map(|&at| write.columns[at].name.clone()),
         );
     }
     names::digest(parts)

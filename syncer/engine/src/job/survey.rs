@@ -186,11 +186,12 @@ impl Survey {
 /// The run's own statements may have rebuilt an index or a table, which the next run must not take
 /// for news.
 pub(super) async fn survey_targets_again(run: &Run, tasks: &[Arc<Task>]) -> Result<()> {
-    let runs_ddl = run.spec.tables.iter().any(|entry| {
-        !entry.pre_sql.is_empty()
-            || !entry.post_sql.is_empty()
-            || entry.write_mode() == WriteMode::Overwrite
-    });
+    let runs_ddl = run.spec.common.copy_schema()
+        || run.spec.tables.iter().any(|entry| {
+            !entry.pre_sql.is_empty()
+                || !entry.post_sql.is_empty()
+                || entry.write_mode() == WriteMode::Overwrite
+        });
     let tasks: Vec<_> = tasks
         .iter()
         .filter(|task| has_watermark(&task.target_plan))

@@ -358,10 +358,26 @@ impl Catalog {
     }
 }
 
+/// Whether `entry` has a wildcard that would take a table of this name.
+pub(crate) fn wildcard_selects(entry: &Entry, table: &TableName) -> bool {
+    let matches = |pattern: &str| {
+        let (schema, name) = names::split_schema(pattern);
+        let is_match = |pattern, name| matcher(pattern).is_ok_and(|matches| matches(name));
+        is_match(schema.unwrap_or("*"), &table.schema) && is_match(name, &table.name)
+    };
+    let typed = entry.table.source.as_deref().unwrap_or_default();
+    let name = names::split_schema(typed).1;
+    let is_excluded = entry.table.exclude.iter().any(|pattern| matches(pattern));
+    names::is_pattern(name) && listed(name).is_empty() && matches(typed) && !is_excluded
+}
+
 fn is_ours(table: &str) -> bool {
     let name = table.to_ascii_lowercase();
     let is_own = |kind: &str| {
-        ["state", "rejects", "discards", "writers", "claims", "moves"].contains(&kind)
+        [
+            "state", "rejects", "discards", "writers", "claims", "moves", "schema",
+        ]
+        .contains(&kind)
             || kind.starts_with("stage_")
     };
     name.strip_prefix("redoflow_").is_some_and(is_own)

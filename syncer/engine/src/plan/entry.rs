@@ -21,6 +21,10 @@ pub struct Entry {
     pub deletes: bool,
     /// A stream's `operations` have `Truncate`.
     pub truncates: bool,
+    /// A stream's `operations` lack `Insert` or `Update`.
+    pub skips_changes: bool,
+    /// It is meant to go on after its first copy: as a stream, on a schedule or from a watermark.
+    pub recurs: bool,
     /// It removes the rows that the source lacks in the ordinary course, and so must own them.
     pub prunes: bool,
     /// The watermark's columns. In a target plan it is empty if the tables are read whole.
@@ -49,6 +53,8 @@ impl Entry {
                 where_sql: table.where_sql.clone(),
                 deletes: compares || deletes.when.is_some(),
                 truncates: false,
+                skips_changes: false,
+                recurs: spec.schedule.is_some() || table.watermark.is_some(),
                 deleted_when: deletes.when,
                 prunes: compares || table.write_mode() == WriteMode::Overwrite,
                 picks_watermark: !watermark.first_of.is_empty(),
@@ -85,6 +91,9 @@ impl Entry {
                 streamed: true,
                 deletes,
                 truncates: stream.applies(Operation::Truncate),
+                skips_changes: !stream.applies(Operation::Insert)
+                    || !stream.applies(Operation::Update),
+                recurs: true,
                 ..Entry::default()
             }
         });

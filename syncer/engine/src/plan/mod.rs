@@ -12,6 +12,7 @@ mod hidden_children;
 mod inheritance;
 mod key;
 mod layout;
+mod notes;
 mod order;
 mod overrides;
 mod pairs;
@@ -28,9 +29,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use catalog::Catalog;
 pub use catalog::describe_matching;
+pub(crate) use catalog::wildcard_selects;
 pub use columns::{Mapped, Origin};
 pub use entry::Entry;
 pub use given_type::unheeded_types;
+pub use notes::Notes;
 pub use pairs::Link;
 use pairs::{Conflict, Pair};
 use redoflow_core::db::{Ddl, ForeignKey, Pool, Relation, Scan, Settings, SqlPool, TableName};
@@ -41,6 +44,7 @@ pub use target_plan::{DeletionMark, DroppedTable, Filled, TableMapping, TargetPl
 
 use crate::Context;
 use crate::progress::Progress;
+use crate::schema::{self, Blueprint};
 
 /// More tables than this do not fit the saved state.
 pub const MAX_TABLES: usize = 1500;
@@ -56,6 +60,8 @@ pub struct Plan {
     pub problems: Vec<Problem>,
     /// All that the entries select, planned or not, each with whether only a wildcard does.
     pub links: BTreeMap<Link, bool>,
+    pub schema: Arc<Blueprint>,
+    pub notes: Notes,
 }
 
 pub struct Problem {
@@ -70,6 +76,8 @@ pub struct Planner<'a> {
     pub source: SqlPool,
     pub target: Pool,
     pub spec: &'a Common,
+    /// See [`Context::writer`].
+    pub writer: String,
     pub entries: Vec<Arc<Entry>>,
     /// The [`TableMapping::layout`] that each mapping had last time, by its name. Only a column
     /// that has changed since widens its target, so one that was made narrow on purpose stays so.
@@ -126,6 +134,7 @@ impl<'a> Planner<'a> {
             source,
             target,
             spec,
+            writer: context.writer.clone(),
             entries,
             layouts: BTreeMap::new(),
             knows_past_runs: false,
@@ -162,6 +171,8 @@ impl<'a> Planner<'a> {
             set_aside: Vec::new(),
             problems: Vec::new(),
             links: BTreeMap::new(),
+            schema: Arc::default(),
+            notes: Notes::default(),
         };
         source.former_names = self
             .renamed
@@ -237,6 +248,10 @@ impl<'a> Planner<'a> {
         target.close();
         self.note_labels(&target_plans);
         triggers::trace(&self.target, &mut target_plans).await?;
+        if self.ownership.is_some() {
+            triggers::allow_for_stamps(&mut target_plans, &mut plan.notes);
+            plan.schema = Arc::new(schema::design(self, &mut plan, &mut target_plans).await?);
+        }
         plan.target_plans = order::parents_first(target_plans)
             .into_iter()
             .map(Arc::new)
@@ -259,6 +274,9 @@ impl<'a> Planner<'a> {
 
     /// Runs `plan`'s DDL, and plans again against the tables as they then are.
     pub async fn prepare(&self, mut plan: Plan) -> Result<Plan> {
+        if schema::clear_the_way(&plan.schema, &self.target, &self.writer).await? {
+            plan = self.resolve().await?;
+        }
         let mut tried = BTreeSet::new();
         let mut failures = BTreeMap::new();
         // Entries that share a table take turns, since each one's DDL assumes the table as it was.
@@ -280,6 +298,7 @@ impl<'a> Planner<'a> {
             if next.is_empty() {
                 break;
             }
+            schema::record_new_tables(&plan.schema, &self.target, &self.writer).await?;
             failures.extend(
                 futures::future::try_join_all(next)
                     .await?
@@ -303,6 +322,10 @@ impl<'a> Planner<'a> {
             )?;
         }
         plan.warn_of_computed();
+        // Later runs would only repeat them.
+        if !tried.is_empty() || plan.schema.has_work() {
+            plan.notes.log();
+        }
         Ok(plan)
     }
 

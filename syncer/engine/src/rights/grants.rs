@@ -6,6 +6,7 @@ use redoflow_core::db::{Action, Privilege, Relation, Table};
 use redoflow_crds::{Common, WriteMode};
 
 use crate::plan::Plan;
+use crate::schema::sequences_to_move;
 use crate::write::{MoveLog, OwnTable, register_beside};
 
 #[derive(Debug, Default)]
@@ -76,6 +77,14 @@ impl Privileges {
                     .into_iter()
                     .filter_map(|(needed, right)| needed.then_some(right)),
             );
+            if spec.copy_schema() {
+                needs
+                    .target
+                    .insert(Privilege::CopySchema(name.schema.clone()));
+            }
+            for sequence in sequences_to_move(&plan.target, target_plan).await? {
+                needs.target.insert(Privilege::Advance(sequence.name));
+            }
             // A delete first looks for the rows that it would cascade to.
             let referrers = target_plan
                 .table
@@ -90,6 +99,9 @@ impl Privileges {
         let Some(dialect) = plan.target.dialect().sql() else {
             return Ok(needs);
         };
+        let schemas = plan.schema.missing_schemas.iter();
+        let creations = schemas.filter_map(|schema| dialect.create_schema(schema));
+        needs.target_ddl.extend(creations);
         let mut own_tables = Vec::new();
         for own in OwnTable::needed(&plan.target, spec) {
             own_tables.push(own.definition(&plan.target)?);

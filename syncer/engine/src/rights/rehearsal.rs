@@ -8,6 +8,7 @@ use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::{Common, WriteMode};
 
 use crate::plan::{Plan, Problem, TargetPlan};
+use crate::schema::{Blueprint, sequences_to_move};
 use crate::write::OwnTable;
 
 /// Adds a problem for each right that a run is sure to need, and that the database says is missing.
@@ -21,7 +22,7 @@ pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
             .chain(&target_plan.write.columns)
             .next()
             .map_or("", |it| &it.name);
-        for right in rights_for(&target_plan)
+        for right in rights_for(&target_plan, &plan.schema)
             .into_iter()
             .filter(|right| tried.insert(right.clone()))
         {
@@ -32,6 +33,7 @@ pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
                 Vec::from_iter(refusal),
             )?;
         }
+        try_sequences(plan, &target_plan).await?;
         if plan.problems.len() == known_problems && target_plan.exists && target_plan.ddl.is_empty()
         {
             let refusal = try_writes(&plan.target, &target_plan).await.err();
@@ -49,7 +51,7 @@ pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
                 Privilege::Insert(table.name.clone()),
                 Privilege::Update(table.name.clone()),
             ],
-            None => vec![Privilege::CreateTables(table.name.schema.clone())],
+            None => vec![to_create_in(&table.name.schema, &plan.schema)],
         };
         for right in rights
             .into_iter()
@@ -100,6 +102,7 @@ async fn try_right(
     };
     let doing = match right {
         Privilege::CreateTables(schema) => format!("creating a table in {schema}"),
+        Privilege::CreateSchema(schema) => format!("creating the schema {schema}"),
         Privilege::Alter(_) => format!("altering {table}"),
         Privilege::Delete(_) => format!("deleting from {table}"),
         Privilege::Update(_) => format!("updating {table}"),
@@ -107,6 +110,7 @@ async fn try_right(
     };
     match error.reason {
         reason if reason.is_transient() => Err(error),
+        Reason::DatabaseNotFound if matches!(right, Privilege::CreateSchema(_)) => Ok(None),
         Reason::PermissionDenied | Reason::TableNotFound | Reason::DatabaseNotFound => {
             Ok(Some(error.at(doing)))
         }
@@ -115,11 +119,33 @@ async fn try_right(
     }
 }
 
-fn rights_for(target_plan: &TargetPlan) -> Vec<Privilege> {
+/// A run goes on without this right, so its lack is a note.
+async fn try_sequences(plan: &mut Plan, target_plan: &TargetPlan) -> Result<()> {
+    for sequence in sequences_to_move(&plan.target, target_plan).await? {
+        let right = Privilege::Advance(sequence.name.clone());
+        let refusal = try_right(&plan.target, &right, &sequence.name, "").await?;
+        if sequence.is_hidden || refusal.is_some() {
+            let remark = "may stay behind the copied values, since this login may not move it \
+                          (`redoflow check --grants` prints the grant)";
+            let subject = format!("sequence {}", sequence.name);
+            plan.notes.add(remark, subject);
+        }
+    }
+    Ok(())
+}
+
+fn to_create_in(schema: &str, blueprint: &Blueprint) -> Privilege {
+    match blueprint.missing_schemas.contains(schema) {
+        true => Privilege::CreateSchema(schema.to_owned()),
+        false => Privilege::CreateTables(schema.to_owned()),
+    }
+}
+
+fn rights_for(target_plan: &TargetPlan, blueprint: &Blueprint) -> Vec<Privilege> {
     let name = &target_plan.table.name;
     let write = &target_plan.write;
     if !target_plan.exists {
-        return vec![Privilege::CreateTables(name.schema.clone())];
+        return vec![to_create_in(&name.schema, blueprint)];
     }
     let overwrites = target_plan.entry.mode == WriteMode::Overwrite;
     let updates =

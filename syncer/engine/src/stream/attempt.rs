@@ -28,6 +28,7 @@ use super::{slot, trial, way_out};
 use crate::Context;
 use crate::copy::Copier;
 use crate::plan::{Link, Planner};
+use crate::schema::Finisher;
 use crate::write::MoveLog;
 
 /// Keeps the position in the target moving while no captured table changes, so that its logs may be
@@ -46,6 +47,7 @@ struct Attempt<'a> {
     planner: Planner<'a>,
     links: BTreeMap<Link, bool>,
     findings: Findings,
+    finisher: Finisher,
     applier: Applier,
     clock: ServerClock,
     forces_logging: bool,
@@ -176,6 +178,7 @@ pub(super) async fn run(
         context,
         handover,
         planner,
+        finisher: Finisher::new(&plan, context),
         links: plan.links,
         findings,
         applier,
@@ -275,6 +278,9 @@ impl Attempt<'_> {
         if self.has_caught_up || !self.applier.is_short_of_its_commit() {
             self.applier.tables.positions.save().await?;
         }
+        if ending == Ok(Ending::Done) {
+            self.finisher.leave_stream().await?;
+        }
         self.publish();
         self.publish_waiting();
         ending
@@ -373,6 +379,12 @@ impl Attempt<'_> {
             return Ok(None);
         }
         let caught_up = is_current && !self.applier.tables.positions.has_snapshots();
+        if caught_up && self.finisher.is_due() {
+            self.commit().await?;
+            if self.finisher.tend_stream().await? {
+                return Ok(Some(Ending::PlanAgain));
+            }
+        }
         if caught_up || is_current && self.began.elapsed() > TURN {
             self.turn_to_waiting(caught_up).await
         } else {

@@ -59,6 +59,7 @@ pub async fn check(spec: &CdcStreamSpec, context: &Context) -> Result<Plan> {
         }));
     }
     try_rights(&mut plan, &spec.common).await?;
+    plan.notes.log();
     Ok(plan)
 }
 

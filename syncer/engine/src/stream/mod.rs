@@ -86,7 +86,9 @@ async fn retrying(spec: &CdcStreamSpec, context: &Context) -> Result<()> {
         };
         // A drop can come between the plan and a read. What a new plan misses too is really wanted.
         let is_missing = matches!(error.reason, Reason::ColumnNotFound | Reason::TableNotFound);
-        if is_missing && missed_before.as_ref() != Some(&error.message) {
+        // So can that of a constraint, whose copy a new plan then drops.
+        let may_be_outdated = error.reason == Reason::RowRejected && spec.common.copy_schema();
+        if (is_missing || may_be_outdated) && missed_before.as_ref() != Some(&error.message) {
             missed = Some(error.message);
             continue;
         }

@@ -15,6 +15,8 @@ pub enum OwnTable {
     Claims,
     /// See [`super::MoveLog`].
     Moves,
+    /// What `copySchema` has created and built.
+    Schema,
 }
 
 const STATE: [(&str, Type); 4] = [
@@ -45,6 +47,15 @@ const MOVES: [(&str, Type); 3] = [
     ("data", Type::TEXT),
 ];
 
+const SCHEMA: [(&str, Type); 6] = [
+    ("table_digest", Type::varchar(32)),
+    ("part", Type::varchar(32)),
+    ("writer", Type::varchar(128)),
+    ("kind", Type::varchar(32)),
+    ("table_name", Type::varchar(255)),
+    ("name", Type::varchar(255)),
+];
+
 impl OwnTable {
     pub fn needed(target: &Pool, spec: &Common) -> Vec<OwnTable> {
         let tolerant = spec.error_limit.as_ref().is_some_and(|limit| {
@@ -58,6 +69,7 @@ impl OwnTable {
                 target.dialect().capabilities().has_transactions(),
             ),
             (OwnTable::Rejects, tolerant),
+            (OwnTable::Schema, spec.copy_schema()),
         ];
         tables
             .into_iter()
@@ -71,6 +83,7 @@ impl OwnTable {
             OwnTable::State => ("redoflow_state", &STATE, 2),
             OwnTable::Claims => ("redoflow_claims", &STATE, 2),
             OwnTable::Rejects => ("redoflow_rejects", &REJECTS, 1),
+            OwnTable::Schema => ("redoflow_schema", &SCHEMA, 2),
             OwnTable::Moves => ("redoflow_moves", &MOVES, 2),
             OwnTable::Discards => ("redoflow_discards", &DISCARDS, 1),
         }
@@ -120,7 +133,7 @@ impl OwnTable {
     }
 
     /// Creates the table if it is missing, and gives the upsert of its columns in the order above.
-    pub(super) async fn open(self, target: &Pool) -> Result<Write> {
+    pub(crate) async fn open(self, target: &Pool) -> Result<Write> {
         self.open_at(target, &self.definition(target)?.name).await
     }
 

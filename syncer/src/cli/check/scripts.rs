@@ -54,6 +54,8 @@ pub(super) async fn ddl(local: &Local, plan: &Plan) -> Result<Answer> {
             );
         }
     }
+    statements.extend(plan.schema.statements_before().cloned());
+    statements.extend(plan.schema.statements_after().cloned());
     statements.extend(privileges(local, plan).await?.target_ddl);
     let statements = each_once(statements);
     let text = script(local, &plan.target, &statements);

@@ -1,11 +1,12 @@
 //! Generated cases, judged by a model. From a seed come two schemas, a spec and a history
 //! ([`draw`]). They are played on databases ([`play`]), and after each command the target, as its
 //! own client reads it, is held to the [`model`]. Those modules are a SyncJob's, and [`stream`] has
-//! the same for a CdcStream. Oracle and Doris are simulators.
+//! the same for a CdcStream. [`schemas`] has the cases of `copySchema`. Oracle and Doris
+//! are simulators.
 //!
 //! | Variable | Sets |
 //! |---|---|
-//! | `DIFFERENTIAL_KIND` | `jobs` or `streams` alone; the Makefile picks the test by it |
+//! | `DIFFERENTIAL_KIND` | `jobs`, `streams` or `schemas` alone; the Makefile picks the test by it |
 //! | `DIFFERENTIAL_SOURCE` | a stream's sources, such as `oracle,postgres,mysql,mariadb` |
 //! | `DIFFERENTIAL_SEED`, `DIFFERENTIAL_CASES` | the first seed, and how many cases follow from it |
 //! | `DIFFERENTIAL_WITH` | text that one of a case's features must hold, such as `Keyless`; other seeds are passed over |
@@ -22,6 +23,7 @@ mod draw;
 mod lab;
 mod model;
 mod play;
+mod schemas;
 mod shrink;
 mod spec;
 mod sql;
@@ -37,4 +39,9 @@ fn jobs_agree_with_the_model() {
 #[test]
 fn streams_agree_with_the_model() {
     campaign::run::<stream::Case>(24);
+}
+
+#[test]
+fn schemas_agree_with_their_sources() {
+    campaign::run::<schemas::Case>(4);
 }

@@ -4,7 +4,7 @@
 
 mod day;
 
-use redoflow_e2e::{Db, Kind, sample};
+use redoflow_e2e::{Db, Job, Kind, sample};
 
 const TABLES: [(&str, usize); 7] = [
     ("countries", 25),
@@ -87,6 +87,60 @@ fn loads_twice_into_its_own_empty_schema() {
     let enforced =
         "all_constraints WHERE owner = USER AND constraint_type = 'R' AND status = 'ENABLED'";
     assert_eq!(target.count(enforced), FOREIGN_KEYS);
+}
+
+#[test]
+fn moves_whole_to_postgres() {
+    let source = loaded();
+    let target = Db::new(Kind::Postgres);
+    let job = Job::sync(&source, &target, sample::WHOLE);
+    job.run()
+        .succeeds()
+        .says("EMP_DETAILS_VIEW")
+        .never_says("not copied");
+    job.verify().succeeds();
+
+    assert_has_all_foreign_keys(&target);
+    let own = "relnamespace = current_schema::regnamespace AND relname !~ '^redoflow'";
+    let indexes = format!("pg_class WHERE relkind = 'i' AND {own}");
+    assert_eq!(
+        target.count(&indexes),
+        source.count("all_indexes WHERE owner = USER")
+    );
+    let commented = |view| {
+        source.count(&format!(
+            "{view} WHERE owner = USER AND comments IS NOT NULL"
+        ))
+    };
+    assert_eq!(
+        target.count(&format!(
+            "pg_description JOIN pg_class c ON c.oid = objoid WHERE {own}"
+        )),
+        commented("all_tab_comments") + commented("all_col_comments")
+    );
+
+    let hire = |mail: &str, job: &str, salary: i32| {
+        target.try_execute(&format!(
+            "INSERT INTO employees (employee_id, last_name, email, hire_date, job_id, salary)
+             VALUES (nextval('employees_seq'), 'New', '{mail}', now(), '{job}', {salary})"
+        ))
+    };
+    hire("NEW", "IT_PROG", 1).unwrap();
+    assert_eq!(
+        target.value("SELECT max(employee_id) FROM employees"),
+        "207"
+    );
+    assert!(
+        hire("NEW", "IT_PROG", 1)
+            .unwrap_err()
+            .contains("emp_email_uk")
+    );
+    assert!(hire("B", "NONE", 1).unwrap_err().contains("emp_job_fk"));
+    assert!(
+        hire("B", "IT_PROG", 0)
+            .unwrap_err()
+            .contains("emp_salary_min")
+    );
 }
 
 #[test]

@@ -35,6 +35,7 @@ mod binlog;
 mod checking;
 mod clock;
 mod constraints;
+mod cut_over;
 mod ddl;
 mod decode;
 mod dropped;

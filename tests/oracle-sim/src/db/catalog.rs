@@ -58,22 +58,36 @@ impl Kind {
 #[derive(Debug)]
 pub struct Sequence {
     next: AtomicI64,
-    pub step: i64,
-    max: i64,
+    /// Where it began, or was restarted.
+    origin: AtomicI64,
+    pub options: SequenceOptions,
 }
 
 impl Sequence {
-    pub fn new(SequenceOptions { start, step, max }: SequenceOptions) -> Arc<Self> {
+    pub fn new(options: SequenceOptions) -> Arc<Self> {
         Arc::new(Self {
-            next: start.into(),
-            step,
-            max,
+            next: options.start.into(),
+            origin: options.start.into(),
+            options,
         })
     }
 
+    pub fn restart(&self, start: i64) {
+        self.next.store(start, Relaxed);
+        self.origin.store(start, Relaxed);
+    }
+
+    /// `LAST_NUMBER`: the value after those that have been put into the cache.
+    pub fn last_number(&self) -> i64 {
+        let origin = self.origin.load(Relaxed);
+        let drawn = (self.next.load(Relaxed) - origin) / self.options.step;
+        let cache = self.options.cache.max(1);
+        origin + (drawn + cache - 1) / cache * cache * self.options.step
+    }
+
     pub fn next(&self) -> Result<i64> {
-        let value = self.next.fetch_add(self.step, Relaxed);
-        if value > self.max {
+        let value = self.next.fetch_add(self.options.step, Relaxed);
+        if self.options.max.is_some_and(|max| value > max) {
             bail!(
                 8004,
                 "sequence NEXTVAL exceeds MAXVALUE and cannot be instantiated"
@@ -84,6 +98,27 @@ impl Sequence {
 }
 
 impl Database {
+    /// Those that were created by name, and those of identity columns, each with its object's id.
+    pub fn sequences(&self) -> impl Iterator<Item = (Key, u32, &Arc<Sequence>)> {
+        self.objects
+            .iter()
+            .filter_map(|(key, object)| match &object.kind {
+                Kind::Sequence(sequence) => Some((key.clone(), object.id, sequence)),
+                Kind::Table(id) => {
+                    let (name, sequence) = self.tables[*id].identity_sequence()?;
+                    Some((
+                        Key {
+                            name,
+                            ..key.clone()
+                        },
+                        object.id,
+                        sequence,
+                    ))
+                }
+                _ => None,
+            })
+    }
+
     /// What a name stands for after synonyms. The object may not exist.
     pub fn resolve(&self, container: Container, schema: &str, name: &Name) -> Result<Key> {
         let mut key = Key::new(container, schema, name);

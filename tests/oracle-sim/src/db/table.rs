@@ -34,6 +34,7 @@ pub struct Table {
     /// Each with whether it is enabled.
     pub triggers: Vec<(Arc<Trigger>, bool)>,
     pub index_organized: bool,
+    pub comment: Option<String>,
     pub counted_rows: Option<usize>,
     /// Rises when the columns change, which makes earlier redo undecodable.
     pub version: u32,
@@ -61,6 +62,7 @@ pub struct Column {
     /// Its collation is `BINARY_CI`.
     pub ignores_case: bool,
     pub invisible: bool,
+    pub comment: Option<String>,
     /// An unused column, the expression of an index, or the guard of columns that were added with a
     /// default.
     pub system: bool,
@@ -94,6 +96,7 @@ impl Column {
             default_on_null: false,
             ignores_case: false,
             invisible: false,
+            comment: None,
             system: false,
             never_in_row: false,
             unstored: None,
@@ -227,6 +230,18 @@ impl From<Vec<Value>> for Record {
 }
 
 impl Table {
+    /// The sequence behind its identity column, and that sequence's name.
+    pub fn identity_sequence(&self) -> Option<(String, &Arc<Sequence>)> {
+        self.columns
+            .iter()
+            .find_map(|column| match &column.generation {
+                Generation::Identity { sequence, .. } => {
+                    Some((format!("ISEQ$$_{}", self.object_id), sequence))
+                }
+                _ => None,
+            })
+    }
+
     pub const FILE: u16 = 7;
     pub const FIRST_BLOCK: usize = 128;
 
@@ -247,6 +262,7 @@ impl Table {
             allows_row_movement: false,
             triggers: Vec::new(),
             index_organized: false,
+            comment: None,
             counted_rows: None,
             version: 0,
             ddl_scn: 0,

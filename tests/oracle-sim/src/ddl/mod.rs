@@ -166,13 +166,41 @@ impl Definer<'_> {
                 .db
                 .require(&self.session.user, "ALTER DATABASE")
                 .map(|()| self.db.force_logging = *force),
-            Ddl::Comment(name) => self.table(name, "ALTER").map(drop),
+            Ddl::Comment {
+                table,
+                column,
+                text,
+            } => self.comment(table, column.as_deref(), text),
+            Ddl::RestartSequence(name, start) => self.restart_sequence(name, *start),
             Ddl::Analyze(name) => {
                 let id = self.table(name, "ALTER")?;
                 self.db.tables[id].counted_rows = Some(self.db.tables[id].rows().count());
                 Ok(())
             }
         }
+    }
+
+    /// An empty text removes the comment.
+    fn comment(&mut self, table: &Name, column: Option<&str>, text: &str) -> Result<()> {
+        let id = self.table(table, "ALTER")?;
+        let table = &mut self.db.tables[id];
+        let comment = (!text.is_empty()).then(|| text.to_owned());
+        match column.map(|name| table.column(name)).transpose()? {
+            Some(at) => table.columns[at].comment = comment,
+            None => table.comment = comment,
+        }
+        Ok(())
+    }
+
+    fn restart_sequence(&mut self, name: &Name, start: i64) -> Result<()> {
+        let key = self.key(name);
+        let Some(Kind::Sequence(sequence)) = self.db.objects.get(&key).map(|it| &it.kind) else {
+            bail!(2289, "sequence does not exist");
+        };
+        self.db.require_on(&self.session.user, "ALTER", &key)?;
+        sequence.restart(start);
+        self.kind = "SEQUENCE";
+        Ok(())
     }
 
     fn log(&mut self) {

@@ -94,7 +94,7 @@ fn column(column: &Column) -> String {
             let when = if *always { "ALWAYS" } else { "BY DEFAULT" };
             format!(
                 " GENERATED {when}{on_null} AS IDENTITY INCREMENT BY {}",
-                sequence.step
+                sequence.options.step
             )
         }
     };

@@ -1,5 +1,6 @@
 //! Dictionary and `V$` views, as sources for the same executor that reads tables.
 
+mod definitions;
 mod dynamic;
 mod instance;
 mod metadata;
@@ -52,6 +53,7 @@ fn find(name: &str) -> Option<Opened> {
         .find_map(|(variant, name): (_, String)| {
             let mut views = [
                 schema::VIEWS,
+                definitions::VIEWS,
                 programs::VIEWS,
                 dynamic::VIEWS,
                 instance::VIEWS,

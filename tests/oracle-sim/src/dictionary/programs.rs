@@ -12,7 +12,8 @@ use crate::value::Value;
 pub const VIEWS: &[View] = &[
     View {
         name: "ALL_TRIGGERS",
-        columns: "OWNER TRIGGER_NAME TRIGGERING_EVENT TABLE_OWNER TABLE_NAME STATUS TRIGGER_BODY&",
+        columns: "OWNER TRIGGER_NAME TRIGGERING_EVENT TABLE_OWNER TABLE_NAME STATUS TRIGGER_BODY& \
+                  TRIGGER_TYPE WHEN_CLAUSE DESCRIPTION",
         rows: all_triggers,
     },
     View {
@@ -56,6 +57,11 @@ fn all_triggers(env: &Env, _: Option<&str>) -> Rows {
         if sees_inside(env, table) || env.db.has_grant_on(&env.session.user, &table.key) {
             let events = trigger.events.join(" OR ");
             let status = if enabled { "ENABLED" } else { "DISABLED" };
+            let time = if trigger.is_before { "BEFORE" } else { "AFTER" };
+            let level = match trigger.is_for_each_row {
+                true => "EACH ROW",
+                false => "STATEMENT",
+            };
             rows.push(row![
                 owner,
                 &trigger.name,
@@ -63,7 +69,10 @@ fn all_triggers(env: &Env, _: Option<&str>) -> Rows {
                 owner,
                 name,
                 status,
-                &trigger.program.source
+                &trigger.program.source,
+                format!("{time} {level}"),
+                trigger.condition.as_ref(),
+                &trigger.description
             ]);
         }
     }

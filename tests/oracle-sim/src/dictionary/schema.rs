@@ -96,18 +96,13 @@ pub const VIEWS: &[View] = &[
         name: "ALL_TAB_COLS",
         columns: "OWNER TABLE_NAME COLUMN_NAME DATA_TYPE DATA_LENGTH# CHAR_LENGTH# CHAR_USED DATA_PRECISION# DATA_SCALE# \
             NULLABLE DEFAULT_LENGTH# COLUMN_ID# SEGMENT_COLUMN_ID# INTERNAL_COLUMN_ID# HIDDEN_COLUMN VIRTUAL_COLUMN \
-            USER_GENERATED COLLATION DATA_TYPE_OWNER DATA_DEFAULT& IDENTITY_COLUMN",
+            USER_GENERATED COLLATION DATA_TYPE_OWNER DATA_DEFAULT& IDENTITY_COLUMN DEFAULT_ON_NULL",
         rows: all_columns,
-    },
-    View {
-        name: "ALL_TAB_IDENTITY_COLS",
-        columns: "OWNER TABLE_NAME COLUMN_NAME GENERATION_TYPE",
-        rows: identities,
     },
     View {
         name: "ALL_CONSTRAINTS",
         columns: "OWNER TABLE_NAME CONSTRAINT_NAME CONSTRAINT_TYPE R_OWNER R_CONSTRAINT_NAME STATUS VALIDATED DEFERRABLE \
-                  DEFERRED DELETE_RULE",
+                  DEFERRED DELETE_RULE GENERATED SEARCH_CONDITION&",
         rows: constraints,
     },
     View {
@@ -122,7 +117,7 @@ pub const VIEWS: &[View] = &[
     },
     View {
         name: "ALL_IND_COLUMNS",
-        columns: "INDEX_OWNER TABLE_NAME TABLE_OWNER INDEX_NAME COLUMN_NAME COLUMN_POSITION#",
+        columns: "INDEX_OWNER TABLE_NAME TABLE_OWNER INDEX_NAME COLUMN_NAME COLUMN_POSITION# DESCEND",
         rows: index_columns,
     },
     View {
@@ -150,7 +145,7 @@ fn per_object(env: &Env, name: Option<&str>, rows: impl Fn(&Key, &Object) -> Row
     objects(env, name).flat_map(named).collect()
 }
 
-fn per_table(env: &Env, name: Option<&str>, rows: impl Fn(&Table) -> Rows) -> Rows {
+pub(super) fn per_table(env: &Env, name: Option<&str>, rows: impl Fn(&Table) -> Rows) -> Rows {
     per_object(env, name, |_, object| {
         if let Kind::Table(id) = object.kind {
             rows(&env.db.tables[id])
@@ -296,9 +291,12 @@ fn synonyms(env: &Env, _: Option<&str>) -> Rows {
 
 fn all_columns(env: &Env, name: Option<&str>) -> Rows {
     per_object(env, name, |key, object| match &object.kind {
-        Kind::Table(id) => column_rows(&env.db.tables[*id].columns, |at| {
-            env.db.tables[*id].is_mandatory(at)
-        }),
+        Kind::Table(id) => {
+            let table = &env.db.tables[*id];
+            let sequence = table.identity_sequence().map(|(name, _)| name);
+            let draw = sequence.map(|name| format!("\"{}\".\"{name}\".nextval", key.owner));
+            column_rows(&table.columns, draw.as_deref(), |at| table.is_mandatory(at))
+        }
         Kind::View { columns, query } => {
             let mut planner = Planner::new(
                 env.db,
@@ -311,7 +309,7 @@ fn all_columns(env: &Env, name: Option<&str>) -> Rows {
             let columns = planner
                 .view_columns(key, &query.tree, columns)
                 .unwrap_or_default();
-            column_rows(&columns, |at| columns[at].not_null)
+            column_rows(&columns, None, |at| columns[at].not_null)
         }
         _ => Vec::new(),
     })
@@ -329,7 +327,12 @@ fn columns_of_type(env: &Env, ty: Type, last: &str) -> Rows {
     })
 }
 
-fn column_rows(columns: &[Column], is_mandatory: impl Fn(usize) -> bool) -> Rows {
+/// `draw` is the default of the identity column.
+fn column_rows(
+    columns: &[Column],
+    draw: Option<&str>,
+    is_mandatory: impl Fn(usize) -> bool,
+) -> Rows {
     let mut listed = Vec::new();
     for (at, column) in columns.iter().enumerate() {
         listed.push((column.clone(), is_mandatory(at)));
@@ -356,7 +359,7 @@ fn column_rows(columns: &[Column], is_mandatory: impl Fn(usize) -> bool) -> Rows
         };
         let default = match &column.generation {
             Generation::Default(text) | Generation::Virtual(text) => Some(text.text.as_str()),
-            Generation::Identity { .. } => Some("\"ISEQ$$\".nextval"),
+            Generation::Identity { .. } => draw,
             Generation::None => None,
         };
         let id: Option<i32> = if column.is_hidden() {
@@ -408,24 +411,12 @@ fn column_rows(columns: &[Column], is_mandatory: impl Fn(usize) -> bool) -> Rows
         row.extend(row![
             (ty == Type::Xml).then_some("SYS"),
             default,
-            yes_no(is_identity)
+            yes_no(is_identity),
+            yes_no(column.default_on_null)
         ]);
         row
     };
     listed.iter().enumerate().map(describe).collect()
-}
-
-fn identities(env: &Env, name: Option<&str>) -> Rows {
-    let identity = |column: &Column| match column.generation {
-        Generation::Identity { always, .. } => Some(row![
-            &column.name,
-            if always { "ALWAYS" } else { "BY DEFAULT" }
-        ]),
-        _ => None,
-    };
-    per_table(env, name, |table| {
-        table.columns.iter().filter_map(identity).collect()
-    })
 }
 
 /// Each NOT NULL is a check constraint: its name, and its column's.
@@ -439,7 +430,7 @@ fn not_nulls(table: &Table) -> impl Iterator<Item = (String, &String)> {
 }
 
 fn constraints(env: &Env, name: Option<&str>) -> Rows {
-    let check = |name: String| {
+    let check = |name: String, column: &str| {
         row![
             name,
             "C",
@@ -449,11 +440,13 @@ fn constraints(env: &Env, name: Option<&str>) -> Rows {
             "VALIDATED",
             "NOT DEFERRABLE",
             "IMMEDIATE",
-            Value::Null
+            Value::Null,
+            "GENERATED NAME",
+            format!("\"{column}\" IS NOT NULL")
         ]
     };
     per_table(env, name, |table| {
-        let checks = not_nulls(table).map(|(name, _)| check(name));
+        let checks = not_nulls(table).map(|(name, column)| check(name, column));
         table
             .constraints
             .iter()
@@ -507,6 +500,14 @@ fn constraint(env: &Env, constraint: &Constraint) -> Vec<Value> {
         } => Some("SET NULL"),
         _ => None,
     };
+    let naming = match constraint.name.starts_with("SYS_C") {
+        true => "GENERATED NAME",
+        false => "USER NAME",
+    };
+    let condition = match &constraint.kind {
+        ConstraintKind::Check(condition) => Some(&condition.text),
+        _ => None,
+    };
     row![
         &constraint.name,
         kind,
@@ -516,7 +517,9 @@ fn constraint(env: &Env, constraint: &Constraint) -> Vec<Value> {
         validated,
         deferrable,
         deferred,
-        delete_rule
+        delete_rule,
+        naming,
+        condition
     ]
 }
 
@@ -579,7 +582,7 @@ fn index_columns(env: &Env, name: Option<&str>) -> Rows {
             .iter()
             .filter(|index| index.listed)
             .flat_map(|index| parts(table, &index.name, &index.columns))
-            .map(|part| [row![&table.key.owner], part].concat())
+            .map(|part| [row![&table.key.owner], part, row!["ASC"]].concat())
             .collect()
     })
 }

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use super::{Condition, Expr, Planner, Subquery, Typed};
-use crate::db::{Kind, Object};
 use crate::error::Result;
 use crate::exec::Env;
 use crate::redo::MINING_OPTIONS;
@@ -374,12 +373,10 @@ impl Planner<'_> {
         let key = self
             .db
             .resolve(self.session.container, &self.schema, name)?;
-        let (id, sequence) = match self.db.objects.get(&key) {
-            Some(Object {
-                id,
-                kind: Kind::Sequence(sequence),
-                ..
-            }) if self.db.may(&self.user, "SELECT", &key) => (*id, sequence.clone()),
+        let (id, sequence) = match self.db.sequences().find(|found| found.0 == key) {
+            Some((_, id, sequence)) if self.db.may(&self.user, "SELECT", &key) => {
+                (id, sequence.clone())
+            }
             _ => bail!(2289, "sequence does not exist"),
         };
         Ok(Typed::call(Type::NUMBER, Vec::new(), move |_, env| {

@@ -362,7 +362,12 @@ pub enum Ddl {
         levels: Vec<Logging>,
     },
     ForceLogging(bool),
-    Comment(Name),
+    Comment {
+        table: Name,
+        column: Option<String>,
+        text: String,
+    },
+    RestartSequence(Name, i64),
     Analyze(Name),
 }
 
@@ -500,6 +505,9 @@ pub struct Trigger {
     pub is_for_each_row: bool,
     pub events: Vec<&'static str>,
     pub update_of: Vec<String>,
+    /// Its statement, from its name up to its condition or body.
+    pub description: String,
+    pub condition: Option<String>,
     pub inputs: Vec<TriggerInput>,
     pub program: Program,
 }
@@ -524,5 +532,7 @@ pub struct NamedQuery {
 pub struct SequenceOptions {
     pub start: i64,
     pub step: i64,
-    pub max: i64,
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+    pub cache: i64,
 }

@@ -27,6 +27,10 @@ impl Parser<'_> {
                 .choose(&[("ENABLE", true), ("DISABLE", false)])
                 .ok_or_else(|| self.unimplemented())?;
             Ddl::EnableTrigger(name, enable)
+        } else if self.take("ALTER SEQUENCE") {
+            let name = self.name()?;
+            self.expect("RESTART START WITH")?;
+            Ddl::RestartSequence(name, self.integer()?)
         } else if self.take("ALTER USER") {
             self.user(false)?
         } else if self.take_any(&["ALTER DATABASE", "ALTER PLUGGABLE DATABASE"]) {
@@ -160,30 +164,39 @@ impl Parser<'_> {
     }
 
     pub(super) fn sequence_options(&mut self) -> Result<SequenceOptions> {
-        let mut start = 1;
+        let mut start = None;
         let mut step = 1;
-        let mut max = i64::MAX;
+        let mut min = None;
+        let mut max = None;
+        let mut cache = 20;
         loop {
             if self.take("START WITH") {
-                start = self.integer()?;
+                start = Some(self.integer()?);
             } else if self.take("INCREMENT BY") {
                 step = self.integer()?;
+            } else if self.take("MINVALUE") {
+                min = Some(self.integer()?);
             } else if self.take("MAXVALUE") {
-                max = self.integer()?;
+                max = Some(self.integer()?);
             } else if self.take("CACHE") {
-                self.integer()?;
-            } else if !self.take_any(&[
-                "NOCACHE",
-                "NOCYCLE",
-                "ORDER",
-                "NOORDER",
-                "NOMAXVALUE",
-                "NOMINVALUE",
-            ]) {
-                if start > max {
+                cache = self.integer()?;
+            } else if self.take("NOCACHE") {
+                cache = 0;
+            } else if !self.take_any(&["NOCYCLE", "ORDER", "NOORDER", "NOMAXVALUE", "NOMINVALUE"]) {
+                let min = min.or((step > 0).then_some(1));
+                let start = start.or(min).unwrap_or(1);
+                if max.is_some_and(|max| start > max) {
                     bail!(4008, "START WITH cannot be more than MAXVALUE");
+                } else if min.is_some_and(|min| start < min) {
+                    bail!(4006, "START WITH cannot be less than MINVALUE");
                 }
-                return Ok(SequenceOptions { start, step, max });
+                return Ok(SequenceOptions {
+                    start,
+                    step,
+                    min,
+                    max,
+                    cache,
+                });
             }
         }
     }
@@ -256,14 +269,22 @@ impl Parser<'_> {
             self.expect("TABLE")?;
         }
         let mut table = self.name()?;
-        if on_column && self.after(".", Self::identifier)?.is_none() {
+        let mut column = None;
+        if on_column {
+            column = self.after(".", Self::identifier)?;
+        }
+        if on_column && column.is_none() {
+            column = Some(table.name);
             table = Name {
                 name: table.schema.unwrap_or_default(),
                 schema: None,
             };
         }
         self.expect("IS")?;
-        self.string()?;
-        Ok(Ddl::Comment(table))
+        Ok(Ddl::Comment {
+            table,
+            column,
+            text: self.string()?.to_string(),
+        })
     }
 }

@@ -16,6 +16,7 @@ const EVENTS: [(&str, &str); 3] = [
 
 impl Parser<'_> {
     pub(super) fn create_trigger(&mut self, replace: bool) -> Result<Ddl> {
+        let beginning = self.position;
         let name = self.name()?;
         let is_before = self
             .choose(&[("BEFORE", true), ("AFTER", false)])
@@ -34,12 +35,15 @@ impl Parser<'_> {
         self.expect("ON")?;
         let table = self.name()?;
         let is_for_each_row = self.take("FOR EACH ROW");
+        let description = self.text_since(beginning).to_string();
 
         let mut inputs = Vec::new();
+        let mut when_clause = None;
         let mut condition = "1 = 1".to_owned();
         if self.take("WHEN") {
             let start = self.position;
             self.enclosed(Self::expr)?;
+            when_clause = Some(self.text_since(start).to_string());
             condition = self.with_numbered_binds(start..self.position, &mut inputs);
         }
         let body = self.position..self.tokens.len() - 1;
@@ -60,6 +64,8 @@ impl Parser<'_> {
             is_for_each_row,
             events,
             update_of,
+            description,
+            condition: when_clause,
             inputs,
             program,
         };

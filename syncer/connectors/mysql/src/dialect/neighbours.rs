@@ -12,7 +12,8 @@ impl Neighbours for MysqlNeighbours {
     fn triggers(&self, schemas: &BTreeSet<&str>) -> Option<String> {
         let of_schema = |schema: &&str| {
             format!(
-                "SELECT event_object_schema, event_object_table, event_manipulation, NULLIF(action_statement, '') \
+                "SELECT event_object_schema, event_object_table, event_manipulation, NULLIF(action_statement, ''), \
+                        trigger_name, IF(action_timing = 'BEFORE', 'Y', 'N') \
                  FROM information_schema.triggers WHERE event_object_schema = {}",
                 portable_text(schema)
             )

@@ -15,7 +15,10 @@ pub fn rehearsal(right: &Privilege, table: &TableName, column: &str) -> Option<S
         }
         Privilege::Update(_) => format!("UPDATE {table} SET {column} = NULL WHERE 1 = 0"),
         Privilege::Delete(_) => format!("DELETE FROM {table} WHERE 1 = 0"),
-        Privilege::CreateTables(_) => format!("CREATE TABLE {table} ({column} INT)"),
+        Privilege::Advance(sequence) => format!("DO SETVAL({}, 0)", qualified(sequence)),
+        Privilege::CreateTables(_) | Privilege::CreateSchema(_) => {
+            format!("CREATE TABLE {table} ({column} INT)")
+        }
         _ => return None,
     };
     Some(format!(

@@ -22,22 +22,24 @@ const CODE: &str = "CASE WHEN lanname NOT IN ('sql', 'plpgsql') THEN 'EXECUTE ' 
                          WHEN prosrc = '' THEN pg_get_functiondef(p.oid) ELSE prosrc END";
 
 impl Neighbours for PostgresNeighbours {
-    /// In `tgtype`, 4 is INSERT, 8 is DELETE and 16 is UPDATE. Of a trigger's condition, only the
-    /// keyword is given.
+    /// In `tgtype`, 3 is BEFORE EACH ROW, 4 is INSERT, 8 is DELETE and 16 is UPDATE. Of a
+    /// trigger's condition, only the keyword is given.
     fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
         Some(format!(
-            r"SELECT nspname::text, relname::text, events, code FROM (
+            r"SELECT nspname::text, relname::text, events, code, name::text, is_plain FROM (
                   SELECT tgrelid, tgenabled,
                          concat(CASE WHEN tgtype & 4 > 0 THEN 'insert ' END, CASE WHEN tgtype & 8 > 0 THEN 'delete ' END,
                                 CASE WHEN tgtype & 16 > 0 THEN 'update' END),
                          {CODE} || '; ' || replace(encode(tgargs, 'escape'), E'\\000', ' ')
-                                || CASE WHEN tgqual IS NULL THEN '' ELSE '; when' END
+                                || CASE WHEN tgqual IS NULL THEN '' ELSE '; when' END,
+                         tgname, CASE WHEN tgtype & 3 = 3 AND tgattr = '' AND tgqual IS NULL THEN 'Y' END
                   FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
                   WHERE NOT tgisinternal
                   UNION ALL
                   SELECT ev_class, ev_enabled, CASE ev_type WHEN '2' THEN 'update' WHEN '3' THEN 'insert' ELSE 'delete' END,
-                         pg_get_ruledef(oid)
-                  FROM pg_rewrite WHERE ev_type <> '1') programs (holder, enabled, events, code)
+                         pg_get_ruledef(oid), rulename, NULL
+                  FROM pg_rewrite WHERE ev_type <> '1'
+              ) programs (holder, enabled, events, code, name, is_plain)
               JOIN pg_class c ON c.oid = holder JOIN pg_namespace n ON n.oid = relnamespace
               WHERE nspname <> 'pg_catalog' AND enabled::text IN
                     ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)"

@@ -24,6 +24,10 @@ pub fn rehearsal(dialect: &dyn SqlDialect, right: &Privilege) -> Option<String> 
         Privilege::CreateTables(schema) => {
             format!("has_schema_privilege({}, 'CREATE')", string(schema))
         }
+        Privilege::CreateSchema(_) => "has_database_privilege(current_database(), 'CREATE')".into(),
+        Privilege::Advance(sequence) => {
+            format!("has_sequence_privilege({}, 'UPDATE')", name(sequence))
+        }
         _ => return None,
     };
     let block = format!(

@@ -9,7 +9,10 @@ pub struct SqliteNeighbours;
 impl Neighbours for SqliteNeighbours {
     /// The event is among the words with which the definition begins.
     fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
-        Some("SELECT '', tbl_name, sql, sql FROM sqlite_schema WHERE type = 'trigger'".into())
+        let sql = "SELECT '', tbl_name, sql, sql, name, \
+                          iif(sql LIKE '%AFTER UPDATE ON%' AND sql NOT LIKE '%UPDATE OF%', 'Y', 'N') \
+                   FROM sqlite_schema WHERE type = 'trigger'";
+        Some(sql.into())
     }
 
     fn find_tables(&self, names: &[String]) -> String {

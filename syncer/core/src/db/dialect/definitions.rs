@@ -1,35 +1,76 @@
 //! The statements that create and change tables.
 
+use std::collections::BTreeMap;
+
 use super::Spelling;
 use crate::data::Column;
 use crate::db::{Ddl, Table, TableName};
 
+/// What `CREATE TABLE` says beyond the columns' types and the key.
+#[derive(Clone, Debug, Default)]
+pub struct Additions {
+    /// By the column's name: what follows its type.
+    clauses: BTreeMap<String, String>,
+    /// One of the clauses declares the primary key.
+    pub declares_key: bool,
+    /// For a database that allows a table only one.
+    pub has_identity: bool,
+    /// What follows the columns and the key.
+    pub elements: Vec<String>,
+    /// What follows the parentheses.
+    pub options: Vec<String>,
+}
+
+impl Additions {
+    pub fn add_clause(&mut self, column: &str, clause: &str) {
+        let clauses = self.clauses.entry(column.to_owned()).or_default();
+        *clauses += &format!(" {clause}");
+    }
+
+    /// `name` is the column's, quoted.
+    pub fn define(&self, name: &str, column: &Column) -> String {
+        let clauses = self.clauses.get(&column.name).map_or("", String::as_str);
+        let required = if column.nullable { "" } else { " NOT NULL" };
+        format!("{name} {}{clauses}{required}", column.declared)
+    }
+
+    /// The options, each with a blank before it.
+    pub fn ending(&self) -> String {
+        String::from_iter(self.options.iter().flat_map(|option| [" ", option]))
+    }
+}
+
 /// None of them loses a value that a table holds, except for [`Definitions::drop_table`].
 pub trait Definitions: Spelling {
+    /// `None` where a schema cannot be made by itself.
+    fn create_schema(&self, _schema: &str) -> Option<String> {
+        None
+    }
+
     /// From `table`'s columns (`declared` and `nullable`) and its primary key, if it has one.
     fn create_table(&self, table: &Table) -> Vec<String> {
-        let definition = |column: &Column| {
-            format!(
-                "{} {}{}",
-                self.quote(&column.name),
-                column.declared,
-                if column.nullable { "" } else { " NOT NULL" }
-            )
-        };
+        vec![self.create_table_with(table, &Additions::default())]
+    }
+
+    /// For a database with a [`crate::db::schema::SchemaSql`].
+    fn create_table_with(&self, table: &Table, additions: &Additions) -> String {
         let key = table
             .primary_key()
+            .filter(|_| !additions.declares_key)
             .map(|key| self.list(&mut key.columns.iter().map(String::as_str)));
         let parts: Vec<_> = table
             .columns
             .iter()
-            .map(definition)
+            .map(|column| additions.define(&self.quote(&column.name), column))
             .chain(key.map(|key| format!("PRIMARY KEY ({key})")))
+            .chain(additions.elements.iter().cloned())
             .collect();
-        vec![format!(
-            "CREATE TABLE {} ({})",
+        format!(
+            "CREATE TABLE {} ({}){}",
             self.table(&table.name),
-            parts.join(", ")
-        )]
+            parts.join(", "),
+            additions.ending()
+        )
     }
 
     /// Adds a nullable column.

@@ -7,7 +7,7 @@ mod spelling;
 mod types;
 mod writes;
 
-pub use definitions::Definitions;
+pub use definitions::{Additions, Definitions};
 pub use queries::Queries;
 pub use rights::{Privilege, Rights};
 pub use spelling::Spelling;
@@ -15,6 +15,7 @@ pub use types::{ColumnUse, Narrowing, Spellings, Types};
 pub use writes::Writes;
 
 use super::neighbours::StandardNeighbours;
+use super::schema::SchemaSql;
 use super::{Neighbours, Table, Write};
 use crate::data::Limits;
 use crate::log::LogDialect;
@@ -134,5 +135,10 @@ impl dyn Dialect + '_ {
 pub trait SqlDialect: Definitions + Queries + Rights + Writes {
     fn neighbours(&self) -> &dyn Neighbours {
         &StandardNeighbours
+    }
+
+    /// `None` for a database whose tables have only columns and a key.
+    fn schema(&self) -> Option<&dyn SchemaSql> {
+        None
     }
 }

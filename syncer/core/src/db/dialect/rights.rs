@@ -18,6 +18,12 @@ pub enum Privilege {
     SeeAllKeys,
     /// In this schema.
     CreateTables(String),
+    /// Create this schema, and then tables in it.
+    CreateSchema(String),
+    /// Give the tables that are created in this schema their sequences, indexes and constraints.
+    CopySchema(String),
+    /// Move this sequence on.
+    Advance(TableName),
     /// [`super::TableReader::open_transactions`].
     SeeTransactions,
     /// Read the table at the moment that a stream needs.

@@ -40,15 +40,23 @@ impl Request<'_> {
             });
         }
         let where_sql = self.entry.where_sql.as_ref();
-        Chooser {
+        let chooser = Chooser {
             name: self.target,
             existing: mapper.target,
             inputs: &origins,
             key,
             where_sql,
+        };
+        let mut choices = chooser.choose(source, target).await?;
+        // Anywhere else a column gets NULLs of ours, which its domain might refuse.
+        let is_plain_copy =
+            mapper.target.is_none() && inputs.len() == 1 && self.entry.mode != WriteMode::History;
+        if self.planner.spec.copy_schema() && is_plain_copy {
+            for twin in choices.iter_mut().flat_map(|choice| &mut choice.twin) {
+                twin.creations = std::mem::take(&mut twin.creations_with_rules);
+            }
         }
-        .choose(source, target)
-        .await
+        Ok(choices)
     }
 
     /// The target with room for every input, its DDL, and the names of the columns to write.

@@ -2,6 +2,7 @@
 //! of them.
 
 mod program;
+mod stamps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use redoflow_core::{Result, bail};
 use redoflow_crds::WriteMode;
 
 use self::program::{Change, Program, tokens};
+pub(super) use self::stamps::allow_for_stamps;
 use super::TargetPlan;
 
 /// The resource's tables whose other rows the triggers of a target plan's table reach.
@@ -23,6 +25,12 @@ pub struct Triggered {
     pub extended: BTreeSet<TableName>,
     /// They overwrite the target plan's own `versionColumn`.
     pub stamps_version: bool,
+    /// Each trigger that may put another value into a written column, with that column's place.
+    pub rewritten: BTreeSet<(String, usize)>,
+    /// The places of the columns that every update overwrites, whatever it gives them.
+    pub stamped: BTreeSet<usize>,
+    /// Those of them that were taken out of [`redoflow_core::db::Write::update_columns`].
+    pub spared: BTreeSet<usize>,
 }
 
 impl Triggered {
@@ -32,6 +40,10 @@ impl Triggered {
 }
 
 struct Trigger {
+    name: String,
+    /// What it gives its own row stays, and no column list or condition keeps it from firing.
+    is_unconditional: bool,
+    exact_table: TableName,
     /// In lower case.
     table: TableName,
     events: Vec<String>,
@@ -63,6 +75,8 @@ pub(super) async fn trace(target: &Pool, target_plans: &mut [TargetPlan]) -> Res
         let reach = programs.reach_of(&target_plans[index]);
         let mut triggered = Triggered {
             stamps_version: programs.stamp_version(&target_plans[index]),
+            rewritten: programs.rewritten_columns(&target_plans[index]),
+            stamped: programs.stamped_columns(&target_plans[index]),
             ..Triggered::default()
         };
         for other in target_plans
@@ -237,10 +251,13 @@ impl Programs {
             return Ok(None);
         };
         let mut triggers = Vec::new();
-        for row in target.fetch(&Query::of_texts(sql, 4)).await?.rows() {
+        for row in target.fetch(&Query::of_texts(sql, 6)).await?.rows() {
             let [schema, table, events] =
                 [0, 1, 2].map(|at| row.get(at).as_str().unwrap_or_default().to_lowercase());
             triggers.push(Trigger {
+                name: row.get(4).to_string(),
+                is_unconditional: row.get(5).as_str() == Some("Y"),
+                exact_table: TableName::new(row.get(0).to_string(), row.get(1).to_string()),
                 table: TableName::new(schema, table),
                 events: tokens(&events)
                     .into_iter()

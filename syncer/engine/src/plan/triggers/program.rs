@@ -47,6 +47,12 @@ pub(super) struct Program {
     pub is_dynamic: bool,
     /// The columns of its own row that it overwrites, whatever they held.
     pub stamps: BTreeSet<String>,
+    /// The columns of its own row that some statement of it assigns to.
+    pub assigned: BTreeSet<String>,
+    /// Those whose new value it reads.
+    pub read: BTreeSet<String>,
+    /// Each without its strings.
+    statements: Vec<Vec<String>>,
 }
 
 #[derive(Clone)]
@@ -55,6 +61,8 @@ pub(super) struct Change {
     pub table: TableName,
     /// For an UPDATE, the words from its SET on. `None` where rows come or go.
     pub assignments: Option<BTreeSet<String>>,
+    /// For an UPDATE, the columns that it sets.
+    pub set_columns: BTreeSet<String>,
     /// For an UPDATE or DELETE, the columns in which it requires the values of the trigger's own
     /// row.
     pub tied_columns: Option<BTreeSet<String>>,
@@ -80,6 +88,9 @@ impl Program {
             .filter_map(bare_call)
             .collect();
         let stamps = stamps(&tokens);
+        let statements = tokens.split(|token| token == ";" || token == "begin");
+        let statements: Vec<Vec<String>> = statements.map(<[_]>::to_vec).collect();
+        let (assigned, read) = uses_of_new_row(&statements);
         let mut words = BTreeSet::from_iter(tokens);
         if is_dynamic {
             words.extend(
@@ -94,8 +105,68 @@ impl Program {
             bare_calls,
             is_dynamic,
             stamps,
+            assigned,
+            read,
+            statements,
         }
     }
+
+    /// The column that it overwrites by `UPDATE table SET column = ... WHERE key = NEW.key`, which
+    /// is how SQLite's triggers do it.
+    pub fn later_stamps(&self, table: &str, key: &[String]) -> Vec<String> {
+        let has_condition = ["if", "case", "when"]
+            .iter()
+            .any(|it| self.words.contains(*it));
+        let is_key = |name: &str| name == "rowid" || key == [name];
+        let stamp = |statement: &Vec<String>| {
+            let words: Vec<&str> = statement.iter().map(String::as_str).collect();
+            let [
+                "update",
+                own,
+                "set",
+                column,
+                "=",
+                ref value @ ..,
+                "where",
+                one,
+                "=",
+                "new" | "old",
+                ".",
+                other,
+            ] = words[..]
+            else {
+                return None;
+            };
+            let is_own_row = own == table.to_lowercase() && one == other && is_key(one);
+            let is_plain = !value.contains(&column) && !value.contains(&"where");
+            (is_own_row && is_plain).then(|| column.to_owned())
+        };
+        let statements = self.statements.iter().filter(|_| !has_condition);
+        statements.filter_map(stamp).collect()
+    }
+}
+
+/// The columns of `NEW` that are assigned to, and those that are read. Elsewhere than at the start
+/// of a statement, or in MySQL's `SET`, an equals sign compares.
+fn uses_of_new_row(statements: &[Vec<String>]) -> (BTreeSet<String>, BTreeSet<String>) {
+    let mut assigned = BTreeSet::new();
+    let mut read = BTreeSet::new();
+    let parts = statements.iter().flat_map(|statement| {
+        statement.split(|token| matches!(token.as_str(), "then" | "else" | "loop"))
+    });
+    for part in parts {
+        let words: Vec<&str> = part.iter().map(String::as_str).collect();
+        for place in 0..words.len() {
+            let is_in_set = words[0] == "set" && !words[..place].contains(&"select");
+            let may_assign = place == 0 || is_in_set && !matches!(words[place - 1], "=" | "(");
+            match words[place..] {
+                ["new", ".", column, "=", ..] if may_assign => assigned.insert(column.to_owned()),
+                ["new", ".", column, ..] => read.insert(column.to_owned()),
+                _ => false,
+            };
+        }
+    }
+    (assigned, read)
 }
 
 /// Words, names, strings with their quotes, and the punctuation that matters here.
@@ -127,8 +198,15 @@ fn changes_by(verb: &str, rest: &[String]) -> Vec<Change> {
                 return Vec::new();
             };
             let assignments = BTreeSet::from_iter(rest[set + 1..].iter().cloned());
+            let clause = rest[set..].split(|token| token == "where").next();
+            let pairs = clause.unwrap_or_default().windows(2);
+            let set_columns = pairs
+                .filter(|pair| pair[1] == "=")
+                .map(|pair| pair[0].clone());
+            let set_columns = BTreeSet::from_iter(set_columns);
             let change = |table| Change {
                 table,
+                set_columns: set_columns.clone(),
                 assignments: Some(assignments.clone()),
                 tied_columns: Some(tied_columns(rest)),
                 listed_columns: None,
@@ -142,6 +220,7 @@ fn changes_by(verb: &str, rest: &[String]) -> Vec<Change> {
             Vec::from_iter(table.map(|table| Change {
                 table,
                 assignments: None,
+                set_columns: BTreeSet::new(),
                 tied_columns,
                 listed_columns,
             }))

@@ -1,0 +1,90 @@
+//! Triggers that change the very row that is written, as one does that keeps `updated_at`.
+
+use std::collections::BTreeSet;
+
+use super::{Programs, Trigger, holders, may_mean, touches_other_rows};
+use crate::plan::{Notes, TargetPlan};
+
+/// Names those triggers. A SyncJob also stops updating a column that each update overwrites: that
+/// stores the same, and the row no longer differs from its source's in every run.
+pub(in crate::plan) fn allow_for_stamps(target_plans: &mut [TargetPlan], notes: &mut Notes) {
+    const REMARK: &str = "may differ from the source, since a trigger of the target sets it (keep \
+        the trigger from firing for this login, disable it until the cut-over, or leave the column \
+        to it with `excludeColumns`)";
+    for target_plan in target_plans {
+        let TargetPlan {
+            table,
+            write,
+            triggered,
+            ..
+        } = target_plan;
+        for (trigger, place) in &triggered.rewritten {
+            let column = &write.columns[*place].name;
+            notes.add(REMARK, format!("{}.{column} by {trigger}", table.name));
+        }
+        if !target_plan.entry.streamed {
+            let is_stamped = |place: &mut usize| triggered.stamped.contains(place);
+            triggered.spared = write.update_columns.extract_if(.., is_stamped).collect();
+        }
+    }
+}
+
+impl Programs {
+    /// See [`super::Triggered::rewritten`].
+    pub(super) fn rewritten_columns(&self, target_plan: &TargetPlan) -> BTreeSet<(String, usize)> {
+        let mut rewritten = BTreeSet::new();
+        for trigger in self.fired_by(target_plan) {
+            let Some(program) = &trigger.program else {
+                continue;
+            };
+            let mut assigned = program.assigned.clone();
+            for change in &program.changes {
+                let is_own_row = holders(target_plan).any(|it| may_mean(&change.table, &it))
+                    && !touches_other_rows(change, target_plan);
+                assigned.extend(change.set_columns.iter().filter(|_| is_own_row).cloned());
+            }
+            let places = places(target_plan, &assigned);
+            rewritten.extend(places.map(|place| (trigger.name.clone(), place)));
+        }
+        rewritten
+    }
+
+    /// See [`super::Triggered::stamped`]. It leaves out any column of which it is not sure.
+    pub(super) fn stamped_columns(&self, target_plan: &TargetPlan) -> BTreeSet<usize> {
+        let table = &target_plan.table;
+        let is_on_every_update = |trigger: &&Trigger| {
+            trigger.is_unconditional
+                && trigger.events.iter().any(|event| event == "update")
+                && trigger.exact_table == table.name
+                && !table.family.has_heirs()
+        };
+        let triggers = self.fired_by(target_plan).filter(is_on_every_update);
+        let key = target_plan.write.key_columns();
+        let key = Vec::from_iter(key.map(|column| column.name.to_lowercase()));
+        let mut stamps = BTreeSet::new();
+        for program in triggers.filter_map(|trigger| trigger.program.as_ref()) {
+            stamps.extend(program.stamps.intersection(&program.assigned).cloned());
+            stamps.extend(program.later_stamps(&table.name.name, &key));
+        }
+        // Another trigger may read the value, and columns may differ only in their case.
+        let is_plain = |name: &String| {
+            let programs = self.fired_by(target_plan).map(|it| it.program.as_ref());
+            let is_read = programs
+                .into_iter()
+                .any(|it| it.is_none_or(|it| it.read.contains(name)));
+            let namesakes = table
+                .columns
+                .iter()
+                .filter(|it| it.name.to_lowercase() == *name);
+            !is_read && namesakes.count() == 1
+        };
+        stamps.retain(is_plain);
+        places(target_plan, &stamps).collect()
+    }
+}
+
+/// `names` are in lower case.
+fn places(target_plan: &TargetPlan, names: &BTreeSet<String>) -> impl Iterator<Item = usize> {
+    let written = target_plan.write.names().enumerate();
+    written.filter_map(|(place, name)| names.contains(&name.to_lowercase()).then_some(place))
+}

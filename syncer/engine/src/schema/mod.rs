@@ -1,0 +1,117 @@
+//! All that a target needs beyond columns, keys and rows: its schemas, its sequences' positions
+//! and, under `copySchema`, its defaults, indexes, constraints and comments.
+//!
+//! ```text
+//! design:   source's definitions -> CREATE TABLE, later steps, and notes on what is left out
+//! clear:    record the new tables, add partitions, drop what the source has given up
+//! (the rows are copied)
+//! finish:   build the steps that the record lacks, and move the sequences
+//! ```
+//!
+//! The `record` in the target says which tables we created and what they have been given. So any
+//! later run can finish what a killed one began, and nobody else's table is ever touched.
+
+mod build;
+mod condition;
+mod creation;
+mod design;
+mod finisher;
+mod indexes;
+mod leftovers;
+mod namespaces;
+mod naming;
+mod pairing;
+mod partitions;
+mod record;
+mod references;
+mod rules;
+mod sequences;
+mod steps;
+mod translator;
+
+use std::collections::BTreeSet;
+
+pub(crate) use build::{clear_the_way, record_new_tables};
+pub(crate) use design::design;
+pub(crate) use finisher::Finisher;
+use redoflow_core::db::TableName;
+use redoflow_core::db::schema::RuleKind;
+pub(crate) use sequences::sequences_to_move;
+
+/// What is still to be done to the target's definitions.
+#[derive(Debug, Default)]
+pub struct Blueprint {
+    /// The schemas that the plan's DDL creates.
+    pub missing_schemas: BTreeSet<String>,
+    /// The tables that `copySchema` is in charge of.
+    own_tables: BTreeSet<TableName>,
+    /// Those of them that are yet to be created.
+    new_tables: BTreeSet<TableName>,
+    /// Those of them whose first load has not been followed by all its steps.
+    unfinished: BTreeSet<TableName>,
+    /// What we built, and is no longer wanted.
+    outdated: Vec<Outdated>,
+    /// The statements that add partitions and sequences, before any row is written.
+    additions: Vec<String>,
+    steps: Vec<Step>,
+    /// The sequences that belong to no column, each with its copy.
+    free_sequences: Vec<(TableName, TableName)>,
+}
+
+/// Gives a loaded table one index or constraint, or its comments.
+#[derive(Clone, Debug)]
+struct Step {
+    part: Part,
+    /// For a person: `index orders_by_day of shop.orders`.
+    title: String,
+    /// Empty if the target has it already.
+    statements: Vec<String>,
+    /// The table that it refers to, or inherits from.
+    parent: Option<TableName>,
+    /// Other steps with this flag may run on the same table meanwhile.
+    shares_table: bool,
+}
+
+/// What the record keeps of a step.
+#[derive(Clone, Debug, PartialEq)]
+struct Part {
+    table: TableName,
+    /// It changes with the definition.
+    digest: String,
+    /// `None` for what is never dropped.
+    kind: Option<RuleKind>,
+    /// The table itself, or one of its partitions.
+    holder: String,
+    name: String,
+}
+
+#[derive(Debug)]
+struct Outdated {
+    part: Part,
+    /// `None` if only the record has it.
+    statement: Option<String>,
+}
+
+impl Blueprint {
+    /// What runs before the first row, apart from the plan's own DDL.
+    pub fn statements_before(&self) -> impl Iterator<Item = &String> {
+        let drops = self.outdated.iter().flat_map(|it| &it.statement);
+        drops.chain(&self.additions)
+    }
+
+    /// What runs once the tables are loaded.
+    pub fn statements_after(&self) -> impl Iterator<Item = &String> {
+        self.steps.iter().flat_map(|step| &step.statements)
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.steps.is_empty() || !self.unfinished.is_empty()
+    }
+}
+
+/// Why something cannot be carried over exactly. It follows "since".
+type Obstacle = String;
+
+fn not_copied(obstacle: &str) -> String {
+    format!("not copied, since {obstacle}")
+}
