@@ -13,7 +13,9 @@ const INDEXED: [&str; 2] = ["customer_id", "status, updated_at"];
 fn source(rows_each: u64) -> Db {
     let db = database(Kind::Postgres);
     for table in (1..=TABLES).map(|number| format!("orders_{number}")) {
-        db.execute(&CREATE.replace(" PRIMARY KEY", ""));
+        // pgloader cannot create a `timestamp(6)`.
+        let create = CREATE.replace("{timestamp}", "timestamp");
+        db.execute(&create.replace(" PRIMARY KEY", ""));
         orders::fill(&db, 0, rows_each);
         db.execute(&format!(
             "ALTER TABLE orders RENAME TO {table}; ALTER TABLE {table} ADD PRIMARY KEY (id)"

@@ -141,7 +141,12 @@ fn unique_keys(pairing: &Pairing) -> impl Iterator<Item = Vec<String>> {
     let present = pairing.target.indexes.iter().filter(|index| index.unique);
     let planned = pairing.rules.iter().filter_map(|rule| match &rule.body {
         Body::Index(index) if index.is_unique() && rule.partition.is_none() => {
-            let columns = index.columns().map(String::from).collect();
+            // One that only its own database can describe has kept its name and its columns'.
+            let mut originals = pairing.source.indexes.iter();
+            let columns = match index.keys.is_empty() {
+                true => originals.find(|it| it.name == rule.name)?.columns.clone(),
+                false => index.columns().map(String::from).collect(),
+            };
             (rule.timing == Timing::Immediate).then_some(columns)
         }
         _ => None,

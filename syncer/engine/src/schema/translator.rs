@@ -101,6 +101,7 @@ impl<'a> Translator<'a> {
         let mut types = Vec::new();
         for need in &code.needs {
             let name = need.type_name.as_deref();
+            let name = name.map(|name| name.trim_end_matches("[]"));
             match name.and_then(|name| Some((name, self.copied_type(name)?))) {
                 Some(both) => types.push(both),
                 None if self.pairing.met_needs.contains(&need.description) => {}
@@ -119,7 +120,6 @@ impl<'a> Translator<'a> {
     /// The target's name for the type of one of the table's columns.
     fn copied_type(self, name: &str) -> Option<&'a str> {
         let bare = |declared: &'a str| bare_type(declared).trim_end_matches("[]");
-        let name = name.trim_end_matches("[]");
         let mut columns = self.pairing.source.columns.iter();
         let column =
             columns.find(|it| bare(&it.declared) == name && self.is_unchanged(&it.name))?;

@@ -254,3 +254,31 @@ fn a_run_finishes_what_a_killed_one_began_even_without_its_state() {
     job.run().succeeds();
     assert_eq!(catalog::differences(&db.source, &db.target), [NONE, NONE]);
 }
+
+#[test]
+fn a_copy_in_another_schema_uses_its_own_types_and_sequences() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute(
+        r#"CREATE SCHEMA "A p"; SET search_path = "A p"; CREATE TYPE "st'ate" AS ENUM ('a', 'b');
+           CREATE SEQUENCE down INCREMENT -1;
+           CREATE TABLE t (id int PRIMARY KEY DEFAULT nextval('down'), code text,
+               state "st'ate" DEFAULT 'a' CHECK (state <> 'b'), states "st'ate"[] DEFAULT '{a}');
+           CREATE UNIQUE INDEX ON t (code text_pattern_ops);
+           CREATE TABLE u (id int PRIMARY KEY, code text REFERENCES t (code));
+           INSERT INTO t (code) VALUES ('x'), ('y')"#,
+    );
+    let spec = r#"tables: [{source: '"A p".*', target: 'other.{table}'}]"#;
+    let job = db.job(&format!("copySchema: true\n{spec}"));
+    job.run().succeeds().never_says("not copied");
+    let added = db
+        .target
+        .value("INSERT INTO other.t DEFAULT VALUES RETURNING id, state, states");
+    assert_eq!(added, "-3|a|{a}");
+    for wrong in ["t (state) VALUES ('b')", "u VALUES (1, 'z')"] {
+        assert!(
+            db.target
+                .try_execute(&format!("INSERT INTO other.{wrong}"))
+                .is_err()
+        );
+    }
+}
