@@ -6,7 +6,10 @@ use std::collections::BTreeSet;
 use redoflow_core::Error;
 
 /// For each reason.
-const MOST_GROUPS: usize = 5;
+const MOST_ERRORS: usize = 5;
+const MOST_WARNINGS: usize = 12;
+/// A warning may list something of every table.
+const MOST_WARNING_CHARS: usize = 500;
 const MOST_NAMES: usize = 5;
 
 /// Each reason stays, so the exit status does too.
@@ -14,17 +17,25 @@ pub fn group_errors(errors: &[Error]) -> Vec<Error> {
     let mut grouped = Vec::new();
     for reason in BTreeSet::from_iter(errors.iter().map(|error| error.reason)) {
         let own = errors.iter().filter(|error| error.reason == reason);
-        let messages = group(own.map(|error| error.message.as_str()));
+        let messages = group(own.map(|error| error.message.as_str()), MOST_ERRORS);
         grouped.extend(messages.into_iter().map(|it| Error::new(reason, it)));
     }
     grouped
 }
 
 pub(super) fn group_warnings(warnings: &[String]) -> Vec<String> {
-    group(warnings.iter().map(String::as_str))
+    let shortened = Vec::from_iter(warnings.iter().map(|warning| shorten(warning)));
+    group(shortened.iter().map(String::as_str), MOST_WARNINGS)
 }
 
-fn group<'a>(messages: impl Iterator<Item = &'a str>) -> Vec<String> {
+fn shorten(warning: &str) -> String {
+    match warning.char_indices().nth(MOST_WARNING_CHARS) {
+        Some((end, _)) => format!("{}... (see --verbose)", &warning[..end]),
+        None => warning.to_owned(),
+    }
+}
+
+fn group<'a>(messages: impl Iterator<Item = &'a str>, most: usize) -> Vec<String> {
     let mut groups: Vec<Group<'_>> = Vec::new();
     for message in messages {
         if !groups.iter_mut().any(|group| group.admit(message)) {
@@ -34,7 +45,7 @@ fn group<'a>(messages: impl Iterator<Item = &'a str>) -> Vec<String> {
             });
         }
     }
-    let rest = groups.split_off(groups.len().min(MOST_GROUPS));
+    let rest = groups.split_off(groups.len().min(most));
     let mut texts = Vec::from_iter(groups.iter().map(Group::text));
     let hidden: usize = rest.iter().map(|group| 1 + group.others.len()).sum();
     if hidden > 0 {

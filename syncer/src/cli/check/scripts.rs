@@ -76,12 +76,13 @@ pub(super) async fn grants(local: &Local, plan: &Plan) -> Result<Answer> {
     let target = [needs.target_ddl, statements(&plan.target, needs.target)].concat();
     let on_source = script(local, &plan.source, &[&source[..], &logging].concat());
     let text = [on_source, script(local, &plan.target, &target)].join("\n");
-    // The script is the fix for these. Any other problem may have kept a table out of it.
+    // The script is the fix for these, unless the server must restart too. Any other problem may
+    // have kept a table out of it.
     let is_fixed = |error: &Error| {
         matches!(
             error.reason,
             Reason::PermissionDenied | Reason::LateCommitsUnknown
-        ) || !error.logging.is_empty()
+        ) || !error.logging.is_empty() && error.reason != Reason::ArchiveLogOff
     };
     let others = problems(plan).filter(|error| !is_fixed(error));
     let json = json!({"source": source, "logging": logging, "target": target});

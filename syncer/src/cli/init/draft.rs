@@ -15,6 +15,7 @@ pub(super) struct Draft {
     source: Address,
     target: Address,
     pub patterns: Vec<String>,
+    pub copies_schema: bool,
     /// Each entry's `target`, unless the default will do.
     pub template: Option<&'static str>,
     /// The patterns' `watermark.firstOf`.
@@ -52,6 +53,7 @@ impl Draft {
             source,
             target,
             patterns,
+            copies_schema: false,
             template: None,
             watermarks: Vec::new(),
             comments: Vec::new(),
@@ -87,8 +89,11 @@ impl Draft {
             "spec:".into(),
             format!("  source: {}", endpoint(&self.source)),
             format!("  target: {}", endpoint(&self.target)),
-            "  tables:".into(),
         ]);
+        if self.copies_schema {
+            lines.push("  copySchema: true # `redoflow check` names what it cannot copy".into());
+        }
+        lines.push("  tables:".into());
         lines.extend(self.comments.iter().map(|text| comment("    ", text)));
         if !self.watermarks.is_empty() {
             let caution = "A row is copied again only when its watermark rises: confirm \

@@ -94,6 +94,8 @@ async fn read_catalog(draft: &mut Draft, secrets: &[Input]) -> Result<()> {
     for pattern in &draft.patterns {
         tables.push(describe_matching(&source, pattern).await?);
     }
+    let of_target = target.dialect().sql().and_then(|sql| sql.schema());
+    draft.copies_schema = source.dialect().schema().and(of_target).is_some();
     let has_schemas = Product::of(&context.target)? != Product::Sqlite;
     choices::name_tables(draft, &tables, &source.server().default_schema, has_schemas);
     choices::treat_tables(draft, &tables.concat(), source.dialect(), target.dialect());

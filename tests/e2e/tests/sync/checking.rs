@@ -60,6 +60,21 @@ fn the_script_is_all_the_ddl_that_a_run_needs() {
 }
 
 #[test]
+fn the_script_has_the_schema_and_what_follows_the_load() {
+    let db = Pair::new(Kind::Postgres);
+    db.source
+        .execute("CREATE TABLE t (id int PRIMARY KEY, n int); CREATE INDEX by_n ON t (n)");
+    let job = db.job("copySchema: true\ntables: [{source: t, target: new.t}]");
+    db.target
+        .execute(&job.plain(&["check", "--ddl"]).succeeds().stdout);
+    assert_eq!(
+        db.target
+            .count("pg_indexes WHERE schemaname = 'new' AND tablename = 't'"),
+        2
+    );
+}
+
+#[test]
 fn a_type_that_has_no_effect_is_named() {
     let db = Pair::new(Kind::Sqlite);
     db.both("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER)");

@@ -56,7 +56,12 @@ fn a_draft_runs_and_takes_only_a_time_of_change(db: Pair) {
     let draft = Drafted::new(&db.source, &db.target, &[]);
     let login = db.source.url_with_login();
     let (_, password) = login.rsplit_once('@').unwrap().0.rsplit_once(':').unwrap();
-    let init = draft.init.clone().succeeds().says("without a key");
+    let init = draft
+        .init
+        .clone()
+        .succeeds()
+        .says("without a key")
+        .says("copySchema: true");
     init.never_says(&format!(":{password}"))
         .never_says(&format!("={password}"));
     let check = draft.plain(&["check", "-o", "json"]).succeeds();
@@ -115,6 +120,15 @@ fn a_draft_of_a_stream_runs() {
     assert_eq!(target.count("t"), 1);
     draft.plain(&["check"]).succeeds();
     draft.plain(&["checkpoint", "reset"]).succeeds();
+}
+
+#[test]
+fn a_target_without_a_schema_is_given_none() {
+    let db = Db::new(Kind::Sqlite);
+    db.execute("CREATE TABLE t (id INTEGER PRIMARY KEY)");
+    let mut command = Command::new(binary("redoflow"));
+    let init = finish(command.args(["init", &db.url(), "jsonl:-"])).succeeds();
+    init.says("kind: SyncJob").never_says("copySchema");
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub async fn find(wal: &Wal, tables: &[Table]) -> Result<Obstacles> {
             ArchiveLogOff,
             "wal_level is not logical; run `ALTER SYSTEM SET wal_level = logical` and restart the server \
              (on RDS set rds.logical_replication, on Cloud SQL cloudsql.logical_decoding)"
-        ));
+        ).mended_by(["ALTER SYSTEM SET wal_level = logical".into()]));
     }
     errors.extend(lasting(require_asynchronous(&wal.link).await)?);
     errors.extend(
