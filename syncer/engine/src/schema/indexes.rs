@@ -63,13 +63,8 @@ pub(super) fn carry(
             && matches!(&rule.body, Body::Index(other) if other.keys == copy.keys)
     };
     let is_repeated = copy.code.is_none() && pairing.rules.iter().any(is_the_same);
-    // Such a target cannot add a constraint to a table that exists.
-    if pairing.exists && !languages.target.features().adds_constraints {
-        let mut present = pairing.target.indexes.iter();
-        let is_constraint = copy.role == IndexRole::UniqueConstraint;
-        if is_constraint && present.any(|it| it.unique && copy.columns().eq(&it.columns)) {
-            return Ok(None);
-        }
+    // Such a target could never drop a constraint, as it can an index.
+    if !languages.target.features().adds_constraints && !languages.are_the_same {
         copy.role = copy.role.max(IndexRole::UniqueIndex);
     }
     Ok((!is_repeated).then_some(copy))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoflow_core::db::TableName;
-use redoflow_core::db::schema::{Body, IndexRole, Rule, RuleKind};
+use redoflow_core::db::schema::{Body, IndexRole, IndexRule, Rule, RuleKind};
 use redoflow_core::{Result, names};
 use redoflow_crds::SchemaChanges;
 
@@ -100,6 +100,8 @@ impl<'a> Scheduler<'a> {
         for rule in &pairing.rules {
             if !creation::is_declared(rule, self.languages) {
                 wanted.extend(self.step(pairing, rule, &built));
+            } else if let (true, Body::Index(key)) = (pairing.exists, &rule.body) {
+                wanted.extend(self.key_as_index(pairing, rule, key, &built));
             } else if pairing.exists && lacks_reference(pairing, rule) {
                 let subject = format!("{} of {}", rules::title(rule), table.name);
                 plan.notes
@@ -171,6 +173,26 @@ impl<'a> Scheduler<'a> {
                 name: rule.name,
             },
         })
+    }
+
+    /// For a unique key that belongs in `CREATE TABLE`. `None` if that has declared it.
+    fn key_as_index(
+        &mut self,
+        pairing: &Pairing,
+        rule: &Rule,
+        key: &IndexRule,
+        built: &[Part],
+    ) -> Option<Step> {
+        let mut rule = rule.clone();
+        rule.body = Body::Index(IndexRule {
+            role: IndexRole::UniqueIndex,
+            ..key.clone()
+        });
+        let step = self.step(pairing, &rule, built)?;
+        let mut indexes = pairing.target.indexes.iter();
+        let is_present = indexes.any(|it| it.unique && key.columns().eq(&it.columns));
+        let is_ours = built.iter().any(|part| part.digest == step.part.digest);
+        (is_ours || !is_present).then_some(step)
     }
 
     fn inherits(&self, child_id: &str, parent: &TableName) -> bool {
