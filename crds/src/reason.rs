@@ -73,6 +73,8 @@ pub enum Reason {
     RedoRetentionShort,
     /// Earlier releases cannot read this word, so it is never saved in the state.
     WalRetained,
+    /// The last comparison found differences. It is not saved either.
+    RowsDiffer,
 }
 
 impl Reason {

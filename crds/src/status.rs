@@ -250,3 +250,9 @@ pub struct Differences {
     /// In both, with other values.
     pub different: i64,
 }
+
+impl Differences {
+    pub fn total(self) -> i64 {
+        self.missing + self.extra + self.different
+    }
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
@@ -15,7 +16,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 use redoflow_crds::cluster::{HTTP_PORT, METRICS_CONTENT_TYPE, listen};
-use redoflow_crds::{Kind, Status};
+use redoflow_crds::{Kind, Schedule, Status, SyncJobSpec};
 use serde::Deserialize;
 
 type Labels = Vec<(&'static str, String)>;
@@ -121,7 +122,9 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 struct Figures {
     condition: Gauges,
     last_success: Gauges,
+    success_due: Gauges,
     last_duration: Gauges,
+    differing_rows: Gauges,
     rows: Counters,
     stalled_tables: Gauges,
 }
@@ -134,6 +137,16 @@ impl Figures {
                 registry,
                 "last_success_timestamp_seconds",
                 "When a run last succeeded",
+            ),
+            success_due: add(
+                registry,
+                "success_due_timestamp_seconds",
+                "The second scheduled time after the last success",
+            ),
+            differing_rows: add(
+                registry,
+                "differing_rows",
+                "The rows that differed at the last comparison",
             ),
             last_duration: add(
                 registry,
@@ -175,6 +188,16 @@ impl Figures {
                 .get_or_create(&labels(&[]))
                 .set(time.as_second() as f64);
         }
+        if let Some(time) = success_due(resource, &status) {
+            self.success_due
+                .get_or_create(&labels(&[]))
+                .set(time.as_second() as f64);
+        }
+        if let Some(rows) = status.verify.as_ref().and_then(|it| it.rows) {
+            self.differing_rows
+                .get_or_create(&labels(&[]))
+                .set(rows.total() as f64);
+        }
         if let Some(duration) = status.runs.iter().find_map(|run| run.duration) {
             self.last_duration
                 .get_or_create(&labels(&[]))
@@ -191,4 +214,12 @@ impl Figures {
                 .inc_by(rows as f64);
         }
     }
+}
+
+/// By then a whole interval has passed without a success, whatever the cause.
+fn success_due(resource: &DynamicObject, status: &Status) -> Option<Timestamp> {
+    let spec = SyncJobSpec::deserialize(&resource.data["spec"]).ok()?;
+    let schedule = Schedule::of(&spec).ok()??;
+    let created = resource.creation_timestamp().map(|time| time.0);
+    schedule.next_after(schedule.next_after(status.last_success_time.or(created)?)?)
 }

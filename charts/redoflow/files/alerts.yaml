@@ -22,6 +22,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} is degraded: {{ $labels.reason }}"
+      # Also for one that is suspended, or whose run never ends.
+      - alert: RedoflowNoRecentSuccess
+        expr: max by (kind, namespace, name) (redoflow_success_due_timestamp_seconds) < time()
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has gone a whole interval without a success"
+      - alert: RedoflowRowsDiffer
+        expr: max by (kind, namespace, name) (redoflow_differing_rows) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Source and target of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} differ in {{ $value }} rows"
       - alert: RedoflowRowsRejected
         expr: |
           sum by (kind, namespace, name) (

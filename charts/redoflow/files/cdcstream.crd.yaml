@@ -759,11 +759,20 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              verifyEvery:
+                description: "How often a cluster compares source and target, as `redoflow trigger --verify` does. Differences make the resource `Degraded`. Default: never."
+                minLength: 2
+                pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
+                type: string
             required:
             - source
             - tables
             - target
             type: object
+            x-kubernetes-validations:
+            - rule: "!(has(self.verifyEvery) && self.verifyEvery.matches(r'^(0+[a-z]+)+$'))"
+              message: must be more than zero; leave it out for no comparisons
+              fieldPath: .verifyEvery
           status:
             properties:
               conditions:

@@ -863,6 +863,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              verifyEvery:
+                description: "How often a cluster compares source and target, as `redoflow trigger --verify` does. Differences make the resource `Degraded`. Default: never."
+                minLength: 2
+                pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
+                type: string
               workers:
                 description: "The number of pods that share one run. Default: 1."
                 format: int32
@@ -886,6 +891,9 @@ spec:
             - rule: "!(has(self.timeout) && self.timeout.matches(r'^(0+[a-z]+)+$'))"
               message: must be more than zero; leave it out for no limit
               fieldPath: .timeout
+            - rule: "!(has(self.verifyEvery) && self.verifyEvery.matches(r'^(0+[a-z]+)+$'))"
+              message: must be more than zero; leave it out for no comparisons
+              fieldPath: .verifyEvery
           status:
             properties:
               conditions:

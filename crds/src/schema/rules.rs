@@ -124,6 +124,8 @@ pub(super) const RULES: &[Rule] = &[
         "runPolicy is for a SyncJob without a schedule; use suspend to hold a scheduled one"),
     rule(JOB, &["spec"], &[Matches("timeout", "^(0+[a-z]+)+$")],
         "must be more than zero; leave it out for no limit"),
+    rule(Scope::Everywhere, &["spec"], &[Matches("verifyEvery", "^(0+[a-z]+)+$")],
+        "must be more than zero; leave it out for no comparisons"),
     rule(JOB, &["spec.variables[]"], &[Has("offset"), Has("value")],
         "give value or offset, not both"),
     rule(JOB, &["spec.variables[]"], &[Has("format"), Has("value")],

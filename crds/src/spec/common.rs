@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, PodSettings, TypeMapping, count};
+use super::{Duration, Endpoint, PodSettings, TypeMapping, count};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -52,6 +52,10 @@ pub struct Common {
     #[schemars(range(min = 0, max = 100))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_delete_percent: Option<i32>,
+    /// How often a cluster compares source and target, as `redoflow trigger --verify` does. Differences make the
+    /// resource `Degraded`. Default: never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify_every: Option<Duration>,
     /// Where a cluster keeps the position.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<CheckpointSettings>,

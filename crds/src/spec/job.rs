@@ -70,6 +70,17 @@ impl SyncJobSpec {
         self.run_policy.unwrap_or_default()
     }
 
+    /// One for each of `tables`. It changes with what the entry copies, and where to.
+    pub fn entry_digests(&self) -> Vec<u32> {
+        let digest = |table: &JobTable| {
+            let text = serde_json::to_string(&table.common).expect("it has only string keys");
+            let mut crc = flate2::Crc::new();
+            crc.update(text.as_bytes());
+            crc.sum()
+        };
+        self.tables.iter().map(digest).collect()
+    }
+
     pub fn workers(&self) -> usize {
         count(self.workers).unwrap_or(1)
     }

@@ -37,6 +37,9 @@ pub struct Report {
     pub stream: Option<StreamReport>,
     pub total_rows: Rows,
     pub last_success: Option<Timestamp>,
+    /// The [`crate::SyncJobSpec::entry_digests`] of that run. Empty if an earlier release made it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copied_entries: Vec<u32>,
     /// Keyed by `SOURCE -> TARGET`.
     pub watermarks: BTreeMap<String, String>,
     /// No pod with the same inputs logs in again, so that the account does not get locked.

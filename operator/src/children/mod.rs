@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ApiResource;
+pub use pod::CONTAINER;
 pub use pod::SyncerDefaults;
 use redoflow_crds::cluster::{Id, SPEC_FILE};
 use redoflow_crds::{Kind, Resource, StoreKind};

@@ -19,6 +19,9 @@ pub struct SyncerDefaults {
     pub log_level: Option<String>,
 }
 
+/// The name of the one that we put in a pod.
+pub const CONTAINER: &str = "syncer";
+
 impl Blueprint<'_> {
     pub(super) fn pod_template(&self, task: Task, extra_args: &[String]) -> Value {
         let settings = self.resource.common().pod.clone().unwrap_or_default();
@@ -93,7 +96,7 @@ impl Blueprint<'_> {
         let field =
             |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
         json!({
-            "name": "syncer",
+            "name": CONTAINER,
             "image": self.defaults.image,
             "imagePullPolicy": self.defaults.image_pull_policy,
             "command": ["/usr/local/bin/redoflow"],

@@ -29,6 +29,8 @@ pub struct JobFacts {
     /// It is active, with a worker that has never had a pod.
     pub lacks_pods: bool,
     pub has_running_pod: bool,
+    /// Only pods that are [`trouble::stranded_since`] then keep it open.
+    pub stranded_since: Option<Timestamp>,
     pub trouble: Option<Problem>,
 }
 
@@ -68,6 +70,10 @@ impl JobFacts {
             .as_ref()
             .and_then(|spec| spec.completions)
             .unwrap_or(1);
+        let lacks_pods = end.is_none() && indexes.len() < workers as usize;
+        let open_pods = pods.iter().filter(|pod| !trouble::has_ended(pod));
+        let stranded: Option<Vec<Timestamp>> =
+            open_pods.map(|pod| trouble::stranded_since(pod)).collect();
         JobFacts {
             name: job.name_any(),
             task: job
@@ -96,7 +102,10 @@ impl JobFacts {
                 .owner_references()
                 .iter()
                 .any(|owner| owner.api_version.starts_with("redoflow.dev/")),
-            lacks_pods: end.is_none() && indexes.len() < workers as usize,
+            lacks_pods,
+            stranded_since: stranded
+                .filter(|_| end.is_none() && !lacks_pods)
+                .and_then(|times| times.into_iter().max()),
             has_running_pod: pods.iter().any(|pod| trouble::phase(pod) == "Running"),
             trouble: troubles
                 .min_by_key(|problem| (!problem.reason.needs_person(), problem.message.clone())),

@@ -6,6 +6,8 @@ use kube::ResourceExt;
 use redoflow_crds::Reason;
 use redoflow_crds::state::report::Problem;
 
+use crate::children::CONTAINER;
+
 /// A pod that was killed and runs again counts as recovered after this long.
 const PROBATION: SignedDuration = SignedDuration::from_secs(120);
 
@@ -18,6 +20,18 @@ pub fn phase(pod: &Pod) -> &str {
 
 pub fn has_ended(pod: &Pod) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+/// Since when a pod has had no more work, and yet has not ended: its node is gone, or a sidecar
+/// runs on. The first may be a time to come, at which its grace ends.
+pub fn stranded_since(pod: &Pod) -> Option<Timestamp> {
+    let statuses = pod.status.as_ref()?.container_statuses.iter().flatten();
+    let exit = statuses
+        .filter(|container| container.name == CONTAINER)
+        .find_map(|container| container.state.as_ref()?.terminated.as_ref());
+    let finished = exit.and_then(|exit| exit.finished_at.as_ref());
+    let time = finished.or(pod.metadata.deletion_timestamp.as_ref())?;
+    Some(time.0)
 }
 
 pub fn of(pod: &Pod) -> Option<Problem> {

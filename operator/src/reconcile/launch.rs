@@ -1,5 +1,5 @@
-//! Starts the Jobs that no schedule starts: a check, the run of a `Once` SyncJob, and whatever is
-//! triggered.
+//! Starts the Jobs that no schedule starts: a check, the run of a `Once` SyncJob, a comparison
+//! that is due, and whatever is triggered.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::batch::v1::Job;
@@ -7,7 +7,7 @@ use kube::Api;
 use kube::api::{DeleteParams, PostParams};
 use redoflow_crds::cluster::{StateObjects, TRIGGER_ANNOTATION, Task, Trigger};
 use redoflow_crds::state::report::{Problem, Report, Requests};
-use redoflow_crds::{Kind, Reason, Resource, RunPolicy, Status, SyncJobSpec};
+use redoflow_crds::{Kind, Reason, Resource, RunPolicy, Schedule, Status, SyncJobSpec};
 
 use super::state::Saved;
 use super::{Context, Error, Result};
@@ -17,6 +17,11 @@ use crate::status::Facts;
 
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(10);
+/// A pod that is only slow to end has done so by then.
+const STRANDED_AFTER: SignedDuration = SignedDuration::from_secs(10);
+/// A pod's host name is its Job's name and its index, in at most 63 characters. With 8, a name could
+/// pass for a CronJob's.
+const SUFFIX_CHARS: usize = 9;
 
 /// A trigger, and the text of its annotation.
 pub type Pending = (String, Trigger);
@@ -28,18 +33,29 @@ pub enum Decision {
     Launch(Task, Trigger, Cause),
     /// A stream's own pod acts on this trigger.
     TellStream(String),
+    /// This Job will never end, and holds up others. The fence makes its pods harmless.
+    Remove(String),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Cause {
     NewInputs,
     Retry,
+    Interval,
     Trigger(String),
     /// This Job cannot start as it is, and the spec or the image has changed since.
     Replaces(String),
 }
 
 impl Decision {
+    fn not_before(self, due: Timestamp, now: Timestamp) -> Decision {
+        if due <= now {
+            self
+        } else {
+            Decision::RetryAt(due)
+        }
+    }
+
     pub fn wake(&self) -> Option<Timestamp> {
         if let Decision::RetryAt(time) = self {
             Some(*time)
@@ -98,30 +114,80 @@ pub fn decide(
         job @ JobFacts {
             task: Some(task), ..
         },
-    ) = active.clone().find(is_stuck)
+    ) = active.find(is_stuck)
     {
         let options = Trigger::parse(&job.options, facts.resource.kind()).unwrap_or_default();
         return Decision::Launch(*task, options, Cause::Replaces(job.name.clone()));
     }
-    match (trigger, facts.resource) {
+    let mut decisions = vec![match (&trigger, facts.resource) {
         (Some((text, trigger)), _)
             if facts.resource.kind() == Kind::CdcStream && !trigger.verify =>
         {
-            Decision::TellStream(text)
+            Decision::TellStream(text.clone())
         }
-        (Some(_), _) if active.any(|job| job.task != Some(Task::Check)) => Decision::Nothing,
-        (Some((text, trigger)), _) => Decision::Launch(
-            if trigger.verify {
+        (Some(_), _) if is_busy(jobs) => Decision::Nothing,
+        (Some((text, trigger)), _) => {
+            let task = if trigger.verify {
                 Task::Verify
             } else {
                 Task::Run
-            },
-            trigger,
-            Cause::Trigger(text),
-        ),
+            };
+            Decision::Launch(task, trigger.clone(), Cause::Trigger(text.clone()))
+        }
         (None, Resource::SyncJob(job)) if !job.spec.common.suspend() => by_itself(facts, &job.spec),
         (None, _) => Decision::Nothing,
+    }];
+    let comparison_due = comparison_due(facts);
+    if let Some(due) = comparison_due.filter(|_| !is_busy(jobs)) {
+        let launch = Decision::Launch(Task::Verify, Trigger::default(), Cause::Interval);
+        decisions.push(launch.not_before(due, facts.now));
     }
+    let wanted_at = trigger.map(|_| facts.now).or(comparison_due);
+    decisions.extend(jobs.iter().filter_map(|job| removal(facts, job, wanted_at)));
+    // What is to be done now comes first, and then the earliest wait.
+    let pending = decisions.into_iter().filter(|it| *it != Decision::Nothing);
+    pending
+        .min_by_key(Decision::wake)
+        .unwrap_or(Decision::Nothing)
+}
+
+fn is_busy(jobs: &[JobFacts]) -> bool {
+    jobs.iter()
+        .any(|job| job.ended.is_none() && job.task != Some(Task::Check))
+}
+
+/// `None` without `verifyEvery`, and until there is a copy to compare.
+fn comparison_due(facts: &Facts) -> Option<Timestamp> {
+    let common = facts.resource.common();
+    let interval = common.verify_every.filter(|_| !common.suspend())?;
+    let has_copy = match &facts.report.stream {
+        Some(stream) => stream.following && !stream.snapshotting,
+        None => facts.report.last_success.is_some(),
+    };
+    if !has_copy {
+        return None;
+    }
+    match facts.attempts.iter().rfind(|it| it.task == Task::Verify) {
+        Some(last) => last.ended?.checked_add(interval.get()).ok(),
+        None => Some(facts.now),
+    }
+}
+
+/// A stranded Job whose work is over stays for its logs, until the next is wanted.
+fn removal(facts: &Facts, job: &JobFacts, wanted_at: Option<Timestamp>) -> Option<Decision> {
+    let stranded_at = job.stranded_since? + STRANDED_AFTER;
+    let is_unfinished = |attempt: &Attempt| attempt.job == job.name && attempt.is_active();
+    let next_run = match facts.resource {
+        Resource::SyncJob(sync) => Schedule::of(&sync.spec).ok().flatten(),
+        Resource::CdcStream(_) => None,
+    };
+    let next_run = next_run.and_then(|schedule| schedule.next_after(job.created));
+    let in_the_way_at = match facts.attempts.iter().any(is_unfinished) {
+        true => facts.now,
+        false => next_run.into_iter().chain(wanted_at).min()?,
+    };
+    let removal = Decision::Remove(job.name.clone());
+    Some(removal.not_before(stranded_at.max(in_the_way_at), facts.now))
 }
 
 /// A `Once` SyncJob runs until it has succeeded. Any other gets a check for each new generation.
@@ -153,11 +219,7 @@ fn by_itself(facts: &Facts, spec: &SyncJobSpec) -> Decision {
     }
     let due =
         ended + (FIRST_PAUSE * (1 << facts.report.requests.retries.min(10))).min(LONGEST_PAUSE);
-    if due <= facts.now {
-        launch(Cause::Retry)
-    } else {
-        Decision::RetryAt(due)
-    }
+    launch(Cause::Retry).not_before(due, facts.now)
 }
 
 /// What failed before it wrote anything is repeated whatever the cause, so that a fix in the
@@ -192,6 +254,10 @@ pub async fn carry_out(
         .collect();
     match decision {
         Decision::Nothing | Decision::RetryAt(_) => {}
+        Decision::Remove(job) => {
+            tracing::warn!("removing Job {job}, whose pods have no more work and do not end");
+            obsolete.push(job);
+        }
         Decision::TellStream(text) => {
             requests.trigger = Some(text.clone());
             requests.trigger_job = None;
@@ -200,15 +266,8 @@ pub async fn carry_out(
         Decision::Launch(task, options, cause) => {
             // If we crash before the request is recorded, the next pass finds this Job under the
             // same name.
-            let name = format!(
-                "{}-{}",
-                plan.id.name,
-                digest(format!(
-                    "{}{}{task:?}{options}",
-                    plan.uid(),
-                    requests.launches
-                ))
-            );
+            let request = format!("{}{}{task:?}{options}", plan.uid(), requests.launches);
+            let name = format!("{}-{}", plan.id.name, &digest(request)[..SUFFIX_CHARS]);
             create(&api, &name, plan.job(&name, *task, options)).await?;
             record(&mut requests, name, cause);
             if let Cause::Replaces(old) = cause {

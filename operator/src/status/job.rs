@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use redoflow_crds::cluster::Task;
 use redoflow_crds::state::report::Problem;
 use redoflow_crds::status::{RunStatus, TableWatermark};
-use redoflow_crds::{Reason, Schedule, Status, StoreKind, SyncJobSpec};
+use redoflow_crds::{Reason, RunPolicy, Schedule, Status, StoreKind, SyncJobSpec};
 
 use super::{
     Assessment, Facts, Health, SUSPENDED, Verdict, between, explain, note, progress, result, whole,
@@ -115,9 +115,7 @@ fn health(facts: &Facts, spec: &SyncJobSpec) -> Health {
         .max_by_key(|attempt| attempt.ended)
     else {
         return match under_way {
-            None if spec.common.suspend() => {
-                Health::NotReady(note(SUSPENDED, "no run starts while spec.suspend is true"))
-            }
+            None if spec.common.suspend() => suspended(),
             _ => progressing(),
         };
     };
@@ -141,6 +139,18 @@ fn health(facts: &Facts, spec: &SyncJobSpec) -> Health {
             Health::during(failure)
         }
         (Some((_, failure)), _) => Health::NotReady(explain(failure)),
+        (None, _) if spec.common.suspend() && under_way.is_none() => suspended(),
+        (None, _) if let Some(place) = entry_never_run(facts, spec) => match under_way {
+            Some(attempt) if attempt.task == Task::Run => progressing(),
+            _ => {
+                let message = format!(
+                    "spec.tables[{place}] is new or has changed since the job's one run; \
+                     `redoflow trigger syncjob/{}` copies all tables again",
+                    facts.resource.name()
+                );
+                Health::NotReady(note("AwaitingRun", message))
+            }
+        },
         (None, Some(run)) => {
             let rows = run.run.map(|run| run.rows()).unwrap_or_default();
             let rejected = if rows.rejected > 0 {
@@ -158,6 +168,21 @@ fn health(facts: &Facts, spec: &SyncJobSpec) -> Health {
             "the check passed; no run has finished yet",
         )),
     }
+}
+
+fn suspended() -> Health {
+    let message = "only a trigger starts a run while spec.suspend is true";
+    Health::NotReady(note(SUSPENDED, message))
+}
+
+/// An edit never repeats the run of a `Once` job, so nothing would copy such an entry.
+fn entry_never_run(facts: &Facts, spec: &SyncJobSpec) -> Option<usize> {
+    let copied = &facts.report.copied_entries;
+    if spec.schedule.is_some() || spec.run_policy() != RunPolicy::Once || copied.is_empty() {
+        return None;
+    }
+    let entries = spec.entry_digests();
+    entries.iter().position(|entry| !copied.contains(entry))
 }
 
 /// The first scheduled time after the last run or check began, and when it counts as missed.

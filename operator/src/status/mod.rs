@@ -13,7 +13,7 @@ use redoflow_crds::state::report::{HEARTBEAT_INTERVAL, Heartbeat, Inputs, Proble
 use redoflow_crds::status::{
     DEGRADED, Differences, READY, RECONCILING, RUNNING, STALLED, VerifyStatus,
 };
-use redoflow_crds::{Resource, Status};
+use redoflow_crds::{Reason, Resource, Status};
 
 use crate::observe::{Attempt, StreamPod};
 
@@ -118,6 +118,11 @@ pub fn assess(facts: &Facts, previous: &Status) -> Assessment {
         Resource::SyncJob(job) => job::assess(facts, &job.spec, &mut assessment),
         Resource::CdcStream(stream) => stream::assess(facts, &stream.spec, &mut assessment),
     };
+    let comparison = assessment.status.verify.as_ref();
+    if let Some(difference) = comparison.and_then(differences) {
+        // The first warning gives the condition its reason.
+        verdict.warnings.insert(0, difference);
+    }
     if let Some(obstacle) = &facts.obstacle {
         verdict.health = Health::Stalled(explain(obstacle));
     }
@@ -228,6 +233,16 @@ fn verification(facts: &Facts) -> Option<VerifyStatus> {
         start_time: whole(attempt.started),
         rows,
     })
+}
+
+fn differences(comparison: &VerifyStatus) -> Option<Problem> {
+    let rows = comparison.rows.filter(|rows| rows.total() > 0)?;
+    let message = format!(
+        "the last comparison found {} missing, {} extra and {} different rows, which the log of \
+         Job {} names; mend them with `redoflow verify --repair`, and compare again",
+        rows.missing, rows.extra, rows.different, comparison.job
+    );
+    Some(Problem::new(Reason::RowsDiffer, message))
 }
 
 fn result(attempt: &Attempt, success: &str) -> String {

@@ -218,10 +218,13 @@ impl Worker {
         let succeeded = run.succeeded();
         if args.task == Task::Run {
             report.total_rows = report.total_rows + (heartbeat.rows - before);
-            report.last_success = succeeded.then_some(heartbeat.time).or(report.last_success);
             // 0.1.0 listed them by their saved names.
             let is_label = |name: &String| without_digests(name.clone()) == *name;
             report.watermarks.retain(|name, _| is_label(name));
+            if let (true, Resource::SyncJob(job)) = (succeeded, &self.lease.resource) {
+                report.last_success = Some(heartbeat.time);
+                report.copied_entries = job.spec.entry_digests();
+            }
             report.watermarks.extend(watermarks.iter().cloned());
         }
     }

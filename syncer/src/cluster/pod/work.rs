@@ -23,16 +23,37 @@ pub async fn perform(
             stream::check(&it.spec, context).await?.require_sound()?
         }
         (Task::Verify, _) => {
-            return Ok(Some(
-                verify::run(resource, context, verify::Mode::Compare)
-                    .await?
-                    .differences(),
-            ));
+            let report = verify::run(resource, context, verify::Mode::Compare).await?;
+            log_differences(&report);
+            return Ok(Some(report.differences()));
         }
         (_, Resource::CdcStream(it)) => stream::run(&it.spec, context).await?,
         (_, Resource::SyncJob(sync)) => job::run(&sync.spec, context).await?,
     }
     Ok(None)
+}
+
+/// Keys are row data, so they go to the log and not into the status.
+fn log_differences(report: &verify::Report) {
+    for table in report.tables.iter().filter(|table| table.left() > 0) {
+        tracing::warn!(
+            table = table.name,
+            missing = table.found.missing,
+            extra = table.found.extra,
+            different = table.found.different,
+            "source and target differ"
+        );
+        for sample in &table.samples {
+            tracing::warn!(
+                table = table.name,
+                kind = ?sample.kind,
+                key = sample.key,
+                columns = sample.columns.join(", "),
+                cause = sample.cause,
+                "a row differs"
+            );
+        }
+    }
 }
 
 /// The schema refuses a file in `url`, but cannot see a URL that is in a Secret.

@@ -36,6 +36,26 @@ tests:
           - exp_labels: {severity: warning, kind: CdcStream, namespace: erp, name: b, reason: IndexMissing}
             exp_annotations: {summary: "CdcStream erp/b is degraded: IndexMissing"}
 
+  - name: an old success and rows that differ fire
+    interval: 1m
+    input_series:
+      - {series: 'redoflow_success_due_timestamp_seconds{kind="SyncJob",namespace="erp",name="a"}', values: 600x80}
+      - {series: 'redoflow_success_due_timestamp_seconds{kind="SyncJob",namespace="erp",name="b"}', values: 86400x80}
+      - {series: 'redoflow_differing_rows{kind="CdcStream",namespace="erp",name="c"}', values: 0x4 3x4}
+    alert_rule_test:
+      - {alertname: RedoflowNoRecentSuccess, eval_time: 65m}
+      - alertname: RedoflowNoRecentSuccess
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: SyncJob, namespace: erp, name: a}
+            exp_annotations: {summary: SyncJob erp/a has gone a whole interval without a success}
+      - {alertname: RedoflowRowsDiffer, eval_time: 3m}
+      - alertname: RedoflowRowsDiffer
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: CdcStream, namespace: erp, name: c}
+            exp_annotations: {summary: Source and target of CdcStream erp/c differ in 3 rows}
+
   - name: new rejects fire, and old ones do not
     interval: 1m
     input_series:

@@ -41,6 +41,11 @@ fn a_scheduled_job_is_checked_and_then_merges_only_what_is_new() {
     target.execute("DELETE FROM t WHERE id = 1");
     cluster.redoflow("trigger sj/test --verify --wait").exits(1);
     assert_eq!(cluster.status(JOB)["verify"]["rows"]["missing"], 1);
+    cluster.await_condition(JOB, "Degraded=True RowsDiffer");
+    cluster
+        .kubectl("logs --tail=-1 -l redoflow.dev/task=verify")
+        .says("a row differs")
+        .says("ID=1");
     cluster.redoflow("trigger sj/test --full --wait").succeeds();
     assert_eq!(target.rows(ALL), source.rows(ALL));
 
@@ -70,6 +75,45 @@ fn a_job_without_a_schedule_runs_once() {
     scene.cluster.apply(&job);
     scene.cluster.await_condition(JOB, "Ready=True Succeeded");
     assert_eq!(scene.target.rows(ALL), ["1|a"]);
+
+    job.spec = "tables: [{source: t}, {source: t, target: u}]".into();
+    scene.cluster.apply(&job);
+    let message = scene
+        .cluster
+        .await_condition(JOB, "Ready=False AwaitingRun");
+    assert!(message.contains("spec.tables[1]"), "{message}");
+    scene.cluster.redoflow("suspend sj/test").succeeds();
+    scene.cluster.redoflow("trigger sj/test --wait").succeeds();
+    assert_eq!(scene.target.count("u"), 2);
+    scene.cluster.await_condition(JOB, "Ready=False Suspended");
+    scene.cluster.redoflow("resume sj/test").succeeds();
+    scene.cluster.await_condition(JOB, "Ready=True Succeeded");
+}
+
+#[test]
+fn comparisons_at_an_interval_notice_a_difference_and_its_end() {
+    let scene = Scene::new("compared", Kind::Postgres);
+    let cluster = &scene.cluster;
+    cluster.apply(&scene.job(&format!("verifyEvery: 8s\n{T}")));
+    let result = || cluster.status(JOB)["verify"]["result"].take();
+    eventually_eq(result, "Equal");
+    scene.target.execute("UPDATE t SET name = 'wrong'");
+    cluster.await_condition(JOB, "Degraded=True RowsDiffer");
+    scene.target.execute("UPDATE t SET name = 'a'");
+    eventually_eq(result, "Equal");
+    assert!(!cluster.status(JOB).to_string().contains("RowsDiffer"));
+}
+
+#[test]
+fn the_longest_name_has_room_for_a_worker_s_number() {
+    let scene = Scene::new("long-name", Kind::Postgres);
+    let mut job = scene.job(&format!(
+        "workers: 11\npod: {{nodeSelector: {{disk: none}}}}\n{T}"
+    ));
+    job.name = "n".repeat(50);
+    scene.cluster.apply(&job);
+    let pods = || scene.cluster.get("pods")["items"].as_array().unwrap().len();
+    eventually_eq(pods, 11);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Failures that no syncer can report.
 
 use redoflow_e2e::{Kind, eventually};
+use serde_json::json;
 
 use crate::{JOB, STREAM, Scene, T};
 
@@ -33,6 +34,63 @@ fn what_keeps_a_pod_from_working_is_named() {
     cluster.await_condition(JOB, "Stalled=True QuotaExceeded");
     cluster.kubectl("delete quota none");
     cluster.await_condition(JOB, "Ready=True Succeeded");
+}
+
+#[test]
+fn a_sidecar_that_never_exits_does_not_stop_the_schedule() {
+    let scene = Scene::new("sidecar", Kind::Postgres);
+    let cluster = &scene.cluster;
+    let schedule = |cron: &str| scene.job(&format!("schedule: '{cron}'\n{T}"));
+    cluster.apply(&schedule("0 0 29 2 *"));
+    cluster.await_condition(JOB, "Ready=True CheckPassed");
+    let template = cluster.get("cronjob/test")["spec"]["jobTemplate"]["spec"]["template"].take();
+    let syncer = &template["spec"]["containers"][0];
+    // It waits for a manifest that never comes.
+    let sidecar = json!({
+        "name": "mesh", "image": syncer["image"], "imagePullPolicy": syncer["imagePullPolicy"],
+        "securityContext": syncer["securityContext"], "command": syncer["command"],
+        "args": ["check", "-f", "-"], "stdin": true,
+    });
+    let path = "/spec/jobTemplate/spec/template/spec/containers/-";
+    let patch = json!([{"op": "add", "path": path, "value": sidecar}]);
+    cluster.kubectl(&format!("patch cronjob/test --type=json -p {patch}"));
+    cluster.apply(&schedule("* * * * *"));
+    scene.await_equal();
+    cluster
+        .kubectl("get pods -l redoflow.dev/task=run -o jsonpath={..containers[*].name}")
+        .says("mesh");
+    scene.source.insert("t", ["2, 'b'"]);
+    scene.await_equal();
+}
+
+#[test]
+fn a_pod_on_a_dead_node_does_not_hold_up_the_next_run() {
+    let scene = Scene::new("dead-node", Kind::Postgres);
+    let cluster = &scene.cluster;
+    cluster.apply(&scene.job(&format!("runPolicy: Manual\n{T}")));
+    cluster.await_condition(JOB, "Ready=True CheckPassed");
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "dead"}, "spec": {"unschedulable": true}});
+    cluster
+        .try_kubectl("apply -f -", &node.to_string())
+        .succeeds();
+    let mut job = cluster.get("cronjob/test")["spec"]["jobTemplate"].take();
+    job["apiVersion"] = "batch/v1".into();
+    job["kind"] = "Job".into();
+    job["metadata"]["name"] = "lost".into();
+    job["spec"]["template"]["spec"]["nodeName"] = "dead".into();
+    cluster
+        .try_kubectl("create -f -", &job.to_string())
+        .succeeds();
+    let lost = "pods -l job-name=lost";
+    eventually("the Job has a pod", || {
+        cluster.get(lost)["items"][0].is_object()
+    });
+    cluster.kubectl(&format!("delete {lost} --grace-period=1 --wait=false"));
+
+    cluster.redoflow("trigger sj/test --wait").succeeds();
+    scene.await_equal();
+    assert!(cluster.get(lost)["items"][0].is_object());
+    cluster.kubectl("delete node dead");
 }
 
 #[test]
