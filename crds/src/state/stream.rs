@@ -259,6 +259,9 @@ pub struct TableCheckpoint {
     /// deleted ones.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keeps_removed_rows: bool,
+    /// Since its last whole copy its entry has let the target differ from the source.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_differ: bool,
     /// The target columns whose values a snapshot has yet to bring.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unfilled: BTreeSet<String>,

@@ -91,11 +91,15 @@ pub struct Obstacles {
     /// These hold only for a mapping that reads the column.
     pub by_column: BTreeMap<TableName, Vec<(String, Error)>>,
     pub old_keys: BTreeMap<TableName, OldKeys>,
+    /// The log has no generated column, and the source cannot show an earlier value of one.
+    pub lacks_generated_values: bool,
 }
 
 /// For a table whose log has only some columns of a row as it was before a change.
 pub struct OldKeys {
     pub columns: Vec<String>,
+    /// The columns whose large values it lacks in the new row too, unless they have changed.
+    pub large: Vec<String>,
     /// The statements after which it has them all.
     pub fix: Vec<String>,
 }

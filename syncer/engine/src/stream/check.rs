@@ -8,7 +8,7 @@ use redoflow_core::{Error, Result, bail, error};
 use redoflow_crds::state::stream::TableCheckpoint;
 use redoflow_crds::{CdcStreamSpec, StartFrom, WriteMode};
 
-use super::logging::require_old_values;
+use super::logging::{refuse_generated_values, require_old_values};
 use super::start::require_a_start;
 use super::{route, source_settings};
 use crate::Context;
@@ -205,6 +205,10 @@ pub(super) async fn inspect(
             }
             if let Some(old_keys) = obstacles.old_keys.get(&mapping.table.name) {
                 let lack = require_old_values(target_plan, mapping, old_keys).err();
+                errors.extend(lack.map(|error| error.at(target_plan.entry.path())));
+            }
+            if obstacles.lacks_generated_values {
+                let lack = refuse_generated_values(target_plan, mapping).err();
                 errors.extend(lack.map(|error| error.at(target_plan.entry.path())));
             }
             let entry = target_plan.entry.index;

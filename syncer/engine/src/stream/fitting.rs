@@ -203,7 +203,8 @@ impl Fitting<'_> {
         let mut table = TableCheckpoint {
             since: self.first_scn,
             joining: checkpoint.position.is_some() && self.has_turned_up(route, earlier),
-            keeps_removed_rows: has_rows && former.is_some_and(has_removed_rows),
+            // Without a checkpoint, nothing shows that the target has kept none.
+            keeps_removed_rows: has_rows && former.is_none_or(has_removed_rows),
             ..TableCheckpoint::default()
         };
         if self.first_scn.is_none() {
@@ -233,6 +234,7 @@ impl Fitting<'_> {
         table.fingerprint = self.fingerprint(route);
         table.pairing = self.pairing(route);
         table.keeps_removed_rows &= !route.operations.contains(&Operation::Truncate);
+        table.may_differ |= route.lets_rows_differ();
         table.columns.clone_from(&mapping.layout);
         table.zone.clone_from(&mapping.zone);
         table.source_id.clone_from(&mapping.table.id);

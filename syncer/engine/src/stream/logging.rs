@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use redoflow_core::data::Column;
 use redoflow_core::log::{LogDialect, Logged, Logging, OldKeys, ROWID, Stored, as_advice};
-use redoflow_core::{Result, error};
+use redoflow_core::{Result, bail, error};
 use redoflow_crds::WriteMode;
 
 use super::route::source_key;
 use crate::plan::{TableMapping, TargetPlan};
-use crate::transform::Source;
+use crate::transform::{Output, Source};
 
 pub(super) fn logging_of(
     target_plan: &TargetPlan,
@@ -89,6 +89,40 @@ fn can_do_without(
     column.nullable || takes_null && !finding.contains(&input)
 }
 
+/// The inputs for which neither the source's present value nor the target's own can stand, since
+/// the change that would put it right may never be applied.
+fn inputs_kept_as_they_were(target_plan: &TargetPlan, mapping: &TableMapping) -> Vec<usize> {
+    let transform = &mapping.rows.transform;
+    let keeps_rows = target_plan.keeps_deleted_rows();
+    if target_plan.may_hold_back_updates() || keeps_rows && transform.filter.is_some() {
+        return (0..mapping.rows.scan.items.len()).collect();
+    }
+    let in_expression = |output: &Output| match &output.source {
+        Source::Expression(expression) if keeps_rows => expression.columns(),
+        _ => Vec::new(),
+    };
+    transform.outputs.iter().flat_map(in_expression).collect()
+}
+
+/// For a source with [`redoflow_core::log::Obstacles::lacks_generated_values`].
+pub(super) fn refuse_generated_values(
+    target_plan: &TargetPlan,
+    mapping: &TableMapping,
+) -> Result<()> {
+    let inputs = inputs_kept_as_they_were(target_plan, mapping).into_iter();
+    let mut columns = inputs.map(|input| &mapping.rows.scan.items[input].1);
+    match columns.find(|column| column.generated) {
+        Some(column) if target_plan.is_idempotent() => bail!(
+            Unsupported,
+            "the log lacks the generated {} of {}, and the target can keep a state that the source \
+             no longer has; compute it in `overrideColumns`, or list it in `excludeColumns`",
+            column.name,
+            mapping.table.name
+        ),
+        _ => Ok(()),
+    }
+}
+
 /// Refuses a mapping that needs more of an old row than its log has.
 pub(super) fn require_old_values(
     target_plan: &TargetPlan,
@@ -117,6 +151,10 @@ pub(super) fn require_old_values(
             .flat_map(|it| it.columns())
             .collect(),
     );
+    let is_large = |name: &&String| old_keys.large.contains(name);
+    let large_input = names_of(inputs_kept_as_they_were(target_plan, mapping))
+        .into_iter()
+        .find(is_large);
     let is_shared = target_plan.shared || target_plan.mappings.len() > 1;
     let purpose = if target_plan.entry.mode == WriteMode::History {
         "a History has the whole old row"
@@ -124,6 +162,8 @@ pub(super) fn require_old_values(
         "the target has another key"
     } else if is_shared && !in_filter.is_subset(&logged) {
         "`filter` must tell whether the old row was this entry's"
+    } else if let Some(column) = large_input {
+        &format!("the target can keep a state whose large {column} the source no longer has")
     } else {
         return Ok(());
     };

@@ -11,6 +11,7 @@ use redoflow_crds::state::stream::{SnapshotCause, StreamCheckpoint};
 use super::check::open_planner;
 use super::dropped::{self, Dropped};
 use super::positions::{make_due, make_fill_due};
+use super::refill::occupied_new_columns;
 use super::renamed::{self, Missing};
 use super::triage::{Findings, Triage};
 use crate::Context;
@@ -88,6 +89,7 @@ pub(super) async fn prepare<'a>(
         doubt_forced_logging(&plan, &*log, context).await?;
         triage.require_a_table(&plan)?;
         forget_lost_rows(&plan, context).await?;
+        fill_occupied_columns(&plan, &saved, context).await?;
         created.extend(
             plan.target_plans
                 .iter()
@@ -219,6 +221,38 @@ async fn forget_lost_rows(plan: &Plan, context: &Context) -> Result<()> {
         }
     })
     .await
+}
+
+/// The log has nothing for the older rows of a new source column, which is right only if the
+/// target's column is as empty as that.
+async fn fill_occupied_columns(
+    plan: &Plan,
+    saved: &StreamCheckpoint,
+    context: &Context,
+) -> Result<()> {
+    for target_plan in plan.target_plans.iter().filter(|it| it.is_idempotent()) {
+        for mapping in target_plan.mappings.iter().filter(|it| !it.is_dropped) {
+            let Some(table) = saved.tables.get(&mapping.name) else {
+                continue;
+            };
+            let occupied = occupied_new_columns(plan, target_plan, mapping, table).await?;
+            if occupied.is_empty() {
+                continue;
+            }
+            tracing::info!(
+                "{}: the target has values of its own in the new column {}, so it will be filled",
+                mapping.name,
+                occupied[0]
+            );
+            change_saved(context, |stream| {
+                if let Some(table) = stream.tables.get_mut(&mapping.name) {
+                    make_fill_due(table, target_plan, occupied.clone());
+                }
+            })
+            .await?;
+        }
+    }
+    Ok(())
 }
 
 fn copy_again(stream: &mut StreamCheckpoint, mapping: &str) {

@@ -1,15 +1,16 @@
-//! Finds the target tables that DDL has left without their values, as when a column is dropped and
-//! added again.
+//! Finds the target columns that lack the source's values though no change was missed, as when one
+//! is dropped and added again.
 
 use std::collections::BTreeSet;
 
 use redoflow_core::data::Column;
 use redoflow_core::db::{Footing, Pool, Relation, Scan, TableName};
 use redoflow_core::{Result, names};
+use redoflow_crds::state::stream::TableCheckpoint;
 
 use super::positions::{Positions, make_fill_due};
 use super::route::Route;
-use crate::plan::Plan;
+use crate::plan::{Plan, TableMapping, TargetPlan};
 
 /// Makes a snapshot due for each of them. Rows are looked at only where there has been DDL since
 /// the last start. In a table that the stream itself has just `altered`, a new column is empty by
@@ -87,6 +88,33 @@ async fn emptied_columns(plan: &Plan, route: &Route) -> Result<Vec<String>> {
         }
     }
     Ok(emptied)
+}
+
+/// The target's columns that the mapping has not filled so far, and that have a value in some row.
+pub(super) async fn occupied_new_columns(
+    plan: &Plan,
+    target_plan: &TargetPlan,
+    mapping: &TableMapping,
+    table: &TableCheckpoint,
+) -> Result<Vec<String>> {
+    // A checkpoint from 0.1.0 does not tell.
+    if table.filled.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut occupied = Vec::new();
+    for (mapped, column) in mapping.mapped.iter().zip(&target_plan.write.columns) {
+        let is_new = mapped.source_column().is_some()
+            && !table.filled.contains(&mapped.target)
+            && target_plan.present_columns.contains(&mapped.target);
+        if !is_new {
+            continue;
+        }
+        let stored = target_plan.owned_rows(plan.target.sql()?, []);
+        if has_values(&plan.target, &stored, column).await? {
+            occupied.push(column.name.clone());
+        }
+    }
+    Ok(occupied)
 }
 
 async fn has_values(pool: &Pool, rows: &Scan, column: &Column) -> Result<bool> {

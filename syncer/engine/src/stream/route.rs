@@ -8,7 +8,7 @@ use redoflow_core::db::{TableName, words_of};
 use redoflow_core::log::{Layout, LogDialect, Logged, Logging, ROWID, Stored};
 use redoflow_core::{Result, bail, names};
 use redoflow_crds::state::stream::{Scn, TableCheckpoint};
-use redoflow_crds::{CdcStreamSpec, Operation, WriteMode};
+use redoflow_crds::{CdcStreamSpec, Operation};
 
 use super::logging::logging_of;
 use super::positions::{make_fill_due, make_tentative_due, sound_since};
@@ -191,16 +191,10 @@ impl Route {
             .filter(|input| self.is_logged(*input) && !self.logging.former.contains(input))
     }
 
-    /// Whether it is a mirror in which a row stays, marked or not, that the source has deleted.
-    pub fn keeps_deleted_rows(&self) -> bool {
-        self.target_plan.entry.mode != WriteMode::History
-            && (self.target_plan.deletion_mark.is_some() || !self.target_plan.entry.deletes)
-    }
-
     /// Whether the target is to hold anything of a row whose partition is gone.
     pub fn outlives_rows(&self) -> bool {
         !self.target_plan.is_idempotent()
-            || self.keeps_deleted_rows()
+            || self.target_plan.keeps_deleted_rows()
             || !self.operations.contains(&Operation::Truncate)
     }
 
@@ -211,7 +205,7 @@ impl Route {
     /// key of a row with columns of the target's own.
     pub fn applies_since(&self, table: &TableCheckpoint) -> Option<Scn> {
         let needs_each_change = if self.target_plan.is_idempotent() {
-            self.keeps_deleted_rows()
+            self.target_plan.keeps_deleted_rows()
                 || table.keeps_removed_rows
                 || self.target_plan.has_unmapped_columns()
                 || self.is_selective()
@@ -237,6 +231,11 @@ impl Route {
             && !(updates_all && applies_all && write.update_when.is_none())
     }
 
+    /// Whether a row of the target may have other values than the source's at the position.
+    pub fn lets_rows_differ(&self) -> bool {
+        !self.has_exact_target || self.is_selective() || self.target_plan.write.version.is_some()
+    }
+
     /// Whether a value that an update has left alone, and the log lacks, is surely in the target's
     /// row. A source without flashback could only show a later one.
     pub fn takes_values_from_target(&self, table: &TableCheckpoint) -> bool {
@@ -249,15 +248,13 @@ impl Route {
             Source::Input(_) | Source::Constant(_) => false,
         };
         self.log.flashback().is_none()
-            && self.has_exact_target
+            && !table.may_differ
             && table.copied_at.is_some()
             && table.snapshot.is_none()
             && target_plan.is_idempotent()
             && target_plan.keys_are_unique
-            && target_plan.write.version.is_none()
             && !target_plan.shared
-            && !self.is_selective()
-            && !self.keeps_deleted_rows()
+            && !self.target_plan.keeps_deleted_rows()
             && transform.filter.is_none()
             && !transform.outputs.iter().any(needs_large_value)
     }

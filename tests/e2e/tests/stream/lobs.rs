@@ -432,3 +432,16 @@ fn a_mirror_that_stops_has_the_edits_of_a_row_that_has_moved_since() {
     job.run().fails("RowRejected");
     assert_eq!(db.rows("SELECT id, body FROM t"), ["1|older"]);
 }
+
+#[test]
+fn a_lob_of_a_change_that_is_held_back_stays_out() {
+    let db = Pair::simulated(&[]);
+    db.create("t", DOCS);
+    db.source.insert("t", ["1, 1, 'first'"]);
+    let job = db.started("tables: [{source: t, updateWhen: source.n > target.n}]");
+    db.source.execute("UPDATE t SET n = 2");
+    db.source.execute("UPDATE t SET n = 0, body = 'later'");
+    expire_undo(&db);
+    job.run().succeeds().says("the log lacks BODY");
+    assert_eq!(db.rows("SELECT n, body FROM t"), ["2|first"]);
+}

@@ -135,3 +135,17 @@ fn rows_that_share_a_key_which_the_source_has_given_up_stop_the_stream() {
     job.run().succeeds();
     db.assert_equal(ALL);
 }
+
+#[test]
+fn truncated_rows_that_were_kept_outlast_the_checkpoint() {
+    let db = Pair::into("postgres");
+    db.create("t", "id NUMBER(9) PRIMARY KEY");
+    db.source.insert("t", ["1"]);
+    let job = db.started("tables: [{source: t, operations: [Insert, Update, Delete]}]");
+    db.source.execute("TRUNCATE TABLE t");
+    db.source.insert("t", ["2"]);
+    job.run().succeeds();
+    std::fs::remove_dir_all(job.state_dir()).unwrap();
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT id FROM t"), ["1", "2"]);
+}

@@ -245,17 +245,22 @@ impl Facts {
         Some(common)
     }
 
+    /// See [`redoflow_core::log::OldKeys::large`].
+    pub fn large_and_left_out(&self) -> Vec<String> {
+        let has_toast = self.leaves().any(|leaf| leaf.has_toast);
+        let Some(identity) = self.identity().filter(|_| has_toast) else {
+            return Vec::new();
+        };
+        let large = self.columns.iter().filter(|column| column.may_be_large);
+        let names = large.map(|column| column.name.clone());
+        names.filter(|name| !identity.contains(name)).collect()
+    }
+
     /// See [`redoflow_core::log::Stored::partly_logged`].
     pub fn partly_logged(&self) -> Vec<String> {
-        let identity = self
-            .identity()
-            .filter(|_| self.leaves().any(|leaf| leaf.has_toast));
+        let large = self.large_and_left_out();
         let is_partly_logged = |column: &&ColumnFacts| {
-            let may_be_left_out = column.may_be_large
-                && identity
-                    .as_ref()
-                    .is_some_and(|names| !names.contains(&column.name));
-            may_be_left_out || column.is_generated || column.declared == "xml"
+            large.contains(&column.name) || column.is_generated || column.declared == "xml"
         };
         let columns = self.columns.iter().filter(is_partly_logged);
         columns.map(|column| column.name.clone()).collect()

@@ -7,7 +7,7 @@ use redoflow_core::log::{LogDialect, Obstacles, OldKeys, Slot, as_advice};
 use redoflow_core::{Error, Reason, Result, bail, error};
 
 use super::facts::{Facts, Member};
-use super::slot::unpublished_leaf;
+use super::slot::{FIRST_VERSION_WITH_GENERATED_COLUMNS, unpublished_leaf};
 use super::{Wal, WalDialect, id_of};
 use crate::dialect::{qualified, quoted};
 use crate::link::Link;
@@ -96,12 +96,17 @@ pub async fn find(wal: &Wal, tables: &[Table]) -> Result<Obstacles> {
         let errors = inspector.problems(&facts);
         if let Some(columns) = facts.identity().filter(|_| errors.is_empty()) {
             let fix = log_whole_rows(facts.leaves());
-            obstacles
-                .old_keys
-                .insert(table.name.clone(), OldKeys { columns, fix });
+            let large = facts.large_and_left_out();
+            let old_keys = OldKeys {
+                columns,
+                large,
+                fix,
+            };
+            obstacles.old_keys.insert(table.name.clone(), old_keys);
         }
         obstacles.by_table.insert(table.name.clone(), errors);
     }
+    obstacles.lacks_generated_values = wal.version < FIRST_VERSION_WITH_GENERATED_COLUMNS;
     Ok(obstacles)
 }
 

@@ -17,7 +17,7 @@ use crate::errors::classify;
 const FIRST_VERSION_WITH_FAILOVER_SLOTS: i32 = 17_00_00;
 /// From it on, a table that logs whole rows cannot be updated unless its generated columns are
 /// published too.
-const FIRST_VERSION_WITH_GENERATED_COLUMNS: i32 = 18_00_00;
+pub(super) const FIRST_VERSION_WITH_GENERATED_COLUMNS: i32 = 18_00_00;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Version 12 lacks two of the columns.

@@ -37,6 +37,8 @@ pub struct TargetPlan {
     /// The columns that were dropped from the target and that `ddl` brings back, without the values
     /// of its rows.
     pub restored_columns: Vec<String>,
+    /// The written columns that the target has before `ddl`.
+    pub present_columns: Vec<String>,
     /// How a source row is written. Its action is `Append` for `Overwrite`, `History` and a keyless
     /// `Insert`.
     pub write: Write,
@@ -77,6 +79,17 @@ impl TargetPlan {
     /// Writing a row a second time does no harm.
     pub fn is_idempotent(&self) -> bool {
         self.write.action != Action::Append
+    }
+
+    /// Whether it is a mirror in which a row stays, marked or not, that the source has deleted.
+    pub fn keeps_deleted_rows(&self) -> bool {
+        self.entry.mode != WriteMode::History
+            && (self.deletion_mark.is_some() || !self.entry.deletes)
+    }
+
+    /// Whether `updateWhen` or `versionColumn` judges each update.
+    pub fn may_hold_back_updates(&self) -> bool {
+        self.entry.table.update_when.is_some() || self.write.version.is_some()
     }
 
     /// Whether it deletes rows in the ordinary course, rather than marking them.

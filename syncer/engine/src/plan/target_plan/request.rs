@@ -122,6 +122,12 @@ impl Request<'_> {
         let was_dropped =
             |name: &&String| dropped.iter().any(|it| names::same_but_for_case(it, name));
         let restored_columns = names.iter().filter(was_dropped).cloned().collect();
+        let is_present = |name: &&String| {
+            existing
+                .as_ref()
+                .is_some_and(|it| it.column(name).is_some())
+        };
+        let present_columns = names.iter().filter(is_present).cloned().collect();
         problems.extend(inputs.iter().flat_map(|input| mismatches(input, &table)));
         problems.extend(self.unfilled(&table, &names).filter(|_| mapping_is_whole));
         problems.extend(self.check_ownership(&table, &key).err());
@@ -155,6 +161,7 @@ impl Request<'_> {
         let exists = existing.is_some();
         let target_plan = TargetPlan {
             restored_columns,
+            present_columns,
             entry,
             table,
             exists,

@@ -367,6 +367,7 @@ impl<'a> Wave<'a> {
             let table = self.positions.table_mut(route.name());
             table.snapshot = None;
             table.copied_at = Some(self.position);
+            table.may_differ &= cause == SnapshotCause::Fill || route.lets_rows_differ();
             let unfilled = std::mem::take(&mut table.unfilled);
             if route.is_selective() && cause != SnapshotCause::Fill && !unfilled.is_empty() {
                 make_fill_due(table, target_plan, unfilled);
@@ -396,7 +397,8 @@ impl<'a> Wave<'a> {
         }
         if let strays @ 1.. = self.copier.find_strays(target_plan).await?.count {
             tracing::warn!(
-                "{} has {strays} rows that the source lacks; they stay, unless `redoflow verify --repair` removes them",
+                "{} has {strays} rows that the source lacks; the table's next copy, as after an edit or some DDL, \
+                 removes them, and so does `redoflow verify --repair`; to keep them, set `targetScope`",
                 target_plan.table.name
             );
         }

@@ -218,3 +218,51 @@ fn a_key_that_changes_only_its_spelling_gets_the_new_one() {
     job.run().succeeds();
     assert_eq!(pair.rows("SELECT id, scale(id) FROM t"), ["1|2", "2|0"]);
 }
+
+#[test]
+fn a_target_that_can_keep_an_earlier_state_needs_its_values_in_the_log() {
+    let pair = shared();
+    pair.source.execute(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, body text, twice int GENERATED ALWAYS AS (2 * n) STORED);
+         INSERT INTO t VALUES (1, 1, 'first' || {LARGE})"
+    ));
+    let entry =
+        |options: &str| format!("tables: [{{source: t, excludeColumns: [twice], {options}}}]");
+    for options in [
+        "versionColumn: n",
+        "filter: n > 0, operations: [Insert, Update]",
+        "overrideColumns: [{target: body, expression: upper(body)}], operations: [Insert, Update]",
+    ] {
+        pair.job(&entry(options))
+            .check()
+            .fails("SupplementalLoggingOff")
+            .says("large body");
+    }
+    pair.source.execute("ALTER TABLE t REPLICA IDENTITY FULL");
+    let condition = "updateWhen: source.n > target.n";
+    let mut job = pair.started(&entry(condition));
+    pair.source.execute("UPDATE t SET n = 2");
+    pair.source
+        .execute(&format!("UPDATE t SET n = 0, body = 'later' || {LARGE}"));
+    job.run().succeeds();
+    assert_eq!(pair.rows("SELECT n, left(body, 5) FROM t"), ["2|first"]);
+
+    job.spec = entry("");
+    pair.source
+        .execute("ALTER TABLE t REPLICA IDENTITY DEFAULT");
+    pair.source.execute("UPDATE t SET n = 3");
+    job.run().succeeds();
+    assert_eq!(pair.rows("SELECT n, left(body, 5) FROM t"), ["3|later"]);
+}
+
+#[test]
+fn a_new_column_replaces_the_values_that_the_target_has_under_its_name() {
+    let pair = shared();
+    pair.source
+        .execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let job = pair.started(T);
+    pair.execute("ALTER TABLE t ADD c int DEFAULT 0");
+    pair.source.execute("ALTER TABLE t ADD c int");
+    job.run().succeeds();
+    assert_eq!(pair.rows("SELECT id, c FROM t"), ["1|NULL"]);
+}

@@ -101,7 +101,8 @@ impl Kept {
                 .into_iter()
                 .any(|moment| found.get(&new_address, moment).is_some());
         let is_remembered = memory.has_whole_row(&row_name(tables, &address, gaps))?;
-        let may_stay_at_new_key = route.keeps_deleted_rows() && address.name != new_address.name;
+        let may_stay_at_new_key =
+            route.target_plan.keeps_deleted_rows() && address.name != new_address.name;
         if is_found || is_remembered || !edits_in_place && !may_stay_at_new_key {
             return Ok(None);
         }
@@ -136,6 +137,22 @@ impl Kept {
         Ok(Some(row))
     }
 
+    /// For values that only the source's present row has, which may not be applied.
+    pub fn report_outrun(&mut self, tables: &Tables, index: usize, unknown: &[usize]) {
+        let route = &tables.routes[index];
+        for &input in unknown {
+            if self.reported.insert((index, input)) {
+                tracing::warn!(
+                    "{}: the log lacks {} for the commit at {}, and its row has changed since; unless a \
+                     later change is applied, the row has the target's earlier value there, or NULL",
+                    route.name(),
+                    route.inputs[input].name,
+                    route.log.describe(tables.current.scn)
+                );
+            }
+        }
+    }
+
     /// Notes the values that the target no longer has right, and reports those that nobody knows.
     ///
     /// `after` is the row as the redo gives it, and `unknown` are the inputs that no source could
@@ -166,7 +183,9 @@ impl Kept {
                 self.outdated.put(&value_name(address, input), &[])?;
             }
             let is_lost = unknown.contains(&input) && (is_edited || change.verb == Verb::Insert);
-            if is_lost && route.keeps_deleted_rows() && self.reported.insert((change.route, input))
+            if is_lost
+                && route.target_plan.keeps_deleted_rows()
+                && self.reported.insert((change.route, input))
             {
                 tracing::warn!(
                     "{}: the commit at {} wrote a value of {} that is not in the log, and its row has since left \

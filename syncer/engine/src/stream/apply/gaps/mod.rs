@@ -5,7 +5,7 @@
 //! table as it was just before or just after the commit. The table shows only the two ends of a
 //! transaction, so it speaks for a row's first and last change alone. A history says where none of
 //! these knows. A mirror needs only the right end, so it may take a later value, whose own redo is
-//! still to come.
+//! still to come, unless that change may be held back.
 
 mod confirm;
 mod doubt;
@@ -16,7 +16,7 @@ mod preview;
 mod values;
 
 use redoflow_core::Result;
-use redoflow_core::data::{Batch, Row};
+use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::SqlPool;
 use redoflow_core::log::{Edits, Entries, Logged, Verb};
 use redoflow_core::spool::Spool;
@@ -56,6 +56,28 @@ fn needs_past(route: &Route) -> bool {
         && route.target_plan.entry.mode == WriteMode::Upsert
         && route.target_plan.deletion_mark.is_none();
     !mirrors_all || route.logging.inputs.contains(&Logged::Never)
+}
+
+/// Whether the row as it is today may lend its values to an earlier change: it is as that left it,
+/// or the target is sure to get today's state too.
+fn can_lend(route: &Route, today: Row<'_>, after: Row<'_>) -> bool {
+    let today = Vec::from_iter(today.values());
+    let is_unchanged = after.values().zip(&today).all(|(then, now)| {
+        then == Value::Absent || *now == Value::Absent || then.canonical() == now.canonical()
+    });
+    let target_plan = &route.target_plan;
+    let is_selected = || {
+        route
+            .mapping()
+            .rows
+            .transform
+            .selects(&today)
+            .unwrap_or(false)
+    };
+    let will_arrive = route.operations.contains(&Operation::Update)
+        && !target_plan.may_hold_back_updates()
+        && (!target_plan.keeps_deleted_rows() || is_selected());
+    is_unchanged || will_arrive
 }
 
 fn needs_old_row(route: &Route, change: &Change, gaps: &Gaps) -> bool {
@@ -264,6 +286,8 @@ impl Filler {
         };
         let found_at = |address: &Option<Address>, moment| found.get(address.as_ref()?, moment);
         let at_commit = found_at(&new_address, Moment::AfterCommit);
+        let mut today = found_at(&new_address, Moment::Now).filter(|_| at_commit.is_none());
+        let withheld = today.take_if(|today| !after.is_some_and(|it| can_lend(route, *today, it)));
         let sources = values::Sources {
             old: remembered
                 .as_deref()
@@ -272,9 +296,12 @@ impl Filler {
             stored: stored.as_ref().map(|stored| stored.row(0)),
             outcome: at_commit.filter(|_| gaps.is_last),
             at_commit,
-            today: found_at(&new_address, Moment::Now).filter(|_| at_commit.is_none()),
+            today,
         };
         let completed = values::complete(route, before, after, gaps, &sources);
+        if withheld.is_some() {
+            self.kept.report_outrun(tables, index, &completed.unknown);
+        }
         if let Some(address) = new_address.as_ref().filter(|_| needs_past(route)) {
             let name = row_name(tables, address, gaps);
             let known = completed.known.row(0);

@@ -100,8 +100,8 @@ fn draw_identities(dice: &Dice, schema: &mut Schema) {
                 || schema.tables[*table].enforcement != Enforcement::Statement
         };
         let is_full = mirror.tables.iter().any(needs_old_row)
-            || is_shared && mirror.filtered
-            || mirror.entries == Entries::SplitByGroup
+            || mirror.filtered && (is_shared || mirror.deleted != Deleted::Removed)
+            || matches!(mirror.entries, Entries::SplitByGroup | Entries::Unlike)
             || dice.chance(&format!("{}.full-identity", mirror.name), 15);
         for &table in &mirror.tables {
             schema.tables[table].logs_only_key = !is_full;
