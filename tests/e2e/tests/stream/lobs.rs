@@ -445,3 +445,22 @@ fn a_lob_of_a_change_that_is_held_back_stays_out() {
     job.run().succeeds().says("the log lacks BODY");
     assert_eq!(db.rows("SELECT n, body FROM t"), ["2|first"]);
 }
+
+#[test]
+fn a_value_that_one_transaction_left_unknown_is_looked_up_for_the_next() {
+    let db = Pair::simulated(&[]);
+    db.create("t", "id NUMBER(10) NOT NULL, n NUMBER(10), body CLOB");
+    db.create_target("t", "id int, n int, body text, gone text");
+    db.source.insert("t", ["1, 1, 'one'", "2, 2, 'two'"]);
+    let job = db
+        .started("tables: [{source: t, primaryKey: [id], markDeleted: {column: gone, value: Y}}]");
+    db.source.execute("UPDATE t SET id = id + 1");
+    expire_undo(&db);
+    let append = with_locator(2, "DBMS_LOB.WRITEAPPEND(l, 1, '!')");
+    let mut session = db.source.session();
+    for statement in [&append, "DELETE FROM t WHERE id = 2", "COMMIT"] {
+        session.execute(statement);
+    }
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT body, gone FROM t WHERE id = 2"), ["one!|Y"]);
+}

@@ -11,7 +11,9 @@ pub(super) struct Memory {
     /// Each row as its last change left it. Those of earlier transactions stay while there is room,
     /// since after an outage the table may have no undo left to tell.
     rows: Shelf,
-    /// Some row in it has changes that do not all come by here, so it is good for this transaction
+    /// The rows of this transaction that have an unknown value. For the next, the table may know it.
+    partial_rows: Shelf,
+    /// Some row in `rows` has changes that do not all come by here, so it is good for this transaction
     /// only.
     has_passing_rows: bool,
     is_full: bool,
@@ -25,6 +27,7 @@ impl Memory {
         let changes_left = Shelf::new(spool, COUNT_BYTES);
         Memory {
             rows,
+            partial_rows: Shelf::new(spool, COUNT_BYTES),
             has_passing_rows: false,
             is_full: false,
             changes_left,
@@ -33,6 +36,7 @@ impl Memory {
 
     pub fn begin_transaction(&mut self) {
         self.changes_left.clear();
+        self.partial_rows.clear();
         if self.has_passing_rows || self.is_full || self.rows.has_spilled() {
             self.forget_rows();
         }
@@ -40,18 +44,25 @@ impl Memory {
 
     pub fn forget_rows(&mut self) {
         self.rows.clear();
+        self.partial_rows.clear();
         self.has_passing_rows = false;
         self.is_full = false;
     }
 
     /// For a row that this transaction may change again.
     pub fn keep_row(&mut self, name: &[u8], row: Row<'_>, is_followed: bool) -> Result<()> {
+        if row.has_absent_value() {
+            self.rows.remove(name)?;
+            return self.partial_rows.put(name, row.as_bytes());
+        }
         self.has_passing_rows |= !is_followed;
+        self.partial_rows.remove(name)?;
         self.rows.put(name, row.as_bytes())
     }
 
     /// For a row that only a later transaction can change again.
     pub fn offer_row(&mut self, name: &[u8], row: Row<'_>) -> Result<()> {
+        self.partial_rows.remove(name)?;
         let bytes = name.len() + row.as_bytes().len();
         let is_useful = !row.has_absent_value() && bytes <= ROW_BYTES / 4;
         if is_useful && self.rows.has_room(bytes) {
@@ -62,19 +73,17 @@ impl Memory {
     }
 
     pub fn has_row(&self, name: &[u8]) -> Result<bool> {
-        Ok(self.rows.get(name)?.is_some())
+        Ok(self.has_whole_row(name)? || self.partial_rows.get(name)?.is_some())
     }
 
     pub fn has_whole_row(&self, name: &[u8]) -> Result<bool> {
-        Ok(self
-            .rows
-            .get(name)?
-            .is_some_and(|row| !Row::from_bytes(&row).has_absent_value()))
+        Ok(self.rows.get(name)?.is_some())
     }
 
     pub fn take_row(&mut self, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        let row = self.rows.get(name)?;
+        let row = self.rows.get(name)?.or(self.partial_rows.get(name)?);
         self.rows.remove(name)?;
+        self.partial_rows.remove(name)?;
         Ok(row)
     }
 
