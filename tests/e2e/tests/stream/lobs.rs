@@ -464,3 +464,16 @@ fn a_value_that_one_transaction_left_unknown_is_looked_up_for_the_next() {
     job.run().succeeds();
     assert_eq!(db.rows("SELECT body, gone FROM t WHERE id = 2"), ["one!|Y"]);
 }
+
+#[test]
+fn a_row_that_is_shifted_and_then_marked_keeps_its_lob_without_undo() {
+    let db = Pair::simulated(&[]);
+    db.create("t", DOCS);
+    db.source.insert("t", ["1, 1, 'one'", "2, 2, 'two'"]);
+    let job = db.started("tables: [{source: t, markDeleted: {column: gone, value: Y}}]");
+    db.source.execute("UPDATE t SET id = id + 1");
+    db.source.execute("DELETE FROM t WHERE id = 3");
+    expire_undo(&db);
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT body, gone FROM t WHERE id = 3"), ["two|Y"]);
+}

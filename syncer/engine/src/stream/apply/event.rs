@@ -27,6 +27,24 @@ impl RowId {
             None => RowId::default(),
         }
     }
+
+    /// ROWIDs of different segments prove nothing, since an update can move a row to another
+    /// partition.
+    pub fn is_of_another_row(self, other: RowId) -> bool {
+        self.segment == other.segment && self.whole != other.whole
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.segment) << 64 | u128::from(self.whole)).to_be_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> RowId {
+        let both = u128::from_be_bytes(bytes);
+        RowId {
+            segment: (both >> 64) as u64,
+            whole: both as u64,
+        }
+    }
 }
 
 /// Never 0.
@@ -49,12 +67,9 @@ impl Identity {
         self.row_id.whole != 0 && self.row_id == other.row_id
     }
 
-    /// ROWIDs of different segments prove nothing, since an update can move a row to another
-    /// partition.
     pub fn may_be(self, other: Identity) -> bool {
-        let is_elsewhere =
-            self.row_id.segment == other.row_id.segment && self.row_id.whole != other.row_id.whole;
-        !is_elsewhere && (self.values == other.values || self.values == 0 || other.values == 0)
+        !self.row_id.is_of_another_row(other.row_id)
+            && (self.values == other.values || self.values == 0 || other.values == 0)
     }
 
     fn encode(identity: Option<Identity>, out: &mut Vec<u8>) {

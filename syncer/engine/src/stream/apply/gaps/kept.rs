@@ -14,17 +14,19 @@ use super::lookup::{Address, Found, Moment};
 use super::memory::Memory;
 use super::{Gaps, is_history, row_name};
 use crate::stream::apply::changes::Change;
+use crate::stream::apply::event::RowId;
 use crate::stream::apply::tables::Tables;
 use crate::stream::route::Route;
 use crate::transform::Source;
 use crate::write::{Target, fill_absent};
 
 const MEMORY_BYTES: usize = 1 << 20;
+const MOST_WRITERS: usize = 8;
 
 pub(super) struct Kept {
     target: Target,
     /// The values that have changed since the target's last commit, by their row's address and
-    /// their input.
+    /// their input. Each has the ROWIDs of the rows that brought the change.
     outdated: Shelf,
     /// The routes and inputs whose loss has been reported.
     reported: BTreeSet<(usize, usize)>,
@@ -65,6 +67,29 @@ impl Kept {
 
     pub fn note_commit(&mut self) {
         self.outdated.clear();
+    }
+
+    /// In a shift of keys, a row comes to a key before the one that the target has there leaves it.
+    fn is_current(&self, value: &[u8], row: RowId) -> Result<bool> {
+        let writers = self.outdated.get(value)?.unwrap_or_default();
+        let mut writers = writers.as_chunks().0.iter().copied().map(RowId::from_bytes);
+        Ok(writers.all(|writer| writer.is_of_another_row(row)))
+    }
+
+    fn outdate(&mut self, value: &[u8], row: RowId) -> Result<()> {
+        let mut writers = self.outdated.get(value)?.unwrap_or_default();
+        let known = writers.as_chunks().0;
+        // No ROWID stands for any row.
+        let writer = if known.len() < MOST_WRITERS {
+            row
+        } else {
+            RowId::default()
+        };
+        if known.contains(&writer.to_bytes()) {
+            return Ok(());
+        }
+        writers.extend(writer.to_bytes());
+        self.outdated.put(value, &writers)
     }
 
     /// The row before such a change, with the values that the target has for it, if the source no
@@ -122,7 +147,7 @@ impl Kept {
 
         let mut row = Batch::new();
         for input in 0..route.inputs.len() {
-            let is_current = self.outdated.get(&value_name(&address, input))?.is_none();
+            let is_current = self.is_current(&value_name(&address, input), change.row_id)?;
             let value = stored_place(route, input).map(|place| stored.row(0).get(place));
             // A row that the target lacks has NULL too, so that is no base for an edit. But a row
             // that moves must bring it along, or it would get the value that its new key has.
@@ -180,7 +205,7 @@ impl Kept {
         {
             let is_edited = gaps.edits.iter().any(|(edited, _)| *edited == input);
             if has_moved || is_edited || value != Value::Absent {
-                self.outdated.put(&value_name(address, input), &[])?;
+                self.outdate(&value_name(address, input), change.row_id)?;
             }
             let is_lost = unknown.contains(&input) && (is_edited || change.verb == Verb::Insert);
             if is_lost
