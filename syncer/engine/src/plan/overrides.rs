@@ -94,16 +94,20 @@ impl Mapper<'_> {
         let mut places: Vec<_> = by_name.iter().map(|it| (Some(it), Vec::new())).collect();
         let mut added = Vec::new();
         for (index, wanted) in self.entry.table.override_columns.iter().enumerate() {
+            let field = format!("overrideColumns[{index}]");
             if self.entry.is_pattern() && !is_for(wanted, source) {
+                problems.extend(self.may_be_unmasked(wanted, &field, &by_name, source));
                 continue;
             }
-            let field = format!("overrideColumns[{index}]");
             let mapped = match self
                 .map_override(wanted, &field, from, source, catalog)
                 .await
             {
                 Ok(mapped) => mapped,
-                Err(error) if self.is_for_other_tables(wanted, source, &error) => continue,
+                Err(error) if self.is_for_other_tables(wanted, source, &error) => {
+                    problems.extend(self.may_be_unmasked(wanted, &field, &by_name, source));
+                    continue;
+                }
                 Err(error) => {
                     problems.push(error);
                     continue;
@@ -127,6 +131,34 @@ impl Mapper<'_> {
             .into_iter()
             .flat_map(|(own, overrides)| own.cloned().into_iter().chain(overrides));
         kept.chain(added).collect()
+    }
+
+    /// For an override that this table lacks the columns for. If the target has its column, and is
+    /// to get a new one, the source may have renamed the very column that was to be masked.
+    fn may_be_unmasked(
+        &self,
+        wanted: &ColumnMapping,
+        field: &str,
+        by_name: &[Mapped],
+        source: &Table,
+    ) -> Option<Error> {
+        let is_computed = wanted.expression.is_some() || wanted.source_sql.is_some();
+        let target = self.target.filter(|_| is_computed)?;
+        if !is_among(&wanted.target, column_names(target)) {
+            return None;
+        }
+        let is_new = |own: &&Mapped| {
+            target.column(&own.target).is_none() && !replace(&self.entry.table, &own.target)
+        };
+        let new = &by_name.iter().find(is_new)?.target;
+        Some(error!(
+            SchemaChanged,
+            "{field}: {} no longer has the columns for {}, and its new column {new} may hold their plain \
+             values; give {new} an override too, exclude it, or add it to {} to have it copied as it is",
+            source.name,
+            wanted.target,
+            target.name
+        ))
     }
 
     fn is_for_other_tables(&self, wanted: &ColumnMapping, source: &Table, error: &Error) -> bool {

@@ -41,7 +41,7 @@ fn a_missing_identity_a_missing_right_and_a_lost_slot_are_foreseen() {
     job.run().succeeds();
     check_with_state(&job).succeeds();
     // This one looks for the state where there is none.
-    job.check().fails("StateMissing");
+    job.check().succeeds().says("the saved state is gone");
 
     let reader = format!("{}_reader", pair.sql().name);
     pair.sql().admin(&format!(

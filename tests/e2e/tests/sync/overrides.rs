@@ -1,6 +1,6 @@
 //! `overrideColumns`.
 
-use redoflow_e2e::Kind;
+use redoflow_e2e::{Db, Job, Kind};
 
 use crate::{Pair, figure};
 
@@ -77,4 +77,22 @@ fn an_edit_voids_the_marks_only_if_it_changes_values() {
     job.spec = spec("{target: email, expression: md5(email)}, {target: old, expression: age > 35}");
     job.run().succeeds();
     assert_eq!(db.rows()[0], format!("1|{MD5_OF_A}|Ann|30|0"));
+}
+
+#[test]
+fn a_masked_column_that_is_renamed_is_not_copied_plain() {
+    let source = Db::new(Kind::Sqlite);
+    let target = Db::new(Kind::Sqlite);
+    for table in ["a", "b"] {
+        source.execute(&format!(
+            "CREATE TABLE {table} (id int PRIMARY KEY, email text); INSERT INTO {table} VALUES (1, 'secret')"
+        ));
+    }
+    let spec =
+        "tables: [{source: '*', overrideColumns: [{target: email, expression: md5(email)}]}]";
+    let job = Job::sync(&source, &target, spec);
+    job.run().succeeds();
+    source.execute("ALTER TABLE a RENAME COLUMN email TO mail");
+    job.run().fails("SchemaChanged").says("mail may hold");
+    assert!(!target.rows("SELECT * FROM a")[0].contains("secret"));
 }

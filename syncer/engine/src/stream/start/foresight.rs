@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use redoflow_core::log::ChangeSource;
-use redoflow_core::{Result, bail};
+use redoflow_core::{Reason, Result, bail};
 use redoflow_crds::state::stream::StreamCheckpoint;
 use redoflow_crds::{CdcStreamSpec, StartFrom};
 
@@ -40,7 +40,15 @@ pub async fn require_a_start(
         own_epoch: &Default::default(),
     };
     let ledger_reader = LedgerReader::open(&plan.target, context).await?;
-    start.refuse_lost_state(&ledger_reader).await?;
+    match start.refuse_lost_state(&ledger_reader).await {
+        // A manifest is often checked far from where it runs.
+        Err(error) if error.reason == Reason::StateMissing => {
+            let message = format!("unless its runs have another state than this check: {error}");
+            context.progress.warn(error.reason, "", message);
+            return Ok(());
+        }
+        outcome => outcome?,
+    }
     let mut checkpoint = committed_checkpoint(&start, &ledger_reader).await?;
     let given_place = first::given_place(&start, &checkpoint)?;
     let starts_afresh = matches!(spec.start_from(), StartFrom::Snapshot | StartFrom::Now)
