@@ -407,6 +407,10 @@ impl Rights for MysqlDialect {
                     "SELECT,INSERT,UPDATE,DELETE,CREATE,ALTER,DROP",
                 ),
                 Privilege::CopySchema(schema) => (self.all_tables_of(schema), "INDEX,REFERENCES"),
+                // No lesser right shows them in both MySQL and MariaDB.
+                Privilege::SeeDefinitions(schema) => {
+                    (self.all_tables_of(schema), "EVENT,EXECUTE,TRIGGER")
+                }
                 Privilege::Advance(sequence) => (qualified(sequence), "SELECT,INSERT"),
                 Privilege::SeeView(view) => (qualified(view), "SELECT,SHOW VIEW"),
                 Privilege::SeeTransactions | Privilege::SeeAllKeys => ("*.*".into(), "PROCESS"),

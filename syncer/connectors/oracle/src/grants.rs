@@ -147,7 +147,10 @@ impl Needs {
                 "SELECT ANY SEQUENCE",
             ]),
             Privilege::Advance(sequence) => self.on(sequence, &["SELECT", "ALTER"]),
-            Privilege::SeeView(_) | Privilege::SeeAllKeys | Privilege::CreateSchema(_) => {}
+            Privilege::SeeView(_)
+            | Privilege::SeeDefinitions(_)
+            | Privilege::SeeAllKeys
+            | Privilege::CreateSchema(_) => {}
             Privilege::SeeTransactions => self.views(TRANSACTION_VIEWS),
             Privilege::Capture(table) => {
                 self.on(table, &["FLASHBACK"]);

@@ -369,6 +369,7 @@ impl Rights for PostgresDialect {
             Privilege::SeeView(_)
             | Privilege::CreateSchema(_)
             | Privilege::CopySchema(_)
+            | Privilege::SeeDefinitions(_)
             | Privilege::SeeAllKeys
             | Privilege::SeeTransactions
             | Privilege::Capture(_) => Vec::new(),

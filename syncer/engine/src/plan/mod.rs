@@ -12,6 +12,7 @@ mod hidden_children;
 mod inheritance;
 mod key;
 mod layout;
+mod masks;
 mod notes;
 mod order;
 mod overrides;
@@ -323,7 +324,7 @@ impl<'a> Planner<'a> {
         }
         plan.warn_of_computed();
         // Later runs would only repeat them.
-        if !tried.is_empty() || plan.schema.has_work() {
+        if !tried.is_empty() || plan.schema.has_news() {
             plan.notes.log();
         }
         Ok(plan)

@@ -23,6 +23,10 @@ impl Privileges {
         let mut needs = Privileges::default();
         needs.source.insert(Privilege::Connect);
         needs.target.insert(Privilege::Connect);
+        let sequences = plan.schema.source_sequences.iter().cloned();
+        needs.source.extend(sequences.map(Privilege::Select));
+        let schemas = plan.schema.source_schemas.iter().cloned();
+        needs.source.extend(schemas.map(Privilege::SeeDefinitions));
         for target_plan in plan.target_plans.iter().chain(&plan.set_aside) {
             let tables = target_plan
                 .mappings

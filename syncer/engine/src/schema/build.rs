@@ -18,7 +18,8 @@ pub(crate) async fn clear_the_way(
     target: &Pool,
     writer: &str,
 ) -> Result<bool> {
-    if blueprint.outdated.is_empty() && blueprint.additions.is_empty() {
+    let has_changes = !blueprint.outdated.is_empty() || !blueprint.additions.is_empty();
+    if !has_changes && blueprint.claims.is_empty() {
         return Ok(false);
     }
     let record = open_record(blueprint, target, writer).await?;
@@ -50,10 +51,14 @@ pub(crate) async fn record_new_tables(
     for table in &blueprint.new_tables {
         record.add_table(table).await?;
     }
+    for mark in &blueprint.marks {
+        record.add_mark(mark).await?;
+    }
     Ok(())
 }
 
-/// The record, or a sequence, may be the first thing in its schema.
+/// The record, or a sequence, may be the first thing in its schema. A sequence is claimed before
+/// it is created.
 async fn open_record(blueprint: &Blueprint, target: &Pool, writer: &str) -> Result<Record> {
     let sql = target.sql()?;
     let schemas = blueprint.missing_schemas.iter();
@@ -61,7 +66,13 @@ async fn open_record(blueprint: &Blueprint, target: &Pool, writer: &str) -> Resu
         attempt(target, &statement).await?;
     }
     OwnTable::Schema.open(target).await?;
-    Record::read(target, writer).await
+    let record = Record::read(target, writer).await?;
+    for claim in &blueprint.claims {
+        if record.origins_of(&claim.sequence).is_none() {
+            record.add_claim(claim).await?;
+        }
+    }
+    Ok(record)
 }
 
 /// A lasting failure stops nothing: a row that it keeps out is rejected in the usual way.

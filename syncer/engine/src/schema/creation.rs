@@ -1,51 +1,63 @@
 //! Puts into `CREATE TABLE` what costs a load nothing, and what the target cannot add later.
 
-use std::collections::BTreeSet;
-
-use redoflow_core::data::Type;
+use redoflow_core::data::{Column, Type};
 use redoflow_core::db::schema::{ColumnDefinition, Counter, Rule, RuleKind, Sequence};
-use redoflow_core::db::{Additions, Ddl, Table, TableName};
+use redoflow_core::db::{Additions, ColumnUse, Ddl, Table, TableName};
+use redoflow_core::names;
 
-use super::pairing::{Pairing, Standing};
-use super::translator::{Languages, OTHER_DIALECT, Translator};
-use super::{Obstacle, naming, not_copied};
+use super::leftovers::GRANT;
+use super::pairing::{Pairing, Standing, bare_type};
+use super::record::{Mark, Record};
+use super::sequence_names::{SequenceNames, Wanted};
+use super::translator::{Languages, OTHER_DIALECT, Translator, keeps_blanks};
+use super::{Blueprint, Obstacle, naming, not_copied};
 use crate::plan::{Notes, TargetPlan};
 
+pub(super) const CREATED_WITHOUT: &str = "the copy was created without it";
 const NO_COUNTER: &str = "the target cannot number such a column in that way";
 
-/// One for each of `pairings`. Of a table that exists it only notes what it did not get.
-pub(super) fn complete(
-    pairings: &[Pairing],
-    target_plans: &mut [TargetPlan],
-    languages: Languages<'_>,
-    known_sequences: &BTreeSet<TableName>,
-    notes: &mut Notes,
-) {
-    for (pairing, target_plan) in pairings.iter().zip(target_plans) {
-        if pairing.standing != Standing::Copied {
-            continue;
-        }
-        let creation = Creation {
-            translator: Translator { pairing, languages },
-            pairings,
-            known_sequences,
-            notes,
-            table: pairing.target.clone(),
-            additions: Additions::default(),
-            before: Vec::new(),
-            after: Vec::new(),
-        };
-        let statements = creation.statements();
-        if pairing.exists {
-            continue;
-        }
-        let plain = Ddl::statements(languages.target.create_table(&target_plan.table));
-        target_plan.ddl.retain(|step| !plain.contains(step));
-        target_plan.ddl.extend(Ddl::statements(statements));
-        target_plan.table = pairing.target.clone();
-        for column in &mut target_plan.write.columns {
-            let created = pairing.target.column(&column.name);
-            column.declared = created.map_or(String::new(), |it| it.declared.clone());
+/// What the creations of all tables share.
+pub(super) struct Creator<'a, 'b> {
+    pub pairings: &'a [Pairing],
+    pub languages: Languages<'a>,
+    pub record: &'a Record,
+    pub sequences: &'a mut SequenceNames<'b>,
+    pub blueprint: &'a mut Blueprint,
+    pub notes: &'a mut Notes,
+}
+
+impl Creator<'_, '_> {
+    /// One for each pairing. Of a table that exists it only notes what it did not get.
+    pub fn complete(&mut self, target_plans: &mut [TargetPlan]) {
+        let languages = self.languages;
+        for (pairing, target_plan) in self.pairings.iter().zip(target_plans) {
+            if pairing.standing != Standing::Copied {
+                continue;
+            }
+            let creation = Creation {
+                translator: Translator { pairing, languages },
+                pairings: self.pairings,
+                record: self.record,
+                sequences: self.sequences,
+                blueprint: self.blueprint,
+                notes: self.notes,
+                table: pairing.target.clone(),
+                additions: Additions::default(),
+                before: Vec::new(),
+                after: Vec::new(),
+            };
+            let statements = creation.statements();
+            if pairing.exists {
+                continue;
+            }
+            let plain = Ddl::statements(languages.target.create_table(&target_plan.table));
+            target_plan.ddl.retain(|step| !plain.contains(step));
+            target_plan.ddl.extend(Ddl::statements(statements));
+            target_plan.table = pairing.target.clone();
+            for column in &mut target_plan.write.columns {
+                let created = pairing.target.column(&column.name);
+                column.declared = created.map_or(String::new(), |it| it.declared.clone());
+            }
         }
     }
 }
@@ -55,10 +67,21 @@ pub(super) fn is_declared(rule: &Rule, languages: Languages<'_>) -> bool {
     !languages.target.features().adds_constraints && rule.kind() != Some(RuleKind::Index)
 }
 
-struct Creation<'a> {
+/// For the copy of JSON. Between like databases a plan may call a plain text JSON.
+fn takes_any_text(copy: &Column, languages: Languages<'_>) -> bool {
+    let natural = languages.target.natural_type(Type::Json, ColumnUse::Value);
+    let is_text = |ty: Type| matches!(ty, Type::Text { .. });
+    let is_plain =
+        natural.is_some_and(|(ty, declared)| is_text(ty) && declared == bare_type(&copy.declared));
+    is_text(copy.ty) || is_plain
+}
+
+struct Creation<'a, 'b> {
     translator: Translator<'a>,
     pairings: &'a [Pairing],
-    known_sequences: &'a BTreeSet<TableName>,
+    record: &'a Record,
+    sequences: &'a mut SequenceNames<'b>,
+    blueprint: &'a mut Blueprint,
     notes: &'a mut Notes,
     table: Table,
     additions: Additions,
@@ -67,7 +90,7 @@ struct Creation<'a> {
     after: Vec<String>,
 }
 
-impl Creation<'_> {
+impl Creation<'_, '_> {
     fn statements(mut self) -> Vec<String> {
         let Translator { pairing, languages } = self.translator;
         let sql = languages.target;
@@ -114,15 +137,24 @@ impl Creation<'_> {
         };
         let is_missing = pairing.exists && !target.has_default && !target.generated;
         match outcome {
-            Ok(true) if is_missing => {
-                let remark = not_copied("the copy was created without it");
-                self.notes.add(remark, pairing.subject(what, name));
+            Ok(is_added) if counter.is_none() && column.formula.is_none() => {
+                self.track_default(column, is_added, is_missing);
             }
+            Ok(true) if is_missing => self.note_drift(CREATED_WITHOUT, what, name),
             Ok(_) => {}
             Err(obstacle) => {
                 self.notes
                     .add(not_copied(&obstacle), pairing.subject(what, name));
             }
+        }
+        if pairing.exists && !source.nullable && target.nullable {
+            self.note_drift(CREATED_WITHOUT, "NOT NULL", name);
+        }
+        if keeps_blanks(source, target, languages) {
+            let remark = "copied with the blanks that fill a CHAR, which the target counts when \
+                          it compares, and does not add to new values";
+            self.notes
+                .add(remark, format!("{}.{name}", pairing.source.name));
         }
         // The copied values always win over this clause, but an update of other columns sets it.
         match &column.on_update {
@@ -136,7 +168,12 @@ impl Creation<'_> {
             }
             None => {}
         }
-        if source.ty == Type::Other && !keeps_type && !source.declared.is_empty() {
+        let loses_type = match source.ty {
+            Type::Other => !keeps_type && !source.declared.is_empty(),
+            Type::Json => takes_any_text(target, languages),
+            _ => false,
+        };
+        if loses_type {
             let subject = format!("{}.{name} ({})", pairing.source.name, source.declared);
             self.notes
                 .add("copied into a column that takes any text", subject);
@@ -146,6 +183,39 @@ impl Creation<'_> {
                 self.comment(Some(&target.name), text, pairing.subject("comment", name))
         {
             self.additions.add_clause(&target.name, &clause);
+        }
+    }
+
+    fn note_drift(&mut self, obstacle: &str, what: &str, column: &str) {
+        let subject = self.translator.pairing.subject(what, column);
+        self.notes.add(not_copied(obstacle), subject);
+        self.blueprint.has_drifted = true;
+    }
+
+    /// A target respells its defaults, so only the record can tell that the source has changed one.
+    fn track_default(&mut self, column: &ColumnDefinition, is_added: bool, has_none: bool) {
+        let pairing = self.translator.pairing;
+        let table = &pairing.target.name;
+        let name = &column.name;
+        let part = names::digest(["default", name.as_str()]);
+        let code = column.default.as_ref().or(column.type_default.as_ref());
+        let value = code.filter(|_| is_added).map(|it| names::digest([&it.sql]));
+        if !pairing.exists {
+            let table = table.clone();
+            let mark = value.map(|value| Mark { table, part, value });
+            self.blueprint.marks.extend(mark);
+            return;
+        }
+        let lacks_that_of_type = has_none && column.default.is_none() && code.is_some();
+        match self.record.marked(table, &part) {
+            Some(given) if Some(given) != value.as_deref() => {
+                let obstacle = "the source has changed it after the copy was created";
+                self.note_drift(obstacle, "default", name);
+            }
+            None if is_added || lacks_that_of_type => {
+                self.note_drift(CREATED_WITHOUT, "default", name);
+            }
+            _ => {}
         }
     }
 
@@ -207,8 +277,21 @@ impl Creation<'_> {
     fn add_counter(&mut self, original: &Counter, name: &str) -> Result<bool, Obstacle> {
         let Translator { pairing, languages } = self.translator;
         let sql = languages.target;
+        let sequence = &original.sequence.name;
+        // A table that counts by itself takes no right of its own.
+        let is_apart = *sequence != pairing.source.name;
+        if is_apart {
+            self.blueprint.source_sequences.insert(sequence.clone());
+        }
         if original.sequence.is_hidden {
-            return Err("this login cannot see its sequence".into());
+            return Err(format!("this login cannot see its sequence {GRANT}"));
+        }
+        if is_apart && original.sequence.next.is_none() {
+            let remark = format!(
+                "moved only past the copied values, since this login cannot see where it stands \
+                 {GRANT}"
+            );
+            self.notes.add(remark, format!("sequence {sequence}"));
         }
         let mut counter = Counter {
             column: name.to_owned(),
@@ -238,8 +321,18 @@ impl Creation<'_> {
         if may_be_identity && sql.add_identity(&self.table, &counter, &mut self.additions) {
             return Ok(true);
         }
+        sql.next_value(&counter.sequence.name).ok_or(NO_COUNTER)?;
+        if pairing.exists {
+            return Ok(true);
+        }
+        let wanted = Wanted {
+            original: sequence,
+            preferred: counter.sequence.name.clone(),
+            is_owned: counter.owns_sequence,
+        };
+        counter.sequence.name = self.sequences.choose(wanted, self.notes);
         let draw = sql.next_value(&counter.sequence.name).ok_or(NO_COUNTER)?;
-        if !self.known_sequences.contains(&counter.sequence.name) {
+        if !self.sequences.exists(&counter.sequence.name) {
             let creation = sql.create_sequence(&counter.sequence);
             if !self.before.contains(&creation) {
                 self.before.push(creation);
@@ -267,6 +360,7 @@ impl Creation<'_> {
         let name = naming::shortened(&name, languages.target);
         Sequence {
             name: TableName::new(&self.table.name.schema, name),
+            start: original.sequence.start_in_step(),
             ..original.sequence.clone()
         }
     }

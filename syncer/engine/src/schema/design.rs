@@ -3,11 +3,13 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use redoflow_core::{Result, bail};
 
+use super::creation::Creator;
 use super::pairing::Pairing;
 use super::record::Record;
+use super::sequence_names::SequenceNames;
 use super::steps::Scheduler;
 use super::translator::Languages;
-use super::{Blueprint, creation, leftovers, namespaces, partitions, references, rules};
+use super::{Blueprint, leftovers, namespaces, partitions, references, rules};
 use crate::plan::{Plan, Planner, TargetPlan};
 
 /// `target_plans` are to become `plan`'s.
@@ -47,17 +49,38 @@ async fn copy_schema(
     let mut pairings: Vec<Pairing> = readings.try_collect().await?;
     for pairing in &mut pairings {
         pairing.note_limits(&mut plan.notes);
+        rules::ignore_final_blanks(pairing, languages);
         rules::compare_exactly(pairing, languages);
     }
     references::align_types(&mut pairings, languages);
     partitions::choose(&mut pairings, languages, &mut plan.notes);
     rules::translate(&mut pairings, languages, &mut plan.notes);
 
-    let mut blueprint = Blueprint::default();
-    let known = leftovers::target_sequences(planner, &pairings, languages).await?;
-    creation::complete(&pairings, target_plans, languages, &known, &mut plan.notes);
-    leftovers::copy_free_sequences(planner, &pairings, languages, &known, plan, &mut blueprint)
-        .await?;
+    let mut blueprint = Blueprint {
+        writer: planner.writer.clone(),
+        ..Blueprint::default()
+    };
+    let mut sequences = SequenceNames::read(planner, &pairings, &record, languages).await?;
+    let mut creator = Creator {
+        pairings: &pairings,
+        languages,
+        record: &record,
+        sequences: &mut sequences,
+        blueprint: &mut blueprint,
+        notes: &mut plan.notes,
+    };
+    creator.complete(target_plans);
+    leftovers::copy_free_sequences(
+        planner,
+        &pairings,
+        languages,
+        &mut sequences,
+        plan,
+        &mut blueprint,
+    )
+    .await?;
+    blueprint.claims = sequences.into_claims();
+    leftovers::note_unseen(planner, &pairings, languages, plan, &mut blueprint).await?;
     Scheduler::new(planner, &record, languages, &pairings)
         .await?
         .schedule(plan, &mut blueprint);

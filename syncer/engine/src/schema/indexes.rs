@@ -7,6 +7,21 @@ use super::Obstacle;
 use super::rules::{Carried, compare_alike};
 use super::translator::{OTHER_DIALECT, Translator};
 
+pub(super) const EXACT_COLLATION: &str = "with a collation that tells `a` from `A`";
+
+/// For a rule that the target's primary key, or another index, stands for.
+pub(super) fn is_looser_key(
+    Translator { pairing, languages }: Translator<'_>,
+    rule: &Rule,
+) -> bool {
+    let Body::Index(index) = &rule.body else {
+        return false;
+    };
+    let mut columns = index.columns().filter_map(|name| pairing.column(name).ok());
+    index.is_unique()
+        && columns.any(|both| both.0.loose_collation && !compare_alike(pairing, both, languages))
+}
+
 /// `None` if the target's primary key, or another index, stands for it.
 pub(super) fn carry(
     translator: Translator<'_>,
@@ -87,7 +102,7 @@ fn require_uniqueness(
             false if target.loose_collation => {
                 return Err("the target's collation takes different texts for one".into());
             }
-            false => differences.push("with a collation that tells `a` from `A`".into()),
+            false => differences.push(EXACT_COLLATION.into()),
         }
     }
     let nulls_collide = [languages.source, languages.target].map(|it| it.features().nulls_collide);

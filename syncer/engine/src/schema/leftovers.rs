@@ -7,11 +7,14 @@ use redoflow_core::db::TableName;
 use redoflow_core::db::schema::Sequence;
 
 use super::pairing::{Pairing, Standing};
+use super::sequence_names::{SequenceNames, Wanted};
 use super::translator::Languages;
 use super::{Blueprint, naming, not_copied};
 use crate::plan::{Plan, Planner, wildcard_selects};
 
 pub(super) const NO_SUCH_KIND: &str = "copySchema does not carry its kind";
+
+pub(super) const GRANT: &str = "(`check --grants` prints the grant)";
 
 /// Without `copySchema` it names only views, whose rows a person may have expected.
 pub(super) async fn note_objects(planner: &Planner<'_>, plan: &mut Plan) -> Result<()> {
@@ -52,21 +55,26 @@ pub(super) async fn note_objects(planner: &Planner<'_>, plan: &mut Plan) -> Resu
     Ok(())
 }
 
-/// Those in the schemas of the copies.
-pub(super) async fn target_sequences(
+/// A server may hide what the login has no right to, so that no list can name it.
+pub(super) async fn note_unseen(
     planner: &Planner<'_>,
     pairings: &[Pairing],
     languages: Languages<'_>,
-) -> Result<BTreeSet<TableName>> {
-    let schemas: BTreeSet<&String> = pairings.iter().map(|it| &it.target.name.schema).collect();
-    let mut names = BTreeSet::new();
-    let mut session = planner.target.get().await?;
-    for schema in schemas {
-        let sequences = languages.target.sequences(&mut *session, schema).await?;
-        names.extend(sequences.into_iter().map(|sequence| sequence.name));
+    plan: &mut Plan,
+    blueprint: &mut Blueprint,
+) -> Result<()> {
+    let copied = pairings.iter().filter(|it| it.standing == Standing::Copied);
+    blueprint.source_schemas = copied.map(|it| it.source.name.schema.clone()).collect();
+    let mut session = planner.source.get().await?;
+    for schema in &blueprint.source_schemas {
+        for kind in languages.source.unseen_kinds(&mut *session, schema).await? {
+            let remark =
+                format!("neither copied nor listed, since this login may not see them {GRANT}");
+            plan.notes.add(remark, format!("any {kind} of {schema}"));
+        }
     }
     session.release();
-    Ok(names)
+    Ok(())
 }
 
 /// An application draws from these by itself, so no column leads to them.
@@ -74,7 +82,7 @@ pub(super) async fn copy_free_sequences(
     planner: &Planner<'_>,
     pairings: &[Pairing],
     languages: Languages<'_>,
-    known: &BTreeSet<TableName>,
+    copies: &mut SequenceNames<'_>,
     plan: &mut Plan,
     blueprint: &mut Blueprint,
 ) -> Result<()> {
@@ -96,9 +104,11 @@ pub(super) async fn copy_free_sequences(
         for sequence in sequences {
             let name = naming::shortened(&languages.name(&sequence.name.name), sql);
             let copy = TableName::new(&pairing.target.name.schema, name);
-            let pair = (sequence.name.clone(), copy.clone());
+            let is_it = |(original, other): &(TableName, TableName)| {
+                *original == sequence.name && other.schema == copy.schema
+            };
             let is_free = !bound.contains(&sequence.name)
-                && !blueprint.free_sequences.contains(&pair)
+                && !blueprint.free_sequences.iter().any(is_it)
                 && wildcard_selects(&pairing.entry, &sequence.name);
             if !is_free {
                 continue;
@@ -109,14 +119,23 @@ pub(super) async fn copy_free_sequences(
                     .add(not_copied("the target cannot have it"), subject);
                 continue;
             }
+            blueprint.source_sequences.insert(sequence.name.clone());
             if sequence.next.is_none() {
-                let obstacle = "this login cannot see where it stands";
-                plan.notes.add(not_copied(obstacle), subject);
+                let obstacle = format!("this login cannot see where it stands {GRANT}");
+                plan.notes.add(not_copied(&obstacle), subject);
                 continue;
             }
-            if !known.contains(&copy) {
+            let wanted = Wanted {
+                original: &sequence.name,
+                preferred: copy,
+                is_owned: false,
+            };
+            let copy = copies.choose(wanted, &mut plan.notes);
+            let pair = (sequence.name.clone(), copy.clone());
+            if !copies.exists(&copy) {
                 let sequence = Sequence {
                     name: copy,
+                    start: sequence.start_in_step(),
                     ..sequence
                 };
                 blueprint.additions.push(sql.create_sequence(&sequence));

@@ -25,6 +25,7 @@ mod partitions;
 mod record;
 mod references;
 mod rules;
+mod sequence_names;
 mod sequences;
 mod steps;
 mod translator;
@@ -34,8 +35,10 @@ use std::collections::BTreeSet;
 pub(crate) use build::{clear_the_way, record_new_tables};
 pub(crate) use design::design;
 pub(crate) use finisher::Finisher;
-use redoflow_core::db::TableName;
+use record::{Claim, Mark, Record};
+use redoflow_core::Result;
 use redoflow_core::db::schema::RuleKind;
+use redoflow_core::db::{Pool, TableName};
 pub(crate) use sequences::sequences_to_move;
 
 /// What is still to be done to the target's definitions.
@@ -56,6 +59,16 @@ pub struct Blueprint {
     steps: Vec<Step>,
     /// The sequences that belong to no column, each with its copy.
     free_sequences: Vec<(TableName, TableName)>,
+    /// The source's sequences whose positions are followed.
+    pub source_sequences: BTreeSet<TableName>,
+    /// The source's schemas whose definitions are read.
+    pub source_schemas: BTreeSet<String>,
+    /// What the record is to say of new tables, and of new sequences.
+    marks: Vec<Mark>,
+    claims: Vec<Claim>,
+    /// The source has changed something that a table gets only when it is created.
+    has_drifted: bool,
+    writer: String,
 }
 
 /// Gives a loaded table one index or constraint, or its comments.
@@ -102,6 +115,19 @@ impl Blueprint {
     /// What runs once the tables are loaded.
     pub fn statements_after(&self) -> impl Iterator<Item = &String> {
         self.steps.iter().flat_map(|step| &step.statements)
+    }
+
+    /// For a person who runs all the DDL by hand: what leaves the record as a run would.
+    pub fn statements_of_record(&self, target: &Pool) -> Result<Vec<String>> {
+        if self.own_tables.is_empty() {
+            return Ok(Vec::new());
+        }
+        Record::empty(target, &self.writer)?.script(self)
+    }
+
+    /// Whether the plan's notes may say more than an earlier run's.
+    pub fn has_news(&self) -> bool {
+        self.has_work() || self.has_drifted
     }
 
     pub fn has_work(&self) -> bool {

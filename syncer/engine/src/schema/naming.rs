@@ -7,7 +7,7 @@ use redoflow_core::db::schema::{Body, Rule, RuleKind, SchemaSql, UsedName};
 use redoflow_core::names;
 
 /// Enough of a digest to tell two names apart.
-const DIGEST_LENGTH: usize = 8;
+pub(super) const DIGEST_LENGTH: usize = 8;
 
 pub(super) fn shortened(name: &str, sql: &dyn SchemaSql) -> String {
     let most = sql.capabilities().max_name_bytes;

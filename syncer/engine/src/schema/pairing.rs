@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use redoflow_core::Result;
 use redoflow_core::data::Column;
-use redoflow_core::db::schema::{Body, Code, Counter, Definition, Partition, Rule, texts};
+use redoflow_core::db::schema::{Body, Check, Code, Counter, Definition, Partition, Rule, texts};
 use redoflow_core::db::{Table, TableKind, TableName};
 use redoflow_crds::WriteMode;
 
@@ -25,6 +25,8 @@ pub(super) struct Pairing {
     pub has_one_source: bool,
     /// The columns that are copied as they are: each one's name in the target, by its source's.
     pub columns: BTreeMap<String, String>,
+    /// The target's columns whose types the spec has chosen.
+    pub given_types: BTreeSet<String>,
     /// The target's columns by which its rows are written.
     pub key: Vec<String>,
     /// Empty unless it is [`Standing::Copied`].
@@ -32,6 +34,8 @@ pub(super) struct Pairing {
     pub counters: Vec<Counter>,
     /// The descriptions of what the definition's code needs, and the target has.
     pub met_needs: BTreeSet<String>,
+    /// The checks of a copy that exists. They are read only where no step keeps track of them.
+    pub present_checks: Vec<Check>,
     /// In the target's terms, as are the following.
     pub partitioning: Option<String>,
     /// By the source's name for each.
@@ -82,6 +86,16 @@ impl Pairing {
         if languages.are_the_same {
             pairing.met_needs = met_needs(planner, &pairing.definition).await?;
         }
+        let is_untracked = |rule: &Rule| match &rule.body {
+            Body::Check(check) => {
+                let comes_with_type = check.of_domain.is_some() && languages.are_the_same;
+                comes_with_type || !languages.target.features().adds_constraints
+            }
+            _ => false,
+        };
+        if pairing.exists && pairing.definition.rules.iter().any(is_untracked) {
+            pairing.present_checks = checks_of(planner, &pairing.target, languages).await?;
+        }
         Ok(pairing)
     }
 
@@ -107,6 +121,7 @@ impl Pairing {
                 target.or_insert_with(|| mapped.target.clone());
             }
         }
+        let given = mapping.mapped.iter().filter(|it| it.given_type.is_some());
         let key = target_plan.write.key_columns();
         Pairing {
             entry: target_plan.entry.clone(),
@@ -116,10 +131,12 @@ impl Pairing {
             standing,
             has_one_source,
             columns,
+            given_types: given.map(|it| it.target.clone()).collect(),
             key: key.map(|column| column.name.clone()).collect(),
             definition: Definition::default(),
             counters: Vec::new(),
             met_needs: BTreeSet::new(),
+            present_checks: Vec::new(),
             partitioning: None,
             partitions: Vec::new(),
             rules: Vec::new(),
@@ -158,6 +175,12 @@ impl Pairing {
             let subject = format!("{} {} of {}", other.kind, other.name, self.source.name);
             notes.add(not_copied(super::leftovers::NO_SUCH_KIND), subject);
         }
+    }
+
+    pub fn has_check(&self, wanted: &Check) -> bool {
+        let words = |check: &Check| check.condition.sql.split_whitespace().collect::<String>();
+        let mut present = self.present_checks.iter();
+        present.any(|it| it.of_domain == wanted.of_domain && words(it) == words(wanted))
     }
 
     /// A source column, and the one that it is copied into.
@@ -220,6 +243,21 @@ impl Pairing {
 /// A column that is yet to be created has its collation in its declaration.
 pub(super) fn bare_type(declared: &str) -> &str {
     declared.split(" COLLATE ").next().unwrap_or_default()
+}
+
+async fn checks_of(
+    planner: &Planner<'_>,
+    copy: &Table,
+    languages: Languages<'_>,
+) -> Result<Vec<Check>> {
+    let mut session = planner.target.get().await?;
+    let definition = languages.target.definition(&mut *session, copy).await?;
+    session.release();
+    let check = |rule: Rule| match rule.body {
+        Body::Check(check) => Some(check),
+        _ => None,
+    };
+    Ok(definition.rules.into_iter().filter_map(check).collect())
 }
 
 async fn met_needs(planner: &Planner<'_>, definition: &Definition) -> Result<BTreeSet<String>> {

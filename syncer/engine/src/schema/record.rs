@@ -9,13 +9,14 @@ use redoflow_core::db::schema::{RuleKind, texts};
 use redoflow_core::db::{Pool, Table, TableName};
 use redoflow_core::{Reason, Result, names};
 
-use super::Part;
+use super::{Blueprint, Part};
 use crate::context::Share;
 use crate::write::OwnTable;
 
 /// The parts that are no steps.
 const CREATED: &str = "created";
 const FINISHED: &str = "finished";
+const SEQUENCE: &str = "sequence";
 /// Oracle has no empty text.
 const NOTHING: &str = "-";
 
@@ -27,6 +28,24 @@ const KINDS: [(RuleKind, &str); 4] = [
 ];
 const REMARK: &str = "remark";
 
+/// Something that a table got when it was created.
+#[derive(Debug)]
+pub(super) struct Mark {
+    pub table: TableName,
+    pub part: String,
+    pub value: String,
+}
+
+/// Says whose copy a sequence is. Every resource reads these.
+#[derive(Debug)]
+pub(super) struct Claim {
+    pub sequence: TableName,
+    pub origins: [String; 2],
+}
+
+/// In the order of the columns.
+type Row = [String; 6];
+
 /// One resource's rows, as they were when it was read.
 pub(super) struct Record {
     target: Pool,
@@ -34,29 +53,42 @@ pub(super) struct Record {
     own_table: Table,
     /// By the table's digest, and then the part's: the kind, the holder and the name.
     rows: BTreeMap<String, BTreeMap<String, [String; 3]>>,
+    /// By the sequence's digest.
+    claims: BTreeMap<String, [String; 2]>,
 }
 
 impl Record {
-    pub async fn read(target: &Pool, writer: &str) -> Result<Record> {
-        let mut record = Record {
+    pub fn empty(target: &Pool, writer: &str) -> Result<Record> {
+        Ok(Record {
             target: target.clone(),
             writer: writer.to_owned(),
             own_table: OwnTable::Schema.definition(target)?,
             rows: BTreeMap::new(),
-        };
+            claims: BTreeMap::new(),
+        })
+    }
+
+    pub async fn read(target: &Pool, writer: &str) -> Result<Record> {
+        let mut record = Record::empty(target, writer)?;
         if OwnTable::Schema.find(target).await?.is_none() {
             return Ok(record);
         }
         let sql = target.sql()?;
-        let writer = sql.literal(Value::Text(writer), &Column::new("", Type::varchar(128)));
+        let writer = record.literal(writer)?;
         let query = format!(
-            "SELECT {} FROM {} WHERE {} = {writer}",
+            "SELECT {} FROM {} WHERE {} = {writer} OR {} = '{SEQUENCE}'",
             record.columns()?.join(", "),
             sql.table(&record.own_table.name),
-            record.columns()?[2]
+            record.columns()?[2],
+            record.columns()?[1]
         );
         let mut session = target.get().await?;
         for [table, part, _, kind, holder, name] in texts(&mut *session, query).await? {
+            if part == SEQUENCE {
+                let (one, other) = name.split_once(' ').unwrap_or_default();
+                record.claims.insert(table, [one.into(), other.into()]);
+                continue;
+            }
             let parts = record.rows.entry(table).or_default();
             parts.insert(part, [kind, holder, name]);
         }
@@ -80,6 +112,16 @@ impl Record {
     pub fn has(&self, table: &TableName, part: &str) -> bool {
         let parts = self.rows.get(&self.digest(table));
         parts.is_some_and(|parts| parts.contains_key(part))
+    }
+
+    /// A [`Mark`]'s value.
+    pub fn marked(&self, table: &TableName, part: &str) -> Option<&str> {
+        let [.., value] = self.rows.get(&self.digest(table))?.get(part)?;
+        Some(value)
+    }
+
+    pub fn origins_of(&self, sequence: &TableName) -> Option<&[String; 2]> {
+        self.claims.get(&sequence_digest(sequence))
     }
 
     pub fn parts(&self, table: &TableName) -> Vec<Part> {
@@ -112,10 +154,38 @@ impl Record {
     }
 
     pub async fn add(&self, part: &Part) -> Result<()> {
-        let kind = KINDS.iter().find(|it| Some(it.0) == part.kind);
-        let kind = kind.map_or(REMARK, |it| it.1);
-        self.insert(&part.table, &part.digest, [kind, &part.holder, &part.name])
-            .await
+        self.insert(self.row_of_part(part)).await
+    }
+
+    pub async fn add_mark(&self, mark: &Mark) -> Result<()> {
+        self.insert(self.row_of_mark(mark)).await
+    }
+
+    pub async fn add_claim(&self, claim: &Claim) -> Result<()> {
+        self.insert(self.row_of_claim(claim)).await
+    }
+
+    /// The statements that record all of the blueprint as done.
+    pub fn script(&self, blueprint: &Blueprint) -> Result<Vec<String>> {
+        let own_table = self.target.sql()?.table(&self.own_table.name);
+        let mut statements = Vec::new();
+        let mut rows = Vec::new();
+        for table in &blueprint.new_tables {
+            let column = &self.columns()?[0];
+            let digest = self.literal(&self.digest(table))?;
+            statements.push(format!("DELETE FROM {own_table} WHERE {column} = {digest}"));
+            rows.push(self.row_of_stage(table, CREATED));
+        }
+        rows.extend(blueprint.marks.iter().map(|it| self.row_of_mark(it)));
+        rows.extend(blueprint.claims.iter().map(|it| self.row_of_claim(it)));
+        rows.extend(blueprint.steps.iter().map(|it| self.row_of_part(&it.part)));
+        let unfinished = blueprint.unfinished.iter();
+        rows.extend(unfinished.map(|table| self.row_of_stage(table, FINISHED)));
+        for row in rows {
+            let values: Result<Vec<_>> = row.iter().map(|text| self.literal(text)).collect();
+            statements.push(self.insertion(&values?)?);
+        }
+        Ok(statements)
     }
 
     pub async fn remove(&self, part: &Part) -> Result<()> {
@@ -124,21 +194,56 @@ impl Record {
     }
 
     async fn mark(&self, table: &TableName, part: &str) -> Result<()> {
-        self.insert(table, part, [NOTHING, &table.name, NOTHING])
-            .await
+        self.insert(self.row_of_stage(table, part)).await
     }
 
-    async fn insert(&self, table: &TableName, part: &str, rest: [&str; 3]) -> Result<()> {
-        let sql = self.target.sql()?;
-        let digest = self.digest(table);
-        let values = [&[&digest, part, &self.writer], &rest[..]].concat();
-        let places = Vec::from_iter((1..=values.len()).map(|place| sql.placeholder(place)));
-        let statement = format!(
+    fn row(&self, digest: &str, part: &str, [kind, holder, name]: [&str; 3]) -> Row {
+        [digest, part, &self.writer, kind, holder, name].map(str::to_owned)
+    }
+
+    fn row_of_stage(&self, table: &TableName, stage: &str) -> Row {
+        self.row(&self.digest(table), stage, [NOTHING, &table.name, NOTHING])
+    }
+
+    fn row_of_part(&self, part: &Part) -> Row {
+        let kind = KINDS.iter().find(|it| Some(it.0) == part.kind);
+        let kind = kind.map_or(REMARK, |it| it.1);
+        let digest = self.digest(&part.table);
+        self.row(&digest, &part.digest, [kind, &part.holder, &part.name])
+    }
+
+    fn row_of_mark(&self, Mark { table, part, value }: &Mark) -> Row {
+        self.row(&self.digest(table), part, [NOTHING, &table.name, value])
+    }
+
+    fn row_of_claim(&self, Claim { sequence, origins }: &Claim) -> Row {
+        let digest = sequence_digest(sequence);
+        self.row(
+            &digest,
+            SEQUENCE,
+            [NOTHING, &sequence.name, &origins.join(" ")],
+        )
+    }
+
+    fn literal(&self, text: &str) -> Result<String> {
+        let column = Column::new("", Type::varchar(255));
+        Ok(self.target.sql()?.literal(Value::Text(text), &column))
+    }
+
+    fn insertion(&self, values: &[String]) -> Result<String> {
+        Ok(format!(
             "INSERT INTO {} ({}) VALUES ({})",
-            sql.table(&self.own_table.name),
+            self.target.sql()?.table(&self.own_table.name),
             self.columns()?.join(", "),
-            places.join(", ")
-        );
+            values.join(", ")
+        ))
+    }
+
+    async fn insert(&self, row: Row) -> Result<()> {
+        let sql = self.target.sql()?;
+        let values = row.each_ref().map(String::as_str);
+        let places = Vec::from_iter((1..=values.len()).map(|place| sql.placeholder(place)));
+        let statement = self.insertion(&places)?;
         match self.execute(&statement, &values).await {
             // Another worker has been first.
             Err(error) if error.reason == Reason::RowRejected => Ok(()),
@@ -176,6 +281,10 @@ impl Record {
     fn digest(&self, table: &TableName) -> String {
         names::digest([&self.writer, &table.schema, &table.name])
     }
+}
+
+fn sequence_digest(sequence: &TableName) -> String {
+    names::digest([&sequence.schema, &sequence.name])
 }
 
 fn loaded_by(Share { index, workers }: Share) -> String {

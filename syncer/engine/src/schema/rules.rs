@@ -6,7 +6,7 @@ use redoflow_core::db::schema::{Body, Check, Code, IndexRole, Reaction, Rule};
 
 use super::condition::Condition;
 use super::pairing::{Pairing, Standing};
-use super::translator::{Languages, Translator};
+use super::translator::{Languages, Translator, keeps_blanks};
 use super::{Obstacle, indexes, not_copied, references};
 use crate::plan::Notes;
 
@@ -15,6 +15,22 @@ pub(super) struct Carried {
     pub rule: Rule,
     /// How it differs from the source's. Each follows "copied".
     pub differences: Vec<String>,
+}
+
+/// A CHAR's copy should take `A` and `A  ` for the same, as its source does.
+pub(super) fn ignore_final_blanks(pairing: &mut Pairing, languages: Languages<'_>) {
+    if pairing.exists || pairing.standing != Standing::Copied {
+        return;
+    }
+    for source in &pairing.source.columns {
+        let name = pairing.columns.get(&source.name);
+        let name = name.filter(|name| !pairing.given_types.contains(*name));
+        let mut columns = pairing.target.columns.iter_mut();
+        let copy = columns.find(|column| Some(&column.name) == name);
+        if let Some(copy) = copy.filter(|copy| keeps_blanks(source, copy, languages)) {
+            languages.target.ignore_final_blanks(copy);
+        }
+    }
 }
 
 /// Makes the new text columns that a constraint reads compare as their sources do.
@@ -71,7 +87,11 @@ pub(super) fn translate(pairings: &mut [Pairing], languages: Languages<'_>, note
             for rule in rules.iter().filter(|rule| self::rank(&rule.body) == rank) {
                 let pairing = &pairings[place];
                 let subject = subject(pairing, rule);
-                match carry(Translator { pairing, languages }, pairings, rule) {
+                let translator = Translator { pairing, languages };
+                match carry(translator, pairings, rule) {
+                    Ok(None) if indexes::is_looser_key(translator, rule) => {
+                        notes.add(format!("copied {}", indexes::EXACT_COLLATION), subject);
+                    }
                     Ok(None) => {}
                     Ok(Some(Carried { rule, differences })) => {
                         for difference in differences {
@@ -200,7 +220,9 @@ fn carry_check(translator: Translator<'_>, check: &Check) -> Result<Option<Check
     let mut read = translator.columns_in(sql);
     if let Some(column) = &check.of_domain {
         read = vec![pairing.column(column)?.0];
-        if languages.are_the_same && translator.is_unchanged(column) {
+        // The domain of a column that was added later is created bare.
+        let is_bare = pairing.exists && !pairing.has_check(check);
+        if languages.are_the_same && translator.is_unchanged(column) && !is_bare {
             return match check.condition.needs.first() {
                 Some(need) => Err(format!("it needs {}", need.description)),
                 None => Ok(None),

@@ -102,10 +102,11 @@ impl<'a> Scheduler<'a> {
                 wanted.extend(self.step(pairing, rule, &built));
             } else if let (true, Body::Index(key)) = (pairing.exists, &rule.body) {
                 wanted.extend(self.key_as_index(pairing, rule, key, &built));
-            } else if pairing.exists && lacks_reference(pairing, rule) {
+            } else if pairing.exists && lacks(pairing, rule) {
                 let subject = format!("{} of {}", rules::title(rule), table.name);
                 plan.notes
-                    .add(not_copied("the copy was created without it"), subject);
+                    .add(not_copied(creation::CREATED_WITHOUT), subject);
+                blueprint.has_drifted = true;
             }
         }
         let awaits_parent = awaits_a_parent(pairing, self.pairings, plan);
@@ -290,9 +291,13 @@ fn awaits_a_parent(pairing: &Pairing, pairings: &[Pairing], plan: &Plan) -> bool
     })
 }
 
-fn lacks_reference(pairing: &Pairing, rule: &Rule) -> bool {
+fn lacks(pairing: &Pairing, rule: &Rule) -> bool {
     let mut present = pairing.target.foreign_keys.iter();
-    matches!(&rule.body, Body::Reference(wanted) if !present.any(|it| it.columns == wanted.columns))
+    match &rule.body {
+        Body::Reference(wanted) => !present.any(|it| it.columns == wanted.columns),
+        Body::Check(wanted) => !pairing.has_check(wanted),
+        Body::Index(_) | Body::Inheritance(_) => false,
+    }
 }
 
 impl Step {

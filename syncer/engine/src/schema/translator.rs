@@ -1,7 +1,7 @@
 //! Carries one table's SQL into the target: as it is between databases of one language, and
 //! otherwise only where it is known to mean the same.
 
-use redoflow_core::data::{self, Batch, Column, Type, Value};
+use redoflow_core::data::{self, Batch, Column, Length, Type, Value};
 use redoflow_core::db::schema::{Code, Now, Phrase, SchemaSql, Term};
 use redoflow_core::db::{LetterCase, Pool, SqlPool};
 use redoflow_core::{Result, names};
@@ -165,7 +165,12 @@ impl<'a> Translator<'a> {
 
     /// The literal as the source column would hold it, and as a copy would bring it to the target.
     pub fn constant(self, literal: &Literal, source: &Column, target: &Column) -> Option<String> {
+        let filled;
         let (value, ty) = match (literal, source.ty) {
+            (Literal::Text(text), _) if keeps_blanks(source, target, self.languages) => {
+                filled = fill(text, source.ty);
+                (Value::Text(&filled), source.ty)
+            }
             // Each database spells these in its own way.
             (_, Type::Bytes { .. } | Type::Interval { .. }) | (Literal::Null, _) => return None,
             (Literal::Number(_), ty) if !ty.is_number() && ty != Type::Bool => return None,
@@ -202,6 +207,32 @@ impl<'a> Translator<'a> {
         let expression = parser.parse_expr().ok()?;
         (parser.peek_token().token == Token::EOF).then_some(expression)
     }
+}
+
+/// Whether a CHAR's values arrive filled with blanks, in a column to which those are text.
+pub(super) fn keeps_blanks(source: &Column, target: &Column, languages: Languages<'_>) -> bool {
+    let may_have_blanks = matches!(
+        source.ty,
+        Type::Text {
+            length: Some(Length::Chars(2..) | Length::Bytes(2..)),
+            padded: true
+        }
+    );
+    may_have_blanks
+        && !languages.source.capabilities().limits.strips_blanks
+        && matches!(target.ty, Type::Text { padded: false, .. })
+}
+
+fn fill(text: &str, ty: Type) -> String {
+    let Type::Text { length, .. } = ty else {
+        return text.to_owned();
+    };
+    let missing = match length {
+        Some(Length::Chars(size)) => (size as usize).saturating_sub(text.chars().count()),
+        Some(Length::Bytes(size)) => (size as usize).saturating_sub(text.len()),
+        None => 0,
+    };
+    text.to_owned() + &" ".repeat(missing)
 }
 
 /// It looks through the casts that cannot change a value.

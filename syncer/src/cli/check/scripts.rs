@@ -57,6 +57,7 @@ pub(super) async fn ddl(local: &Local, plan: &Plan) -> Result<Answer> {
     statements.extend(plan.schema.statements_before().cloned());
     statements.extend(plan.schema.statements_after().cloned());
     statements.extend(privileges(local, plan).await?.target_ddl);
+    statements.extend(plan.schema.statements_of_record(&plan.target)?);
     let statements = each_once(statements);
     let text = script(local, &plan.target, &statements);
     Ok(local.answer(

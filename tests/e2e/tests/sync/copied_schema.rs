@@ -76,6 +76,30 @@ fn postgres_gets_all_but_what_is_listed_and_follows_its_source() {
         db.assert_equal(table);
     }
     assert_eq!(figure(&job.run().succeeds(), "written"), 0);
+
+    db.source.execute(
+        "ALTER TABLE people ALTER mood DROP DEFAULT, ALTER boss SET NOT NULL;
+         CREATE DOMAIN age AS int CHECK (VALUE > 0); ALTER TABLE people ADD age age",
+    );
+    job.run()
+        .succeeds()
+        .says("after the copy was created: default of public.people.mood")
+        .says("NOT NULL of public.people.boss");
+    assert!(db.target.try_execute("UPDATE people SET age = 0").is_err());
+
+    let masked = |more: &str| {
+        let mask = "{target: score, expression: '0'}";
+        db.job(&format!(
+            "tables: [{{source: people, target: masked, overrideColumns: [{mask}{more}]}}]"
+        ))
+    };
+    masked("")
+        .check()
+        .fails("InvalidSpec")
+        .says("twice is generated from score");
+    masked(", {target: twice, source: twice}")
+        .check()
+        .succeeds();
 }
 
 /// Tables with all that every database has, and a row each. Number 2 has been used and deleted.
@@ -111,7 +135,8 @@ fn serves_an_application(source: &Db, target: &Db) {
     let is_like = source.kind == target.kind && source.is_mysql() == target.is_mysql();
     let is_listed = run.output().to_lowercase().contains("check odd of");
     assert_eq!(is_listed, !is_like, "{}", run.output());
-    assert_eq!(figure(&job.run().succeeds(), "written"), 0);
+    let again = job.run().succeeds().never_says("the copy was created");
+    assert_eq!(figure(&again, "written"), 0);
 
     target.execute("INSERT INTO owners (mail) VALUES ('A')");
     target.execute("UPDATE owners SET state = 'OLD' WHERE id = 1");
@@ -172,10 +197,20 @@ fn from_and_into_mysql() {
         source.execute(
             r"CREATE TABLE t (id smallint PRIMARY KEY, url text UNIQUE DEFAULT 'it''s');
               CREATE TABLE u (id int PRIMARY KEY, t bigint REFERENCES t);
+              CREATE TABLE v (code char(3) PRIMARY KEY DEFAULT 'A', day date DEFAULT '1970-01-01',
+                  since timestamp NOT NULL DEFAULT '1970-01-01 00:00:00', notes json);
               COMMENT ON TABLE t IS 'a''\'; INSERT INTO t VALUES (1, repeat('x', 4000))",
         );
         let target = db.target.sibling();
         Job::sync(&source, &target, ALL).run().succeeds();
+        target.execute("INSERT INTO v VALUES ()");
+        assert!(
+            target
+                .try_execute("INSERT INTO v (code) VALUES ('A ')")
+                .is_err()
+        );
+        let defaults = "code = 'A' AND day = '1970-01-01' AND since = day";
+        assert_eq!(target.count(&format!("v WHERE {defaults}")), 1);
         target.execute("INSERT INTO t VALUES (2, CONCAT(REPEAT('x', 4000), 'y')), (3, DEFAULT)");
         assert!(
             target
@@ -187,6 +222,34 @@ fn from_and_into_mysql() {
                        WHERE table_schema = DATABASE() AND table_name = 't'";
         assert_eq!(target.value(comment), r"a'\");
     });
+}
+
+#[test]
+fn mariadb_gets_what_its_catalog_blurs() {
+    let db = Pair::new(Kind::MariaDb);
+    db.source.execute(
+        r"CREATE TABLE t (id varchar(9) PRIMARY KEY, s varchar(9) CHECK (s <> 'é''\\'),
+              b binary(2) DEFAULT 0x00ff, f float DEFAULT 1234567, e enum('a', 'b') NOT NULL,
+              h int INVISIBLE)",
+    );
+    db.job(ALL).run().succeeds().says("INVISIBLE on h");
+    db.target.execute("INSERT INTO t (id) VALUES ('a')");
+    let defaults = db
+        .target
+        .value("SELECT HEX(b), CAST(f AS SIGNED), e FROM t");
+    assert_eq!(defaults, "00FF|1234567|a");
+    assert!(db.target.try_execute(r"UPDATE t SET s = 'é''\\'").is_err());
+
+    let target = Db::new(Kind::Sqlite);
+    let job = Job::sync(&db.source, &target, ALL);
+    job.run()
+        .succeeds()
+        .says("tells `a` from `A`: primary key (id)");
+    target.execute("INSERT INTO t (id) VALUES ('a')");
+    assert_eq!(target.value("SELECT e FROM t"), "a");
+    db.source
+        .execute("ALTER TABLE t ADD CONSTRAINT late CHECK (h > 0)");
+    job.run().succeeds().says("created without it: check late");
 }
 
 const FAMILY: &str = "

@@ -63,6 +63,41 @@ fn a_login_that_may_not_move_a_sequence_is_told_and_given_the_grant() {
 }
 
 #[test]
+fn namesakes_stay_apart_and_follow_their_sources_after_the_script() {
+    let db = Pair::new(Kind::Postgres);
+    for (schema, last) in [("eu", 10), ("us", 500), ("uk", 70)] {
+        db.source.execute(&format!(
+            "CREATE SCHEMA {schema}; CREATE TABLE {schema}.t (id serial PRIMARY KEY);
+             CREATE SEQUENCE {schema}.free INCREMENT 5;
+             SELECT setval('{schema}.free', {last});
+             SELECT setval('{schema}.t_id_seq', {last})"
+        ));
+    }
+    let job = |sources: &[&str]| {
+        let entry = |it| format!("{{source: '{it}.*', target: '{{schema}}_{{table}}'}}");
+        let entries = Vec::from_iter(sources.iter().map(entry)).join(", ");
+        db.job(&format!("copySchema: true\ntables: [{entries}]"))
+    };
+    let first = job(&["eu", "us"]);
+    let grants = first.plain(&["check", "--grants"]).succeeds().stdout;
+    assert!(grants.contains(r#"GRANT SELECT ON "us"."t_id_seq""#));
+    db.target
+        .execute(&first.plain(&["check", "--ddl"]).succeeds().stdout);
+    first.run().succeeds().never_says("left as it is");
+    job(&["uk"])
+        .run()
+        .succeeds()
+        .says("uk.free (as public.uk_free)");
+    let next = |it| {
+        db.target
+            .value(&format!("INSERT INTO {it}_t DEFAULT VALUES RETURNING id"))
+    };
+    assert_eq!(["eu", "us", "uk"].map(next), ["11", "501", "71"]);
+    let free = "SELECT nextval('free'), nextval('us_free'), nextval('uk_free')";
+    assert_eq!(db.target.value(free), "15|505|75");
+}
+
+#[test]
 fn a_missing_schema_is_created_and_a_view_that_is_left_out_is_named() {
     let source = Db::new(Kind::Sqlite);
     source.execute(

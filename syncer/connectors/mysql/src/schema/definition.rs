@@ -1,19 +1,25 @@
 //! Reads a table's [`Definition`] from `SHOW CREATE TABLE`, since `information_schema` spells
 //! defaults and checks in ways that cannot be read back.
 
+use redoflow_core::data::Value;
 use redoflow_core::db::schema::{
     Body, Code, ColumnDefinition, Definition, Formula, IndexKey, IndexRole, IndexRule, Need,
     Object, Phrase, Reaction, Reference, Rule, Term, texts,
 };
-use redoflow_core::db::{Connection, Table, TableName};
+use redoflow_core::db::{Connection, Query, Table, TableName};
 use redoflow_core::{Result, error};
 
+use super::defaults;
 use crate::{portable_text, qualified, quote};
 
 pub async fn statement(session: &mut dyn Connection, table: &TableName) -> Result<String> {
     let sql = format!("SHOW CREATE TABLE {}", qualified(table));
-    let [_, statement] = texts(session, sql).await?.pop().unwrap_or_default();
-    Ok(statement)
+    let found = session.fetch(&Query::of_texts(sql, 2)).await?;
+    let statement = found.rows().next().map(|row| match row.get(1) {
+        Value::Bytes(bytes) => defaults::with_stand_ins(bytes),
+        other => other.to_string(),
+    });
+    Ok(statement.unwrap_or_default())
 }
 
 /// The columns and keys, and the options that follow them.
@@ -41,6 +47,7 @@ pub async fn read(session: &mut dyn Connection, table: &Table) -> Result<Definit
             None => definition.rules.extend(rule(element, &table.name)),
         }
     }
+    defaults::restore_floats(session, table, &mut definition).await?;
     for option in ["PARTITION BY", "SYSTEM VERSIONING"] {
         let in_comment = |term: &Term<'_>| term.string().is_none() && term.text().contains(option);
         if options.after(option).is_some() || options.iter().any(in_comment) {
@@ -91,7 +98,10 @@ fn read_column(name: &str, attributes: &[Term<'_>], definition: &mut Definition)
     let formula = attributes
         .after("GENERATED ALWAYS AS")
         .and_then(|rest| rest.first()?.inner());
-    let mut default = value_after(attributes, "DEFAULT").map(code);
+    let default = value_after(attributes, "DEFAULT");
+    let default = default.or(defaults::implicit(attributes).filter(|_| formula.is_none()));
+    let mut default =
+        default.map(|terms| defaults::binary(attributes, terms).unwrap_or_else(|| code(terms)));
     if let Some(default) = default.as_mut().filter(|code| code.sql.contains('?')) {
         let description = "a character that the catalog may show as ?";
         default.needs.push(Need::never_met(description));
@@ -107,6 +117,11 @@ fn read_column(name: &str, attributes: &[Term<'_>], definition: &mut Definition)
         comment: string_after(attributes, "COMMENT"),
         type_default: None,
     });
+    let hides = |term: &Term<'_>| term.is("INVISIBLE") || term.text().ends_with(" INVISIBLE */");
+    if attributes.iter().any(hides) {
+        let attribute = Object::new("INVISIBLE", format!("on {name}"));
+        definition.others.push(attribute);
+    }
     // MariaDB's JSON is a text with this check, and comes with its type.
     let json = format!("json_valid({})", quote(name));
     let check = attributes.after("CHECK").and_then(condition);
@@ -126,6 +141,12 @@ fn code(terms: &[Term<'_>]) -> Code {
         [name, ..] if name.text().starts_with('"') => Some((quote(name.name()?), 1)),
         _ => None,
     }));
+    if terms
+        .text()
+        .contains(|it| defaults::byte_behind(it).is_some())
+    {
+        code.needs.push(Need::never_met("bytes that are no text"));
+    }
     if code.sql.contains("`.`") {
         code.needs.push(Need::never_met("an object of the source"));
     }

@@ -1,15 +1,16 @@
 //! [`SchemaSql`] for MySQL and MariaDB.
 
+mod defaults;
 mod definition;
 mod indexes;
 mod sequences;
 
 use async_trait::async_trait;
 use redoflow_core::Result;
-use redoflow_core::data::{Column, Type, Value};
+use redoflow_core::data::{Column, Length, Type, Value};
 use redoflow_core::db::schema::{
-    Body, Counter, Definition, Features, Now, Object, Reaction, Rule, RuleKind, SchemaSql,
-    Sequence, UsedName, standard, texts,
+    Body, Counter, Definition, Features, Now, Object, Phrase, Reaction, Rule, RuleKind, SchemaSql,
+    Sequence, Term, UsedName, standard, texts,
 };
 use redoflow_core::db::{Additions, Connection, Product, Spelling, Syntax, Table, TableName};
 
@@ -42,6 +43,40 @@ impl MysqlDialect {
             false => format!("'{text}'"),
         }
     }
+
+    /// MariaDB stores an expression as text, and spoils a string that it was given in hex.
+    fn storable(&self, sql: &str) -> String {
+        let is_needed = self.flavor == Flavor::MariaDb && self.has_backslash_escapes;
+        let terms = Term::parse(sql, syntax()).filter(|_| is_needed && sql.contains("_utf8mb4 X'"));
+        let Some(terms) = terms else {
+            return sql.to_owned();
+        };
+        terms.rewrite(&|rest| {
+            let literal = rest.strip("_utf8mb4")?.first()?.text();
+            let digits = literal.strip_prefix("X'")?.strip_suffix('\'')?;
+            let text = String::from_utf8(hex::decode(digits).ok()?).ok()?;
+            Some((self.plain_string(&text).replace('\0', "\\0"), 2))
+        })
+    }
+}
+
+/// MySQL refuses `DEFAULT TIMESTAMP'...'`.
+fn without_type(sql: &str) -> &str {
+    let types = ["DATE", "TIME", "TIMESTAMP"].into_iter();
+    let mut rests = types.filter_map(|ty| sql.strip_prefix(ty));
+    rests.find(|rest| rest.starts_with('\'')).unwrap_or(sql)
+}
+
+/// The rights that a line of `SHOW GRANTS` gives on all of the schema.
+fn rights_on<'a>(grant: &'a str, schema: &str) -> Option<std::str::Split<'a, &'static str>> {
+    let (rights, rest) = grant.strip_prefix("GRANT ")?.split_once(" ON ")?;
+    let (pattern, _) = rest.split_once(".* TO ")?;
+    let name = pattern.trim_matches(['`', '"']).replace('\\', "");
+    let covers = match name.strip_suffix('%') {
+        Some(start) => schema.starts_with(start),
+        None => pattern == "*" || name == schema,
+    };
+    covers.then(|| rights.split(", "))
 }
 
 #[async_trait]
@@ -93,6 +128,26 @@ impl SchemaSql for MysqlDialect {
             }
         }
         Ok(objects)
+    }
+
+    async fn unseen_kinds(
+        &self,
+        session: &mut dyn Connection,
+        schema: &str,
+    ) -> Result<Vec<&'static str>> {
+        let grants = texts(session, "SHOW GRANTS").await?;
+        let rights = grants.iter().filter_map(|[it]| rights_on(it, schema));
+        let rights = Vec::from_iter(rights.flatten());
+        if rights.contains(&"ALL PRIVILEGES") {
+            return Ok(Vec::new());
+        }
+        let kinds = [
+            ("TRIGGER", "triggers"),
+            ("EXECUTE", "routines"),
+            ("EVENT", "events"),
+        ];
+        let unseen = kinds.into_iter().filter(|it| !rights.contains(&it.0));
+        Ok(unseen.map(|it| it.1).collect())
     }
 
     async fn used_names(
@@ -166,6 +221,11 @@ impl SchemaSql for MysqlDialect {
 
     /// Only a literal and the present time stand without parentheses, and in MySQL not for a LOB.
     fn default_clause(&self, sql: &str, column: &Column) -> String {
+        // Any ALTER TABLE rounds a FLOAT's literal default, and leaves an expression alone.
+        if column.ty == Type::Float32 && defaults::would_be_rounded(sql) {
+            return format!("DEFAULT ({sql} + 0)");
+        }
+        let sql = self.storable(without_type(sql));
         let is_clock = sql.to_ascii_lowercase().starts_with("current_timestamp");
         let is_literal = sql.ends_with('\'') || !sql.contains(['(', '`']);
         match is_clock || is_literal && !sizes::is_lob(column) || sql.starts_with('(') {
@@ -219,6 +279,18 @@ impl SchemaSql for MysqlDialect {
         }
     }
 
+    fn ignore_final_blanks(&self, column: &mut Column) {
+        if let Type::Text {
+            length: Some(Length::Chars(..=255)),
+            padded,
+        } = &mut column.ty
+            && let Some(rest) = column.declared.strip_prefix("varchar")
+        {
+            *padded = true;
+            column.declared = format!("char{rest}");
+        }
+    }
+
     fn can_refer(&self, child: &Column, parent: &Column) -> bool {
         let is_whole = |column| sizes::prefixed_key(&[column]).is_none();
         let are_alike = match (child.ty, parent.ty) {
@@ -229,6 +301,10 @@ impl SchemaSql for MysqlDialect {
             (child, parent) => child == parent,
         };
         are_alike && is_whole(child) && is_whole(parent)
+    }
+
+    fn constraint(&self, rule: &Rule) -> Option<String> {
+        Some(self.storable(&standard::constraint(self, rule)?))
     }
 
     fn add_rule(&self, table: &Table, rule: &Rule) -> Option<String> {

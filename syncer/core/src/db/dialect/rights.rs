@@ -22,6 +22,8 @@ pub enum Privilege {
     CreateSchema(String),
     /// Give the tables that are created in this schema their sequences, indexes and constraints.
     CopySchema(String),
+    /// See the triggers and routines of this schema.
+    SeeDefinitions(String),
     /// Move this sequence on.
     Advance(TableName),
     /// [`super::TableReader::open_transactions`].

@@ -114,6 +114,15 @@ pub trait SchemaSql: Definitions + Queries {
     /// The schema's views, routines and the like.
     async fn objects(&self, session: &mut dyn Connection, schema: &str) -> Result<Vec<Object>>;
 
+    /// The kinds of object, such as `triggers`, that this login's rights may hide from it.
+    async fn unseen_kinds(
+        &self,
+        _session: &mut dyn Connection,
+        _schema: &str,
+    ) -> Result<Vec<&'static str>> {
+        Ok(Vec::new())
+    }
+
     async fn used_names(&self, session: &mut dyn Connection, schema: &str)
     -> Result<Vec<UsedName>>;
 
@@ -174,6 +183,9 @@ pub trait SchemaSql: Definitions + Queries {
 
     /// Makes a new text column tell all different texts apart.
     fn compare_exactly(&self, _column: &mut Column) {}
+
+    /// Makes a new text column a CHAR, where there is one of its length.
+    fn ignore_final_blanks(&self, _column: &mut Column) {}
 
     /// Whether the two types can be tied by a foreign key.
     fn can_refer(&self, child: &Column, parent: &Column) -> bool;

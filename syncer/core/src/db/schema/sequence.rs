@@ -65,6 +65,13 @@ impl Sequence {
         }
     }
 
+    /// Its start, shifted to where a restart or a new step has put the values that follow.
+    pub fn start_in_step(&self) -> i128 {
+        let distance = self.next.map_or(0, |next| next - self.start);
+        let direction = self.step.signum();
+        self.start + (distance * direction).rem_euclid(self.step) * direction
+    }
+
     pub fn counts_up_by_one(&self) -> bool {
         self.step == 1 && self.start >= 1 && !self.cycles
     }

@@ -10,7 +10,7 @@ use super::mapping::{ReaderBuilder, first_watermark};
 use super::request::Request;
 use crate::plan::catalog::Catalog;
 use crate::plan::columns::Mapper;
-use crate::plan::{Entry, Mapped, Origin, overrides};
+use crate::plan::{Entry, Mapped, Origin, masks, overrides};
 
 /// A source table, mapped.
 pub(super) struct Input<'a> {
@@ -33,6 +33,12 @@ impl Request<'_> {
         problems: &mut Vec<Error>,
     ) -> Input<'a> {
         let mut mapped = mapper.map(from, &table, catalog, problems).await;
+        if !self.planner.dropped.contains_key(&table.name) {
+            match masks::refuse_leaks(self.entry, &table, &mapped, catalog).await {
+                Ok(refusals) => problems.extend(refusals),
+                Err(error) => problems.push(error),
+            }
+        }
         self.map_former_columns(mapper, &table, &mut mapped);
         Input {
             name: self.mapping_name(&table.name),
