@@ -476,4 +476,12 @@ fn a_row_that_is_shifted_and_then_marked_keeps_its_lob_without_undo() {
     expire_undo(&db);
     job.run().succeeds();
     assert_eq!(db.rows("SELECT body, gone FROM t WHERE id = 3"), ["two|Y"]);
+
+    // Another row has since come to the key that it passed through.
+    db.source.execute(
+        "UPDATE t SET id = 5; UPDATE t SET id = 6; DELETE FROM t; INSERT INTO t VALUES (5, 5, 'new')",
+    );
+    expire_undo(&db);
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT body, gone FROM t WHERE id = 6"), ["one|Y"]);
 }

@@ -149,3 +149,31 @@ fn truncated_rows_that_were_kept_outlast_the_checkpoint() {
     job.run().succeeds();
     assert_eq!(db.rows("SELECT id FROM t"), ["1", "2"]);
 }
+
+#[test]
+fn swapped_rows_keep_their_own_columns_while_another_row_waits_for_its_parent_s_copy() {
+    let db = Pair::into("sqlite");
+    db.create("p", "id NUMBER(9) PRIMARY KEY");
+    db.create(
+        "c",
+        "id NUMBER(9) PRIMARY KEY, code NUMBER(9), p NUMBER(9), up NUMBER(9)",
+    );
+    db.execute(
+        "CREATE TABLE p (id int PRIMARY KEY);
+         CREATE TABLE c (id int PRIMARY KEY, code int UNIQUE, p int REFERENCES p, up int REFERENCES c, own int)",
+    );
+    db.source.insert("p", ["1"]);
+    db.source.insert("c", ["1, 1, 1, 1", "2, 2, 1, 2"]);
+    let job = db.started("tables: [{source: p}, {source: c}]");
+    db.execute("UPDATE c SET own = code");
+    db.source.execute(
+        "INSERT INTO p VALUES (2); UPDATE c SET id = 3 - id; INSERT INTO c VALUES (3, 3, 2, NULL)",
+    );
+    job.plain(&["run", "--until-caught-up", "--snapshot", "p"])
+        .succeeds()
+        .says("depend on a table");
+    assert_eq!(
+        db.rows("SELECT id, code, own FROM c"),
+        ["1|2|2", "2|1|1", "3|3|NULL"]
+    );
+}

@@ -344,6 +344,10 @@ impl<'a> Writing<'a> {
                     "its changes depend on a table that waits for a snapshot",
                 );
             }
+            // A copy would leave the target's own columns at the keys that their rows have left.
+            if target_plan.has_unmapped_columns() && self.has_transactions() {
+                self.backlog.salvage(self.session, &target_plan).await?;
+            }
             self.backlog.forget(&target_plan);
         }
         if self.backlog.is_empty() {

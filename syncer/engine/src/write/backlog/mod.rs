@@ -292,6 +292,17 @@ impl Backlog {
         Ok(settled.into_iter().filter_map(first_cause).collect())
     }
 
+    /// As [`Backlog::forget`], once those of the rows that can do without the others are written.
+    pub async fn salvage(
+        &self,
+        session: &mut Session,
+        target_plan: &Arc<TargetPlan>,
+    ) -> Result<()> {
+        let is_its = |held: &mut Held| Arc::ptr_eq(&held.to.target_plan, target_plan);
+        let its = Vec::from_iter(self.contents().held.extract_if(.., is_its));
+        Settlement::run(session, its, Limit::None).await.map(drop)
+    }
+
     /// As [`Backlog::settle`], if no row is refused. Otherwise it writes none, and all go on
     /// waiting.
     pub async fn settle_if_all_fit(&self, session: &mut Session) -> Result<()> {

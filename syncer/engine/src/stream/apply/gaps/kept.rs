@@ -93,7 +93,7 @@ impl Kept {
     }
 
     /// The row before such a change, with the values that the target has for it, if the source no
-    /// longer knows it.
+    /// longer knows it. The row that has its key today may be another.
     pub async fn stored_row(
         &self,
         tables: &Tables,
@@ -122,9 +122,7 @@ impl Kept {
             .iter()
             .any(|(_, edit)| matches!(edit, Edit::InPlace(_)));
         let is_found = found.get(&address, Moment::BeforeCommit).is_some()
-            || [Moment::AfterCommit, Moment::Now]
-                .into_iter()
-                .any(|moment| found.get(&new_address, moment).is_some());
+            || gaps.is_last && found.get(&new_address, Moment::AfterCommit).is_some();
         let is_remembered = memory.has_whole_row(&row_name(tables, &address, gaps))?;
         let may_stay_at_new_key =
             route.target_plan.keeps_deleted_rows() && address.name != new_address.name;

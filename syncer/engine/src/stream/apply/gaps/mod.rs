@@ -62,8 +62,10 @@ fn needs_past(route: &Route) -> bool {
 /// or the target is sure to get today's state too.
 fn can_lend(route: &Route, today: Row<'_>, after: Row<'_>) -> bool {
     let today = Vec::from_iter(today.values());
-    let is_unchanged = after.values().zip(&today).all(|(then, now)| {
-        then == Value::Absent || *now == Value::Absent || then.canonical() == now.canonical()
+    let is_unchanged = after.values().enumerate().all(|(input, then)| {
+        // An unstored default is logged as NULL.
+        let is_unknown = then == Value::Absent || then.is_null() && !route.is_logged(input);
+        is_unknown || today[input] == Value::Absent || then.canonical() == today[input].canonical()
     });
     let target_plan = &route.target_plan;
     let is_selected = || {

@@ -123,8 +123,9 @@ pub(super) fn complete(
             let later = at_commit[input].or(today[input]);
             // What is known may come from the target, which may have it from another row of today.
             // A row's last change must put that right.
-            let is_carried_over = logged == Value::Absent && is_unchanged(input);
-            let first = if is_carried_over {
+            let rests_on_old_value =
+                logged == Value::Absent && (is_unchanged(input) || rewritten.is_some());
+            let first = if rests_on_old_value {
                 today[input]
             } else {
                 Value::Absent
