@@ -45,8 +45,9 @@ impl Address {
 /// `scheme://user:password@rest` without its password, and that password.
 fn part(typed: &str) -> Option<(String, Vec<u8>)> {
     let (scheme, rest) = typed.split_once("://")?;
-    // An `@` after the first `?` is in an option, unless the `?` is in the password.
-    let options = rest.find('?').filter(|&at| rest[..at].contains(['/', '@']));
+    // An `@` after a `?` is in an option, unless the `?` is in the password.
+    let mut marks = rest.match_indices('?').map(|(at, _)| at);
+    let options = marks.find(|&at| rest[..at].contains(['/', '@']));
     let at = rest[..options.unwrap_or(rest.len())].rfind('@')?;
     let (user, password) = rest[..at].split_once(':')?;
     let url = format!("{scheme}://{user}{}", &rest[at..]);
