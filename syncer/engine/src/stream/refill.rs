@@ -103,7 +103,9 @@ pub(super) async fn occupied_new_columns(
     }
     let mut occupied = Vec::new();
     for (mapped, column) in mapping.mapped.iter().zip(&target_plan.write.columns) {
+        // A key's column is new only by its name.
         let is_new = mapped.source_column().is_some()
+            && !target_plan.write.key_columns().any(|key| key == column)
             && !table.filled.contains(&mapped.target)
             && target_plan.present_columns.contains(&mapped.target);
         if !is_new {
