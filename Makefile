@@ -12,7 +12,7 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev tools demo test test-local test-long test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build:
@@ -45,6 +45,10 @@ test: test-chaos
 ## Tests wait for servers and clocks much of the time, so more of them run at once than a small machine has cores.
 test-local: tools dev
 	$(CARGO_TEST) -- --test-threads=6
+
+## The stream tests that run on every target, on the two that `make test` leaves out: MySQL and StarRocks.
+test-long: tools dev
+	$(CARGO_TEST) --test stream -- --test-threads=6 --ignored
 
 ## The short form of the fault campaign: each fault once, with each source and each target at least once.
 test-chaos: tools dev
@@ -82,7 +86,7 @@ test-versions: tools dev
 	[ -d $(VERSIONS)/mysql ] || micromamba create -y -q -p $(VERSIONS)/mysql -c conda-forge mysql-server=9
 	[ -d $(VERSIONS)/postgres ] || micromamba create -y -q -p $(VERSIONS)/postgres -c conda-forge postgresql=18
 	MYSQL_TOOLS=$(VERSIONS)/mysql POSTGRES_TOOLS=$(VERSIONS)/postgres $(CARGO_TEST) \
-		--test sync --test types --test verify --test stream --test mysql -- --test-threads=4 --skip mariadb --skip sqlite
+		--test sync --test types --test verify --test stream --test mysql -- --test-threads=4 --include-ignored --skip mariadb --skip sqlite
 	KUBERNETES_VERSION=1.29.4 $(MAKE) test-cluster CLUSTER_TOOLS=$(VERSIONS)/kubernetes
 
 ## The long form of the comparison with Debezium. A round has 200 statements, and DEBEZIUM_SEED replays them.

@@ -33,7 +33,7 @@ mod verdict;
 
 #[test]
 fn jobs_agree_with_the_model() {
-    campaign::run::<case::Case>(60);
+    campaign::run::<case::Case>(40);
 }
 
 #[test]

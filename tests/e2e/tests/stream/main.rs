@@ -5,26 +5,32 @@ use std::collections::BTreeSet;
 
 use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Options, Running, eventually_eq};
 
-/// Runs each function once for each SQL target, as `FUNCTION::TARGET`.
+/// Runs each function once for each SQL target, as `FUNCTION::TARGET`. MySQL and StarRocks share
+/// their connectors with MariaDB and Doris, and are left to `make test-long`.
 macro_rules! on_each_sql_target {
     ($($test:ident),+ $(,)?) => {
-        $(on!($test: postgres, mariadb, mysql, oracle, sqlite);)+
+        $(on!($test: postgres, mariadb, oracle, sqlite; mysql);)+
     };
 }
 
 macro_rules! on_each_target {
     ($($test:ident),+ $(,)?) => {
-        $(on!($test: postgres, mariadb, mysql, oracle, sqlite, doris, starrocks);)+
+        $(on!($test: postgres, mariadb, oracle, sqlite, doris; mysql, starrocks);)+
     };
 }
 
 macro_rules! on {
-    ($test:ident: $($target:ident),+) => {
+    ($test:ident: $($target:ident),+ $(; $($long:ident),+)?) => {
         mod $test {
             $(#[test]
             fn $target() {
                 super::$test(crate::Pair::into(stringify!($target)));
             })+
+            $($(#[test]
+            #[ignore = "make test-long"]
+            fn $long() {
+                super::$test(crate::Pair::into(stringify!($long)));
+            })+)?
         }
     };
 }
