@@ -73,7 +73,11 @@ pub fn a_whole_schema() {
         time(&shell(&source, target, &script))
     });
     line("pgloader", &|target| {
-        let script = format!("pgloader -q --with 'workers = {}' \"$1\" \"$2\"", 2 * jobs);
+        // With its usual prefetch it runs out of heap.
+        let script = format!(
+            "pgloader -q --with 'workers = {}' --with 'prefetch rows = 10000' \"$1\" \"$2\"",
+            2 * jobs
+        );
         time(&shell(&source, target, &script))
     });
 }
