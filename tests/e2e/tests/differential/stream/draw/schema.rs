@@ -100,7 +100,8 @@ fn draw_identities(dice: &Dice, schema: &mut Schema) {
                 || schema.tables[*table].enforcement != Enforcement::Statement
         };
         let is_full = mirror.tables.iter().any(needs_old_row)
-            || mirror.filtered && (is_shared || mirror.deleted != Deleted::Removed)
+            || is_shared && mirror.filtered
+            || mirror.deleted != Deleted::Removed && (mirror.filtered || schema.overrides_columns)
             || matches!(mirror.entries, Entries::SplitByGroup | Entries::Unlike)
             || dice.chance(&format!("{}.full-identity", mirror.name), 15);
         for &table in &mirror.tables {
