@@ -19,6 +19,8 @@ pub trait Moments: Send + Sync {
 
 pub struct MomentRequest<'a> {
     pub tables: &'a [&'a Table],
+    /// Those of them that are to be copied. The log has had every change of the others.
+    pub copied: &'a [&'a Table],
     /// How many reads are to run at once.
     pub connections: usize,
     /// How many moments in a row have been given up, since these tables had changes that were

@@ -43,7 +43,7 @@ impl Overlay {
     }
 
     /// The rows of the snapshot that have not changed.
-    pub(super) fn untouched(&self, scanned: &Batch) -> Batch {
+    pub fn untouched(&self, scanned: &Batch) -> Batch {
         let is_untouched = |row: &Row<'_>| !self.rows.contains_key(&self.key_of(*row));
         scanned.rows().filter(is_untouched).collect()
     }

@@ -12,7 +12,7 @@ use redoflow_crds::{CdcStreamSpec, OnRedoMissing, OnTableError};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::apply::{Applier, Mode, Replan, Tables};
+use super::apply::{Applier, Mode, Replan, Setback, Tables, WitnessRule};
 use super::capture::{captured, read_stored};
 use super::check::source_tables;
 use super::clock::ServerClock;
@@ -71,6 +71,7 @@ pub(super) async fn run(
     let last = handover.ending.take();
     if last != Some(Ending::LookAhead) {
         handover.later_columns.clear();
+        handover.needs_present = false;
     }
     let Prepared {
         planner,
@@ -171,7 +172,12 @@ pub(super) async fn run(
     } else {
         Mode::Usual
     };
-    let applier = Applier::new(tables, &copier, spool.clone(), mode);
+    let mut applier = Applier::new(tables, &copier, spool.clone(), mode);
+    if goal.is_some() {
+        applier.committer.witness_rule = WitnessRule::TakeToday;
+    } else if handover.needs_present {
+        applier.committer.witness_rule = WitnessRule::AwaitPresent;
+    }
     let now = Instant::now();
     let mut attempt = Attempt {
         spec,
@@ -201,8 +207,9 @@ pub(super) async fn run(
         Ok(ending) => return Ok(ending),
         Err(error) => error,
     };
-    if attempt.applier.committer.may_be_corrected {
-        tracing::debug!("looking for a correction further on: {error}");
+    if let Some(setback) = attempt.applier.committer.setback {
+        tracing::debug!("looking further on in the log: {error}");
+        attempt.handover.needs_present |= setback == Setback::WitnessFromToday;
         return Ok(Ending::LookAhead);
     }
     let failed_trials = trial::failed(&attempt.applier.tables.positions.checkpoint, &error);
@@ -365,27 +372,40 @@ impl Attempt<'_> {
         if let Some(goal) = self.goal {
             return Ok(self.reach_while_catching_up(mark.scn, goal));
         }
-        let scn = mark.scn;
         let is_fresh = self.waves.may_begin_at(&mark);
+        let is_current = mark.scn >= self.applier.tables.planned_scn;
         self.standing.note_mark(mark);
-        let is_current = scn >= self.applier.tables.planned_scn;
-        if is_current && self.applier.tables.give_up_renamed() {
+        if !is_current {
+            return Ok(None);
+        }
+        if self.applier.awaits_present() {
+            return match is_fresh {
+                true => self.begin_reading().await,
+                false => Ok(None),
+            };
+        }
+        if self.applier.tables.give_up_renamed() {
             return Ok(Some(Ending::PlanAgain));
         }
-        if is_fresh && is_current && self.applier.tables.positions.has_snapshots() {
-            self.begin_wave().await?;
+        if is_fresh && self.applier.tables.positions.has_snapshots() {
+            self.begin_reading().await?;
         }
         if self.waves.meeting.is_some() {
             return Ok(None);
         }
-        let caught_up = is_current && !self.applier.tables.positions.has_snapshots();
+        self.do_other_work().await
+    }
+
+    /// For a stream that has come as far as its plan, and can commit.
+    async fn do_other_work(&mut self) -> Result<Option<Ending>> {
+        let caught_up = !self.applier.tables.positions.has_snapshots();
         if caught_up && self.finisher.is_due() {
             self.commit().await?;
             if self.finisher.tend_stream().await? {
                 return Ok(Some(Ending::PlanAgain));
             }
         }
-        if caught_up || is_current && self.began.elapsed() > TURN {
+        if caught_up || self.began.elapsed() > TURN {
             self.turn_to_waiting(caught_up).await
         } else {
             Ok(None)
@@ -449,11 +469,13 @@ impl Attempt<'_> {
         Ending::PlanAgain
     }
 
-    async fn begin_wave(&mut self) -> Result<()> {
+    /// Has the source show its tables at the stream's position, now or at the end of a meeting.
+    async fn begin_reading(&mut self) -> Result<Option<Ending>> {
         self.commit().await?;
-        match self.waves.begin(&self.applier.tables).await? {
-            Some(rows) => self.copy(rows).await,
-            None => Ok(()),
+        let witnessed = self.applier.routes_to_witness();
+        match self.waves.begin(&self.applier.tables, witnessed).await? {
+            Some(rows) => self.read(rows).await,
+            None => Ok(None),
         }
     }
 
@@ -462,13 +484,36 @@ impl Attempt<'_> {
             return Ok(Some(ending));
         }
         self.commit().await?;
-        if let Some(rows) = self.waves.rows_from(outcome.copy, &self.applier.tables) {
-            self.copy(rows).await?;
+        if let Some(rows) = self.waves.rows_from(outcome.copy)
+            && let Some(ending) = self.read(rows).await?
+        {
+            return Ok(Some(ending));
         }
         self.apply(outcome.apply_afterwards).await
     }
 
+    /// Makes the commit that has waited for these rows, and copies the tables that are due.
+    async fn read(&mut self, rows: Rows) -> Result<Option<Ending>> {
+        if !self.applier.awaits_present() {
+            self.copy(rows).await?;
+            return Ok(None);
+        }
+        if !rows.shows(&self.applier.routes_to_witness()) {
+            return Ok(None);
+        }
+        self.applier.commit_at(&rows.view).await?;
+        if self.applier.tables.give_up_renamed() {
+            return Ok(Some(Ending::PlanAgain));
+        }
+        self.copy(rows).await?;
+        // The next mark may find the next commit waiting already.
+        self.do_other_work().await
+    }
+
     async fn copy(&mut self, rows: Rows) -> Result<()> {
+        if !rows.serves_wave(&self.applier.tables) {
+            return Ok(());
+        }
         self.publish();
         let Applier {
             tables, committer, ..

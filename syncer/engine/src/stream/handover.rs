@@ -14,7 +14,7 @@ pub(super) enum Ending {
     PlanAgain,
     /// The redo is gone, and a snapshot is to make up for it.
     StartOver,
-    /// The target refused a change, which a later one may correct.
+    /// A commit has failed, and a later place in the log may do. See [`super::apply::Setback`].
     LookAhead,
 }
 
@@ -29,6 +29,8 @@ pub(super) struct Handover {
     pub failed_trials: Vec<String>,
     /// The columns that a look ahead has come across, and could not save. See [`super::prepare::prepare`].
     pub later_columns: BTreeMap<String, BTreeSet<String>>,
+    /// A look ahead is to go on to the present. See [`super::apply::WitnessRule`].
+    pub needs_present: bool,
     /// The group that is to catch up, in place of the stream going on.
     pub catch_up: Option<String>,
     pub has_run_ddl: bool,

@@ -35,6 +35,30 @@ macro_rules! on {
     };
 }
 
+/// Runs each function once for each source, as `FUNCTION::SOURCE`.
+macro_rules! from_each_source {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            use redoflow_e2e::Logged;
+
+            #[test]
+            fn postgres() {
+                super::$test(Logged::Postgres);
+            }
+
+            #[test]
+            fn mysql() {
+                super::$test(Logged::MySql);
+            }
+
+            #[test]
+            fn mariadb() {
+                super::$test(Logged::MariaDb);
+            }
+        })+
+    };
+}
+
 mod altered;
 mod applying;
 mod binlog;
@@ -60,6 +84,7 @@ mod recopying;
 mod recorded;
 mod rejects;
 mod reset;
+mod shards;
 mod simulator;
 mod sources;
 mod starting;

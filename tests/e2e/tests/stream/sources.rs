@@ -6,30 +6,6 @@ use redoflow_e2e::{Db, Kind, Logged, Options, eventually};
 
 use crate::{ALL, Pair, T};
 
-/// Runs each function once for each source, as `FUNCTION::SOURCE`.
-macro_rules! from_each_source {
-    ($($test:ident),+ $(,)?) => {
-        $(mod $test {
-            use redoflow_e2e::Logged;
-
-            #[test]
-            fn postgres() {
-                super::$test(Logged::Postgres);
-            }
-
-            #[test]
-            fn mysql() {
-                super::$test(Logged::MySql);
-            }
-
-            #[test]
-            fn mariadb() {
-                super::$test(Logged::MariaDb);
-            }
-        })+
-    };
-}
-
 from_each_source!(
     changes_reach_every_target,
     entries_filter_compute_mark_and_record,

@@ -102,7 +102,7 @@ impl Snapshots {
 impl Moments for Snapshots {
     /// The tables are locked first, since one that is rewritten looks empty to older snapshots.
     async fn take(&self, request: MomentRequest<'_>) -> Result<Option<Moment>> {
-        if !self.have_early_writers_ended(request.tables).await? {
+        if !self.have_early_writers_ended(request.copied).await? {
             return Ok(None);
         }
         let (holder, login) = self.database.open_link().await?;

@@ -19,17 +19,28 @@ use super::reread::{AsOf, Rereader};
 use super::rules::Rules;
 use super::tables::Tables;
 use super::target_watch::TargetWatch;
+use super::witness::{VacatedKeys, WitnessRule, WitnessSearch};
 use super::work::Work;
 use super::writing::{Copies, Writing};
 use crate::copy::{Copier, read_batches};
 use crate::plan::{DeletionMark, TargetPlan};
 use crate::stream::positions::is_being_filled;
 use crate::stream::route::Route;
+use crate::stream::snapshot::View;
 use crate::write::{MoveLog, Session};
 
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::stream) enum Setback {
+    /// A later change may correct the row.
+    Refusal,
+    /// See [`WitnessRule::ExpectNone`].
+    WitnessFromToday,
+}
+
 pub(in crate::stream) struct Committer {
-    /// The last commit was refused, and an attempt that looks ahead may fare better.
-    pub may_be_corrected: bool,
+    /// Why the last commit has failed, if an attempt that looks ahead may fare better.
+    pub setback: Option<Setback>,
+    pub witness_rule: WitnessRule,
     copier: Copier,
     spool: Spool,
     rules: Arc<[Rules]>,
@@ -45,7 +56,8 @@ pub(in crate::stream) struct Committer {
 impl Committer {
     pub(super) fn new(copier: &Copier, rules: &Arc<[Rules]>, spool: &Spool) -> Committer {
         Committer {
-            may_be_corrected: false,
+            setback: None,
+            witness_rule: WitnessRule::ExpectNone,
             copier: copier.clone(),
             spool: spool.clone(),
             rules: rules.clone(),
@@ -71,11 +83,12 @@ impl Committer {
         &mut self,
         tables: &mut Tables,
         recorder: &mut Recorder,
+        present: Option<&View>,
     ) -> Result<()> {
         let mode = std::mem::replace(&mut recorder.mode, Mode::Usual);
-        let mut committed = self.commit_journal(tables, recorder, mode).await;
+        let mut committed = self.commit_journal(tables, recorder, mode, present).await;
         if committed.is_ok() && self.copy_tables_with_rejects(tables) {
-            committed = self.commit_journal(tables, recorder, mode).await;
+            committed = self.commit_journal(tables, recorder, mode, present).await;
         }
         if committed
             .as_ref()
@@ -96,7 +109,9 @@ impl Committer {
         let is_refused = committed
             .as_ref()
             .is_err_and(|error| error.reason == Reason::RowRejected);
-        self.may_be_corrected = mode == Mode::Usual && is_refused;
+        if mode == Mode::Usual && is_refused {
+            self.setback = Some(Setback::Refusal);
+        }
         committed
     }
 
@@ -125,6 +140,7 @@ impl Committer {
         tables: &mut Tables,
         recorder: &mut Recorder,
         mode: Mode,
+        present: Option<&View>,
     ) -> Result<()> {
         let began = Instant::now();
         let retries = !self.has_committed || self.outstanding.is_retry_due();
@@ -135,7 +151,8 @@ impl Committer {
         } else {
             self.outstanding.refresh().await?;
         }
-        self.complete_journal(tables, &mut recorder.journal).await?;
+        self.complete_journal(tables, &mut recorder.journal, present)
+            .await?;
         self.write_journal(tables, recorder, mode).await?;
 
         let has_transactions = self
@@ -305,7 +322,7 @@ impl Committer {
         Rereader {
             tables,
             source: &self.copier.source,
-            spool: &self.spool,
+            present: None,
             journal,
         }
     }
@@ -321,15 +338,40 @@ impl Committer {
     }
 
     /// Adds what has to be read from either side.
-    async fn complete_journal(&mut self, tables: &Tables, journal: &mut Journal) -> Result<()> {
+    async fn complete_journal(
+        &mut self,
+        tables: &Tables,
+        journal: &mut Journal,
+        present: Option<&View>,
+    ) -> Result<()> {
         self.release_replaced_tables(tables, journal);
-        self.rereader(tables, journal)
-            .witness_vacated_keys()
-            .await?;
+        self.find_witnesses(tables, journal, present).await?;
         for route in Vec::from_iter(journal.truncated.keys().copied()) {
             if is_emptied_by_key(&tables.routes[route].target_plan) {
                 self.name_stored_keys(journal, route).await?;
             }
+        }
+        Ok(())
+    }
+
+    async fn find_witnesses(
+        &mut self,
+        tables: &Tables,
+        journal: &mut Journal,
+        present: Option<&View>,
+    ) -> Result<()> {
+        let vacated = std::mem::replace(&mut journal.vacated, VacatedKeys::new(&self.spool));
+        let rereader = Rereader {
+            present,
+            ..self.rereader(tables, journal)
+        };
+        let latest = WitnessSearch::new(rereader).run(vacated).await?;
+        if latest == AsOf::Today && self.witness_rule != WitnessRule::TakeToday {
+            self.setback = Some(Setback::WitnessFromToday);
+            bail!(
+                SnapshotTooOld,
+                "the source cannot show which row had a shared key at this commit"
+            );
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use redoflow_core::spool::{Sorter, Spool};
 use super::event::{Event, Image};
 use super::key;
 use super::rules::Rules;
+use super::witness::VacatedKeys;
 use super::work::{Step, Work};
 use crate::copy::SORT_BYTES;
 use crate::transform::Reject;
@@ -27,11 +28,7 @@ pub(super) struct Journal {
     pub events: Sorter,
     /// What needs no netting.
     pub work: Work,
-    /// The keys that a row has left or come to, and that another may have, by table and canonical
-    /// key.
-    pub vacated: Sorter,
-    /// How many those are, by table.
-    pub vacated_counts: BTreeMap<usize, usize>,
+    pub vacated: VacatedKeys,
     /// The routes whose source did not enforce its key at the time of some change, though it does
     /// now.
     pub doubtful_keys: BTreeSet<usize>,
@@ -54,8 +51,7 @@ impl Journal {
             rules: rules.clone(),
             events: Sorter::on(spool, SORT_BYTES),
             work: Work::new(rules, spool),
-            vacated: Sorter::on(spool, SORT_BYTES / 8),
-            vacated_counts: BTreeMap::new(),
+            vacated: VacatedKeys::new(spool),
             doubtful_keys: BTreeSet::new(),
             truncated: BTreeMap::new(),
             whole_moves: Vec::new(),
@@ -139,11 +135,7 @@ impl Journal {
         if (vacates && may_be_shared || arrives && self.rules[route].refuses_shared_keys)
             && key::fits(key)
         {
-            *self
-                .vacated_counts
-                .entry(self.rules[route].table)
-                .or_default() += 1;
-            self.vacated.push(&self.sort_key, key.as_bytes())?;
+            self.vacated.push(&self.sort_key, route, key)?;
         }
         Ok(())
     }

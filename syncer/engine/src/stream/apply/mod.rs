@@ -28,15 +28,18 @@ mod rules;
 mod slot;
 mod tables;
 mod target_watch;
+mod witness;
 mod work;
 mod writing;
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use redoflow_core::Result;
 use redoflow_core::log::{Effect, Entry, EntryKind, Transaction};
 use redoflow_core::spool::Spool;
 
-pub(super) use self::commit::Committer;
+pub(super) use self::commit::{Committer, Setback};
 use self::ddl::DdlFollower;
 pub(super) use self::ddl::Replan;
 use self::decoder::Decoder;
@@ -44,6 +47,8 @@ pub(super) use self::recorder::Mode;
 use self::recorder::Recorder;
 use self::rules::Rules;
 pub(super) use self::tables::Tables;
+pub(super) use self::witness::WitnessRule;
+use super::snapshot::View;
 use crate::copy::Copier;
 
 /// Leads each transaction through its parts, each of which has its own state.
@@ -79,9 +84,26 @@ impl Applier {
         self.recorder.mode == Mode::LookAhead
     }
 
-    /// A look ahead commits only once it has come as far as the plan.
+    /// A look ahead commits only once it has come as far as the plan, or even to the present.
     pub fn is_short_of_its_commit(&self) -> bool {
-        self.looks_ahead() && !self.tables.has_reached_plan()
+        self.looks_ahead() && !self.tables.has_reached_plan() || self.awaits_present()
+    }
+
+    /// Whether only [`Applier::commit_at`] can commit the transactions so far.
+    pub fn awaits_present(&self) -> bool {
+        self.committer.witness_rule == WitnessRule::AwaitPresent
+            && !self.recorder.journal.vacated.is_empty()
+    }
+
+    /// The routes whose sources that commit reads.
+    pub fn routes_to_witness(&self) -> BTreeSet<usize> {
+        let journal = &self.recorder.journal;
+        let is_read = |route: &usize| {
+            self.awaits_present()
+                && journal.vacated.has_any_of(journal.rules[*route].table)
+                && !self.tables.routes[*route].is_dropped
+        };
+        (0..journal.rules.len()).filter(is_read).collect()
     }
 
     /// After DDL it says whether the plan may have to change.
@@ -144,8 +166,22 @@ impl Applier {
         if self.is_short_of_its_commit() {
             return Ok(());
         }
+        self.commit_with(None).await
+    }
+
+    /// The same with a snapshot that shows the source at the stream's position.
+    pub async fn commit_at(&mut self, present: &View) -> Result<()> {
+        self.commit_with(Some(present)).await?;
+        if self.tables.log.flashback().is_some() {
+            // Such a source can show a stream that has caught up each of its commits.
+            self.committer.witness_rule = WitnessRule::ExpectNone;
+        }
+        Ok(())
+    }
+
+    async fn commit_with(&mut self, present: Option<&View>) -> Result<()> {
         self.committer
-            .commit(&mut self.tables, &mut self.recorder)
+            .commit(&mut self.tables, &mut self.recorder, present)
             .await?;
         self.decoder.note_commit();
         Ok(())

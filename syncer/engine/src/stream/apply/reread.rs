@@ -1,24 +1,19 @@
-//! Asks the source about the keys for which its redo does not tell enough.
+//! Reads rows from the source by the target's keys, where the log does not tell enough.
 
 use std::collections::{HashMap, HashSet};
 
 use redoflow_core::data::{Batch, Row};
-use redoflow_core::db::{KEYS_PER_LOOKUP, Scan, SqlPool, Write};
-use redoflow_core::spool::{Sorter, Spool};
+use redoflow_core::db::{Scan, SqlPool, Write};
 use redoflow_core::{Reason, Result};
 use redoflow_crds::Operation;
 
 use super::event::{Event, Identity, Image};
-use super::journal::{Journal, split_table};
+use super::journal::Journal;
 use super::key;
 use super::outstanding::Keys;
 use super::tables::Tables;
 use crate::copy::{lookups, read_batches};
-use crate::stream::route::Route;
-
-/// Without an index each lookup reads the whole table, so past this many one reading serves all
-/// keys.
-const MOST_UNINDEXED_KEYS: usize = 2 * KEYS_PER_LOOKUP;
+use crate::stream::snapshot::View;
 
 /// The moment whose rows a read has given.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,69 +26,12 @@ pub(super) enum AsOf {
 pub(super) struct Rereader<'a> {
     pub tables: &'a Tables,
     pub source: &'a SqlPool,
-    pub spool: &'a Spool,
+    /// A snapshot that shows the source at the stream's position.
+    pub present: Option<&'a View>,
     pub journal: &'a mut Journal,
 }
 
 impl Rereader<'_> {
-    /// A row that leaves a key need not have been the only one there, unless a constraint of the
-    /// source says so.
-    pub async fn witness_vacated_keys(&mut self) -> Result<()> {
-        let counts = std::mem::take(&mut self.journal.vacated_counts);
-        let mut read_whole = HashSet::new();
-        for (table, count) in counts {
-            for route in self.routes_of(table) {
-                let must_read_whole = match self.lookups(route, &Batch::new()) {
-                    Some(_) => {
-                        count > MOST_UNINDEXED_KEYS && !has_index(&self.tables.routes[route])
-                    }
-                    None => !has_source_key(&self.tables.routes[route]),
-                };
-                if must_read_whole {
-                    read_whole.insert(route);
-                    self.witness(route, self.tables.routes[route].mapping().rows.scan.clone())
-                        .await?;
-                }
-            }
-        }
-        let mut vacated =
-            std::mem::replace(&mut self.journal.vacated, Sorter::on(self.spool, 0)).finish()?;
-        let mut table = 0;
-        let mut keys = Batch::new();
-        loop {
-            let next = vacated
-                .next_entry()?
-                .map(|(sort_key, key)| (split_table(sort_key).0, Row::from_bytes(key)));
-            let is_complete = keys.len() == KEYS_PER_LOOKUP
-                || next.is_none_or(|(own_table, _)| own_table != table);
-            if is_complete && !keys.is_empty() {
-                for route in self
-                    .routes_of(table)
-                    .into_iter()
-                    .filter(|route| !read_whole.contains(route))
-                {
-                    for scan in self.lookups_for_some(route, &keys) {
-                        self.witness(route, scan).await?;
-                    }
-                }
-                keys.clear();
-            }
-            let Some((own_table, key)) = next else {
-                return Ok(());
-            };
-            table = own_table;
-            keys.push_row(key);
-        }
-    }
-
-    async fn witness(&mut self, route: usize, scan: Scan) -> Result<()> {
-        self.reread(route, scan, |journal, key, image| {
-            journal.witness(route, key, image)
-        })
-        .await
-        .map(drop)
-    }
-
     /// Tries the rejected rows again, as the source now has them. Gives the latest moment of any
     /// that it read.
     pub async fn retry_rejects(&mut self, rejected: Keys) -> Result<AsOf> {
@@ -189,7 +127,7 @@ impl Rereader<'_> {
     }
 
     /// Those that are following their source.
-    fn routes_of(&self, table: usize) -> Vec<usize> {
+    pub fn routes_of(&self, table: usize) -> Vec<usize> {
         (0..self.tables.routes.len())
             .filter(|&route| {
                 self.journal.rules[route].table == table && !self.tables.is_stale(route)
@@ -199,7 +137,7 @@ impl Rereader<'_> {
     }
 
     /// `None` if the source's rows cannot be found by these keys of the target.
-    fn lookups(&self, route: usize, keys: &Batch) -> Option<Vec<Scan>> {
+    pub fn lookups(&self, route: usize, keys: &Batch) -> Option<Vec<Scan>> {
         let mapping = self.tables.routes[route].mapping();
         let by_key = &self.journal.rules[route].by_key;
         lookups(
@@ -212,7 +150,7 @@ impl Rereader<'_> {
     }
 
     /// Leaves out the keys that the source's columns cannot hold, as another table's may be.
-    fn lookups_for_some(&self, route: usize, keys: &Batch) -> Vec<Scan> {
+    pub fn lookups_for_some(&self, route: usize, keys: &Batch) -> Vec<Scan> {
         self.lookups(route, keys).unwrap_or_else(|| {
             let fits = |key: &Row<'_>| self.lookups(route, &Batch::from_iter([*key])).is_some();
             self.lookups(route, &keys.rows().filter(fits).collect())
@@ -222,7 +160,7 @@ impl Rereader<'_> {
 
     /// Gives `take` the key and the image of each row that passes the filter, as of the stream's
     /// position.
-    async fn reread(
+    pub async fn reread(
         &mut self,
         route: usize,
         scan: Scan,
@@ -247,62 +185,40 @@ impl Rereader<'_> {
             }
             Ok(())
         };
-        let log = self.tables.routes[route].log;
-        let position = self.tables.positions.reached.scn;
-        let scn = log.after(position.max(self.tables.current.scn));
-        let mut read = None;
-        if let Some(flashback) = log.flashback() {
-            let past = scan.clone().at(Some(flashback.snapshot(scn)));
-            read = match read_batches(self.source, &past, &mut take_batch).await {
-                Err(error) if error.reason == Reason::SnapshotTooOld => None,
-                outcome => Some(outcome.map(|()| AsOf::Position)),
-            };
-        }
-        let read = match read {
-            Some(read) => read,
-            // Any later change is in the log too, so today's rows lead to the same end.
-            None => read_batches(self.source, &scan, &mut take_batch)
-                .await
-                .map(|()| AsOf::Today),
+        let read = match self.present {
+            Some(view) => {
+                let name = self.tables.routes[route].name();
+                let read = view.read(name, scan, take_batch).await;
+                read.map(|()| AsOf::Position)
+            }
+            None => read_at_position(self.source, self.tables, scan, &mut take_batch).await,
         };
         read.map_err(|error| error.at(&mapping.table.name).of_mapping(&mapping.name))
     }
+}
+
+/// Where the source cannot show the stream's position, it gives today's rows.
+async fn read_at_position(
+    source: &SqlPool,
+    tables: &Tables,
+    scan: Scan,
+    mut take: impl FnMut(Batch) -> Result<()>,
+) -> Result<AsOf> {
+    if let Some(flashback) = tables.log.flashback() {
+        let position = tables.positions.reached.scn.max(tables.current.scn);
+        let snapshot = flashback.snapshot(tables.log.after(position));
+        let past = scan.clone().at(Some(snapshot));
+        match read_batches(source, &past, &mut take).await {
+            Err(error) if error.reason == Reason::SnapshotTooOld => {}
+            outcome => return outcome.map(|()| AsOf::Position),
+        }
+    }
+    read_batches(source, &scan, take).await?;
+    Ok(AsOf::Today)
 }
 
 fn canonical(by_key: &Write, key: Row<'_>) -> Vec<u8> {
     let mut bytes = Vec::new();
     key::canonical(by_key, key, &mut bytes);
     bytes
-}
-
-/// Whether the target's key is made from one that the source enforces. A computed key is taken to
-/// be.
-fn has_source_key(route: &Route) -> bool {
-    let mapping = route.mapping();
-    let is_in_key = |name: &String| {
-        mapping
-            .key_sources
-            .as_ref()
-            .is_none_or(|key| key.iter().any(|it| it.name == *name))
-    };
-    mapping
-        .table
-        .keys()
-        .any(|key| key.columns.iter().all(is_in_key))
-}
-
-fn has_index(route: &Route) -> bool {
-    let mapping = route.mapping();
-    let is_in_key = |name: &String| {
-        mapping
-            .key_sources
-            .iter()
-            .flatten()
-            .any(|column| column.name == *name)
-    };
-    mapping
-        .table
-        .indexes
-        .iter()
-        .any(|index| index.columns.first().is_some_and(is_in_key))
 }

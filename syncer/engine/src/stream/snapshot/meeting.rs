@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Value};
+use redoflow_core::db::Table;
 use redoflow_core::log::{
     Decoded, Entries, EntryKind, Mark, Moment, MomentRequest, Moments, Reading, RowFormat,
     Transaction, Verb, Visibility,
@@ -32,11 +33,18 @@ const TRIES_FOR_A_HISTORY: u32 = 100;
 pub struct Meeting {
     moment: Moment,
     unclear_tries: u32,
-    /// Those that had a snapshot due when the moment was taken.
-    routes: BTreeSet<usize>,
+    routes: Routes,
     held: Vec<Transaction>,
     /// The source has sent every commit up to here.
     received_to: Scn,
+}
+
+/// Those for which a moment was taken.
+pub struct Routes {
+    /// Those that had a snapshot due.
+    pub copied: BTreeSet<usize>,
+    /// The same, and those in which rows are to be looked up.
+    pub read: BTreeSet<usize>,
 }
 
 /// What is to be done, in this order.
@@ -52,17 +60,10 @@ pub struct Source {
     pub reading: Reading,
     /// By the name of their route.
     pub overlays: BTreeMap<String, Arc<Overlay>>,
-    routes: BTreeSet<usize>,
+    pub routes: Routes,
 }
 
-impl Source {
-    /// False if a snapshot has become due since the moment was taken.
-    pub fn covers(&self, tables: &Tables) -> bool {
-        due_routes(tables).is_subset(&self.routes)
-    }
-}
-
-fn due_routes(tables: &Tables) -> BTreeSet<usize> {
+pub fn due_routes(tables: &Tables) -> BTreeSet<usize> {
     let is_due = |index: &usize| {
         let route = &tables.routes[*index];
         tables.positions.table(route.name()).snapshot.is_some()
@@ -70,22 +71,27 @@ fn due_routes(tables: &Tables) -> BTreeSet<usize> {
     (0..tables.routes.len()).filter(is_due).collect()
 }
 
+/// The tables of these routes, each once.
+fn sources<'a>(tables: &'a Tables, routes: &BTreeSet<usize>) -> Vec<&'a Table> {
+    let by_index = routes.iter().map(|&index| {
+        let route = &tables.routes[index];
+        (route.table, &route.mapping().table)
+    });
+    Vec::from_iter(BTreeMap::from_iter(by_index).into_values())
+}
+
 impl Meeting {
     /// `None` if the source can give no snapshot yet.
     pub async fn begin(
         moments: &dyn Moments,
         tables: &Tables,
+        routes: Routes,
         connections: usize,
         unclear_tries: u32,
     ) -> Result<Option<Meeting>> {
-        let routes = due_routes(tables);
-        let by_index = routes.iter().map(|&index| {
-            let route = &tables.routes[index];
-            (route.table, &route.mapping().table)
-        });
-        let sources = Vec::from_iter(BTreeMap::from_iter(by_index).into_values());
         let request = MomentRequest {
-            tables: &sources,
+            tables: &sources(tables, &routes.read),
+            copied: &sources(tables, &routes.copied),
             connections,
             unclear_tries,
         };
@@ -121,7 +127,7 @@ impl Meeting {
     }
 
     pub fn finish(mut self, tables: &Tables, spool: &Spool) -> Result<Outcome> {
-        let routes = Vec::from_iter(self.routes.iter().map(|&index| &tables.routes[index]));
+        let routes = Vec::from_iter(self.routes.read.iter().map(|&index| &tables.routes[index]));
         let mut opened = Vec::new();
         let mut passed = 0;
         for transaction in std::mem::take(&mut self.held) {

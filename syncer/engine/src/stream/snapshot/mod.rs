@@ -9,9 +9,10 @@
 mod group;
 pub mod meeting;
 mod transfers;
+mod view;
 mod wave;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use redoflow_core::db::Connection;
@@ -19,8 +20,8 @@ use redoflow_core::log::{Mark, Moments, Reading, Transaction};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Reason, Result};
 
-use self::meeting::Meeting;
-use self::transfers::AsOf;
+use self::meeting::{Meeting, Routes};
+pub(super) use self::view::View;
 use self::wave::Wave;
 use super::apply::Tables;
 use crate::copy::Copier;
@@ -36,7 +37,7 @@ pub(super) struct Waves {
     /// For a source without flashback.
     moments: Option<Box<dyn Moments>>,
     pub meeting: Option<Meeting>,
-    /// How many in a row have led to no copy.
+    /// How many in a row have led to no place in the log.
     unclear_meetings: u32,
     failed_waves: u32,
     /// The next wave needs a position from after this.
@@ -45,9 +46,26 @@ pub(super) struct Waves {
 
 /// Where a wave gets its rows.
 pub(super) struct Rows {
-    as_of: AsOf,
+    pub view: View,
+    /// `None` if it shows every table.
+    routes: Option<Routes>,
     /// It keeps the snapshot alive.
     _holder: Option<Box<dyn Connection>>,
+}
+
+impl Rows {
+    /// Whether these routes can be read.
+    pub fn shows(&self, routes: &BTreeSet<usize>) -> bool {
+        let shown = self.routes.as_ref();
+        shown.is_none_or(|it| routes.is_subset(&it.read))
+    }
+
+    /// False if no copy is due, or one has become due since the snapshot was taken.
+    pub fn serves_wave(&self, tables: &Tables) -> bool {
+        let due = meeting::due_routes(tables);
+        let shown = self.routes.as_ref();
+        !due.is_empty() && shown.is_none_or(|it| due.is_subset(&it.copied))
+    }
 }
 
 impl Waves {
@@ -67,23 +85,41 @@ impl Waves {
         mark.caught_up.is_some_and(|at| at >= self.not_before)
     }
 
-    /// `None` if the rows come only at the end of a meeting.
-    pub async fn begin(&mut self, tables: &Tables) -> Result<Option<Rows>> {
+    /// `None` if the rows come only at the end of a meeting. `also_read` are routes that are read
+    /// though no copy of them is due.
+    pub async fn begin(
+        &mut self,
+        tables: &Tables,
+        also_read: BTreeSet<usize>,
+    ) -> Result<Option<Rows>> {
         let Some(moments) = &self.moments else {
             let scn = tables.log.after(tables.positions.reached.scn);
-            let as_of = AsOf {
+            let view = View {
                 source: self.copier.source.clone(),
                 snapshot: tables.log.flashback().map(|it| it.snapshot(scn)),
                 overlays: BTreeMap::new(),
             };
             return Ok(Some(Rows {
-                as_of,
+                view,
+                routes: None,
                 _holder: None,
             }));
         };
-        let connections = self.copier.source.size();
-        self.meeting =
-            Meeting::begin(&**moments, tables, connections, self.unclear_meetings).await?;
+        let copied = meeting::due_routes(tables);
+        let connections = match copied.is_empty() {
+            true => 1,
+            false => self.copier.source.size(),
+        };
+        let read = &copied | &also_read;
+        let routes = Routes { copied, read };
+        self.meeting = Meeting::begin(
+            &**moments,
+            tables,
+            routes,
+            connections,
+            self.unclear_meetings,
+        )
+        .await?;
         self.not_before = Instant::now();
         Ok(None)
     }
@@ -104,19 +140,19 @@ impl Waves {
         }
     }
 
-    /// `None` if the meeting has led to no copy.
-    pub fn rows_from(&mut self, met: Option<meeting::Source>, tables: &Tables) -> Option<Rows> {
-        let Some(met) = met.filter(|it| it.covers(tables)) else {
+    /// `None` if the meeting has led to no place in the log.
+    pub fn rows_from(&mut self, met: Option<meeting::Source>) -> Option<Rows> {
+        let Some(met) = met else {
             self.unclear_meetings += 1;
             if self.unclear_meetings == UNCLEAR_MEETINGS_WORTH_A_WARNING {
                 tracing::warn!(
-                    "the copy waits for a moment at which no commit to its tables is under way"
+                    "the stream waits for a moment at which no commit to its tables is under way"
                 );
             }
             return None;
         };
         self.unclear_meetings = 0;
-        let mut as_of = AsOf {
+        let mut view = View {
             source: self.copier.source.clone(),
             snapshot: None,
             overlays: met.overlays,
@@ -124,12 +160,16 @@ impl Waves {
         let mut _holder = None;
         match met.reading {
             Reading::Shared(snapshot, holder) => {
-                as_of.snapshot = Some(snapshot);
+                view.snapshot = Some(snapshot);
                 _holder = Some(holder);
             }
-            Reading::Own(connections) => as_of.source = as_of.source.of_only(connections),
+            Reading::Own(connections) => view.source = view.source.of_only(connections),
         }
-        Some(Rows { as_of, _holder })
+        Some(Rows {
+            view,
+            routes: Some(met.routes),
+            _holder,
+        })
     }
 
     /// DDL, or undo that runs out, ends only this wave. The next has a newer SCN.
@@ -138,7 +178,7 @@ impl Waves {
             &self.copier,
             &tables.routes,
             &mut tables.positions,
-            rows.as_of,
+            rows.view,
         )?;
         let outcome = wave.run().await;
         self.not_before = Instant::now();

@@ -1,14 +1,15 @@
 //! What a wave reads for each range of a table, and how it writes that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redoflow_core::Result;
 use redoflow_core::data::Batch;
-use redoflow_core::db::{Action, Relation, Scan, Snapshot, SqlPool, Write};
+use redoflow_core::db::{Action, Relation, Scan, Write};
 use redoflow_crds::state::stream::{Scn, SnapshotCause};
 use redoflow_crds::{Operation, WriteMode};
 
+use super::View;
 use super::group::{Group, cause};
 use crate::copy::{Copier, Cuts, Overlay, Transfer, range_count};
 use crate::plan::TargetPlan;
@@ -16,19 +17,10 @@ use crate::stream::history::{self, Stamp};
 use crate::stream::positions::{Positions, range_marker};
 use crate::write::Backlog;
 
-/// How to read the tables as of the stream's position.
-pub(super) struct AsOf {
-    /// It may have only connections that each hold a snapshot.
-    pub source: SqlPool,
-    pub snapshot: Option<Snapshot>,
-    /// By the name of their route.
-    pub overlays: BTreeMap<String, Arc<Overlay>>,
-}
-
 pub(super) struct Transfers<'a> {
     pub copier: &'a Copier,
     pub positions: &'a Positions,
-    pub as_of: &'a AsOf,
+    pub view: &'a View,
     /// That of a history's rows.
     pub scn: Scn,
     pub backlog: &'a Backlog,
@@ -42,7 +34,7 @@ impl Transfers<'_> {
     ) -> Result<Vec<(Group<'a>, usize, Transfer)>> {
         let target_plan = &group[0].target_plan;
         let source = &self.copier.source;
-        let snapshot = &self.as_of.snapshot;
+        let snapshot = &self.view.snapshot;
         let mut transfers = Vec::<(Group<'_>, usize, Transfer)>::new();
         let expect_new = cause(group, self.positions) == SnapshotCause::First
             && self.cannot_repeat_rows(target_plan).await?;
@@ -123,7 +115,7 @@ impl Transfers<'_> {
     /// Each with the index of its mapping.
     fn overlays_of(&self, group: &Group<'_>) -> impl Iterator<Item = (usize, Arc<Overlay>)> {
         group.iter().filter_map(|route| {
-            let overlay = self.as_of.overlays.get(route.name())?;
+            let overlay = self.view.overlays.get(route.name())?;
             Some((route.mapping_index, overlay.clone()))
         })
     }

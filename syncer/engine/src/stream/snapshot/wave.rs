@@ -10,8 +10,9 @@ use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::WriteMode;
 use redoflow_crds::state::stream::{Scn, SnapshotCause, TableCheckpoint};
 
+use super::View;
 use super::group::{Group, blame, cause};
-use super::transfers::{AsOf, Transfers, is_divisible};
+use super::transfers::{Transfers, is_divisible};
 use crate::copy::{Copier, Cuts, Deleting, range_count};
 use crate::plan::TargetPlan;
 use crate::stream::history::{self, Stamp};
@@ -26,7 +27,7 @@ pub(super) struct Wave<'a> {
     copier: &'a Copier,
     routes: &'a [Route],
     positions: &'a mut Positions,
-    as_of: AsOf,
+    view: View,
     position: Scn,
     /// Just past the position. A commit at exactly this SCN may be both copied and applied, which
     /// is the safe side.
@@ -44,7 +45,7 @@ impl<'a> Wave<'a> {
         copier: &'a Copier,
         routes: &'a [Route],
         positions: &'a mut Positions,
-        as_of: AsOf,
+        view: View,
     ) -> Result<Self> {
         let log = copier.source.log_dialect()?;
         let position = positions.reached.scn;
@@ -58,7 +59,7 @@ impl<'a> Wave<'a> {
             copier,
             routes,
             positions,
-            as_of,
+            view,
             position,
             scn: log.after(position),
             began: Instant::now(),
@@ -185,7 +186,7 @@ impl<'a> Wave<'a> {
         Transfers {
             copier: self.copier,
             positions: self.positions,
-            as_of: &self.as_of,
+            view: &self.view,
             scn: self.scn,
             backlog: &self.backlog,
         }
@@ -224,7 +225,7 @@ impl<'a> Wave<'a> {
             self.copy_overlays(group).await.map_err(blame(group))?;
         }
         let copier = &Copier {
-            source: self.as_of.source.clone(),
+            source: self.view.source.clone(),
             ..self.copier.clone()
         };
         let mut left = transfers.len();
