@@ -98,7 +98,7 @@ async fn layout(link: &Link, write: &Write) -> Result<Layout> {
 
 /// A key of 1.0 finds the row with 1.00, which is then to get the source's spelling.
 async fn with_respelt_key(link: &Link, write: &Write) -> Result<Write> {
-    let sets_all = write.update_columns.len() + write.key.len() == write.columns.len();
+    let sets_all = write.updates_all_columns();
     let updates = matches!(write.action, Action::Upsert | Action::Update);
     let has_spellings = |column: &&Column| updates && sets_all && column.keeps_spelling;
     let columns = write.key_columns().filter(has_spellings);

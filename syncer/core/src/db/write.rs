@@ -79,6 +79,16 @@ impl Write {
         }
     }
 
+    /// Whether an update sets every one of its columns outside the key.
+    pub fn updates_all_columns(&self) -> bool {
+        self.update_columns.len() + self.key.len() == self.columns.len()
+    }
+
+    /// Whether what it leaves of a row depends on what the row held.
+    pub fn is_conditional(&self) -> bool {
+        !self.updates_all_columns() || self.update_when.is_some() || self.version.is_some()
+    }
+
     #[must_use]
     pub fn with_action(&self, action: Action) -> Self {
         Write {

@@ -44,12 +44,14 @@ pub use check::{check, privileges};
 use handover::{Ending, Handover};
 pub use positions::marked_position;
 use redoflow_core::{Error, Reason, Result};
+use redoflow_crds::state::stream::StreamCheckpoint;
 use redoflow_crds::{CdcStreamSpec, OnTableError};
 pub use slot::{SlotWatch, release_slot, source_settings};
 pub use waiting::summary as stalled_summary;
 
 use crate::Context;
 use crate::retry::Retries;
+use crate::state::State;
 
 /// How long a stream that is told to stop may take to commit what it has.
 const GRACE: Duration = Duration::from_secs(5);
@@ -139,4 +141,21 @@ fn way_out(context: &Context) -> String {
     format!(
         "copy the tables again with `redoflow trigger cdcstream/{name} --snapshot` (outside a cluster, `redoflow run --snapshot`)"
     )
+}
+
+/// Edits the saved checkpoint, if there is one.
+async fn change_saved(
+    context: &Context,
+    change: impl Fn(&mut StreamCheckpoint) + Send + Sync,
+) -> Result<()> {
+    if context.store.load().await?.checkpoint.stream.is_none() {
+        return Ok(());
+    }
+    let update = |state: &mut State| {
+        if let Some(stream) = &mut state.checkpoint.stream {
+            change(stream);
+        }
+        Ok(())
+    };
+    context.store.update(&update).await.map(drop)
 }

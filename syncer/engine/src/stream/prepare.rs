@@ -8,15 +8,15 @@ use redoflow_core::log::{ChangeSource, Observation};
 use redoflow_crds::CdcStreamSpec;
 use redoflow_crds::state::stream::{SnapshotCause, StreamCheckpoint};
 
+use super::change_saved;
 use super::check::open_planner;
 use super::dropped::{self, Dropped};
-use super::positions::{make_due, make_fill_due};
-use super::refill::occupied_new_columns;
+use super::positions::make_due;
+use super::refill::{fill_occupied_columns, forget_lost_rows, is_missing};
 use super::renamed::{self, Missing};
 use super::triage::{Findings, Triage};
 use crate::Context;
-use crate::plan::{Plan, Planner, TargetPlan};
-use crate::state::State;
+use crate::plan::{Plan, Planner};
 
 pub(super) struct Prepared<'a> {
     pub planner: Planner<'a>,
@@ -137,10 +137,6 @@ fn warn_of_unclear_triggers(plan: &Plan) {
     }
 }
 
-fn is_missing(target_plan: &TargetPlan) -> bool {
-    !target_plan.exists && !target_plan.ddl.is_empty()
-}
-
 /// A table that was seen without logging may have been loaded meanwhile. Once it is mended nothing
 /// shows that any more.
 async fn doubt_unlogged(mappings: &BTreeSet<String>, context: &Context) -> Result<()> {
@@ -189,72 +185,6 @@ async fn doubt_forced_logging(
     doubt_unlogged(&unlogged, context).await
 }
 
-/// A table or column that is about to be created has none of the values that the checkpoint stands
-/// for.
-async fn forget_lost_rows(plan: &Plan, context: &Context) -> Result<()> {
-    let target_plans: Vec<_> = plan
-        .target_plans
-        .iter()
-        .filter(|target_plan| is_missing(target_plan) || !target_plan.restored_columns.is_empty())
-        .collect();
-    if target_plans.is_empty() {
-        return Ok(());
-    }
-    for target_plan in target_plans
-        .iter()
-        .filter(|target_plan| !target_plan.restored_columns.is_empty())
-    {
-        tracing::warn!(
-            "{} has lost a column, so the table will be copied again",
-            target_plan.table.name
-        );
-    }
-    change_saved(context, |stream| {
-        for target_plan in &target_plans {
-            for mapping in &target_plan.mappings {
-                if target_plan.restored_columns.is_empty() {
-                    stream.tables.remove(&mapping.name);
-                } else if let Some(table) = stream.tables.get_mut(&mapping.name) {
-                    make_fill_due(table, target_plan, target_plan.restored_columns.clone());
-                }
-            }
-        }
-    })
-    .await
-}
-
-/// The log has nothing for the older rows of a new source column, which is right only if the
-/// target's column is as empty as that.
-async fn fill_occupied_columns(
-    plan: &Plan,
-    saved: &StreamCheckpoint,
-    context: &Context,
-) -> Result<()> {
-    for target_plan in plan.target_plans.iter().filter(|it| it.is_idempotent()) {
-        for mapping in target_plan.mappings.iter().filter(|it| !it.is_dropped) {
-            let Some(table) = saved.tables.get(&mapping.name) else {
-                continue;
-            };
-            let occupied = occupied_new_columns(plan, target_plan, mapping, table).await?;
-            if occupied.is_empty() {
-                continue;
-            }
-            tracing::info!(
-                "{}: the target has values of its own in the new column {}, so it will be filled",
-                mapping.name,
-                occupied[0]
-            );
-            change_saved(context, |stream| {
-                if let Some(table) = stream.tables.get_mut(&mapping.name) {
-                    make_fill_due(table, target_plan, occupied.clone());
-                }
-            })
-            .await?;
-        }
-    }
-    Ok(())
-}
-
 fn copy_again(stream: &mut StreamCheckpoint, mapping: &str) {
     if let Some(table) = stream
         .tables
@@ -263,20 +193,4 @@ fn copy_again(stream: &mut StreamCheckpoint, mapping: &str) {
     {
         make_due(table, SnapshotCause::Gap);
     }
-}
-
-async fn change_saved(
-    context: &Context,
-    change: impl Fn(&mut StreamCheckpoint) + Send + Sync,
-) -> Result<()> {
-    if context.store.load().await?.checkpoint.stream.is_none() {
-        return Ok(());
-    }
-    let update = |state: &mut State| {
-        if let Some(stream) = &mut state.checkpoint.stream {
-            change(stream);
-        }
-        Ok(())
-    };
-    context.store.update(&update).await.map(drop)
 }

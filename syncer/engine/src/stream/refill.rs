@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use redoflow_core::data::Column;
 use redoflow_core::db::{Footing, Pool, Relation, Scan, TableName};
 use redoflow_core::{Result, names};
-use redoflow_crds::state::stream::TableCheckpoint;
+use redoflow_crds::state::stream::{StreamCheckpoint, TableCheckpoint};
 
+use super::change_saved;
 use super::positions::{Positions, make_fill_due};
 use super::route::Route;
+use crate::Context;
 use crate::plan::{Plan, TableMapping, TargetPlan};
 
 /// Makes a snapshot due for each of them. Rows are looked at only where there has been DDL since
@@ -90,8 +92,78 @@ async fn emptied_columns(plan: &Plan, route: &Route) -> Result<Vec<String>> {
     Ok(emptied)
 }
 
+pub(super) fn is_missing(target_plan: &TargetPlan) -> bool {
+    !target_plan.exists && !target_plan.ddl.is_empty()
+}
+
+/// A table or column that is about to be created has none of the values that the checkpoint stands
+/// for.
+pub(super) async fn forget_lost_rows(plan: &Plan, context: &Context) -> Result<()> {
+    let target_plans: Vec<_> = plan
+        .target_plans
+        .iter()
+        .filter(|target_plan| is_missing(target_plan) || !target_plan.restored_columns.is_empty())
+        .collect();
+    if target_plans.is_empty() {
+        return Ok(());
+    }
+    for target_plan in target_plans
+        .iter()
+        .filter(|target_plan| !target_plan.restored_columns.is_empty())
+    {
+        tracing::warn!(
+            "{} has lost a column, so the table will be copied again",
+            target_plan.table.name
+        );
+    }
+    change_saved(context, |stream| {
+        for target_plan in &target_plans {
+            for mapping in &target_plan.mappings {
+                if target_plan.restored_columns.is_empty() {
+                    stream.tables.remove(&mapping.name);
+                } else if let Some(table) = stream.tables.get_mut(&mapping.name) {
+                    make_fill_due(table, target_plan, target_plan.restored_columns.clone());
+                }
+            }
+        }
+    })
+    .await
+}
+
+/// The log has nothing for the older rows of a new source column, which is right only if the
+/// target's column is as empty as that.
+pub(super) async fn fill_occupied_columns(
+    plan: &Plan,
+    saved: &StreamCheckpoint,
+    context: &Context,
+) -> Result<()> {
+    for target_plan in plan.target_plans.iter().filter(|it| it.is_idempotent()) {
+        for mapping in target_plan.mappings.iter().filter(|it| !it.is_dropped) {
+            let Some(table) = saved.tables.get(&mapping.name) else {
+                continue;
+            };
+            let occupied = occupied_new_columns(plan, target_plan, mapping, table).await?;
+            if occupied.is_empty() {
+                continue;
+            }
+            tracing::info!(
+                "{}: the target has values of its own in the new column {}, so it will be filled",
+                mapping.name,
+                occupied[0]
+            );
+            change_saved(context, |stream| {
+                if let Some(table) = stream.tables.get_mut(&mapping.name) {
+                    make_fill_due(table, target_plan, occupied.clone());
+                }
+            })
+            .await?;
+        }
+    }
+    Ok(())
+}
+
 /// The target's columns that the mapping has not filled so far, and that have a value in some row.
-pub(super) async fn occupied_new_columns(
+async fn occupied_new_columns(
     plan: &Plan,
     target_plan: &TargetPlan,
     mapping: &TableMapping,

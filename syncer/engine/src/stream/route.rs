@@ -223,12 +223,11 @@ impl Route {
     /// lack new ones.
     pub fn is_selective(&self) -> bool {
         let write = &self.target_plan.write;
-        let updates_all = write.update_columns.len() + write.key.len() == write.columns.len();
         let applies_all = [Operation::Insert, Operation::Update]
             .iter()
             .all(|wanted| self.operations.contains(wanted));
         self.target_plan.is_idempotent()
-            && !(updates_all && applies_all && write.update_when.is_none())
+            && !(write.updates_all_columns() && applies_all && write.update_when.is_none())
     }
 
     /// Whether a row of the target may have other values than the source's at the position.

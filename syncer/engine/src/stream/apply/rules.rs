@@ -55,7 +55,7 @@ impl Rules {
                         .key_columns()
                         .eq(write.key_columns())
             };
-            let is_conditional = is_conditional(write);
+            let is_conditional = write.is_conditional();
             let peers = Peers::of(routes, &groups, &all);
             all.push(Rules {
                 target_plan: target_plan.clone(),
@@ -103,12 +103,6 @@ impl Rules {
     pub fn marks(&self) -> bool {
         self.target_plan.deletion_mark.is_some()
     }
-}
-
-/// See [`Rules::is_conditional`].
-fn is_conditional(write: &Write) -> bool {
-    let updates_all = write.update_columns.len() + write.key.len() == write.columns.len();
-    !updates_all || write.update_when.is_some() || write.version.is_some()
 }
 
 /// Entries that write different source tables to one table in the same way are as good as one.

@@ -328,9 +328,7 @@ fn update_of(write: &Write, column: &Column) -> Write {
 /// Whether deleting a row and inserting it again gives just what updating it would.
 fn can_add_again(target_plan: &TargetPlan, write: &Write) -> bool {
     write.action == Action::Upsert
-        && write.update_columns.len() + write.key.len() == write.columns.len()
-        && write.update_when.is_none()
-        && write.version.is_none()
+        && !write.is_conditional()
         && !target_plan.has_unmapped_columns()
         && !target_plan.table.has_children()
         && !target_plan.table.watches_deletes

@@ -45,11 +45,9 @@ struct Record<'a> {
 
 impl MoveLog {
     pub fn is_needed(target: &Pool, target_plan: &TargetPlan) -> bool {
-        let write = &target_plan.write;
-        let updates_all = write.update_columns.len() + write.key.len() == write.columns.len();
         !target.dialect().capabilities().has_transactions()
             && target_plan.is_idempotent()
-            && (target_plan.has_unmapped_columns() || !updates_all)
+            && (target_plan.has_unmapped_columns() || !target_plan.write.updates_all_columns())
     }
 
     /// It takes a connection.

@@ -1,234 +1,59 @@
-//! One attempt: takes the target over, and applies what the source sends until something ends it.
+//! Applies what the source sends, and says when to commit, to copy and to end the attempt.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use redoflow_core::db::Table;
-use redoflow_core::log::{Event, Mark, Observation, Subscription, Transaction};
-use redoflow_core::spool::Spool;
+use redoflow_core::log::{Event, Mark, Observation, Transaction};
 use redoflow_core::{Error, Reason, Result, error, names};
 use redoflow_crds::state::stream::Scn;
 use redoflow_crds::{CdcStreamSpec, OnRedoMissing, OnTableError};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
-use super::apply::{Applier, Mode, Replan, Setback, Tables, WitnessRule};
-use super::capture::{captured, read_stored};
-use super::check::source_tables;
-use super::clock::ServerClock;
-use super::handover::{Ending, Handover};
-use super::prepare::{Prepared, prepare};
-use super::refill::copy_emptied_tables;
-use super::route::Route;
-use super::snapshot::{Rows, Waves, meeting};
-use super::standing::Standing;
-use super::start::Start;
-use super::triage::{Findings, Triage};
-use super::{slot, trial, way_out};
+use super::sources;
 use crate::Context;
-use crate::copy::Copier;
 use crate::plan::{Link, Planner};
 use crate::schema::Finisher;
-use crate::write::MoveLog;
+use crate::stream::apply::{Applier, Replan};
+use crate::stream::clock::ServerClock;
+use crate::stream::handover::{Ending, Handover};
+use crate::stream::snapshot::{Rows, Waves, meeting};
+use crate::stream::standing::Standing;
+use crate::stream::triage::{Findings, Triage};
+use crate::stream::way_out;
 
 /// Keeps the position in the target moving while no captured table changes, so that its logs may be
 /// deleted.
 const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// While changes keep coming, source transactions are committed together for this long.
 const LONGEST_GROUP: Duration = Duration::from_secs(1);
-const FAREWELL: Duration = Duration::from_secs(2);
 /// While both are behind, the stream and a group that catches up take turns of this length.
 const TURN: Duration = Duration::from_secs(30);
 
-struct Attempt<'a> {
-    spec: &'a CdcStreamSpec,
-    context: &'a Context,
-    handover: &'a mut Handover,
-    planner: Planner<'a>,
-    links: BTreeMap<Link, bool>,
-    findings: Findings,
-    finisher: Finisher,
-    applier: Applier,
-    clock: ServerClock,
-    forces_logging: bool,
+pub(super) struct Follower<'a> {
+    pub spec: &'a CdcStreamSpec,
+    pub context: &'a Context,
+    pub handover: &'a mut Handover,
+    pub planner: Planner<'a>,
+    pub links: BTreeMap<Link, bool>,
+    pub findings: Findings,
+    pub finisher: Finisher,
+    pub applier: Applier,
+    pub clock: ServerClock,
+    pub forces_logging: bool,
     /// For a group that catches up: the first SCN that it leaves to the stream.
-    goal: Option<Scn>,
-    has_caught_up: bool,
-    began: Instant,
-    began_at: Scn,
-    committed_at: Instant,
+    pub goal: Option<Scn>,
+    pub has_caught_up: bool,
+    pub began: Instant,
+    pub began_at: Scn,
+    pub committed_at: Instant,
     /// The target takes no commits in quicker succession.
-    commit_interval: Duration,
-    waves: Waves,
-    standing: Standing,
+    pub commit_interval: Duration,
+    pub waves: Waves,
+    pub standing: Standing,
 }
 
-pub(super) async fn run(
-    spec: &CdcStreamSpec,
-    context: &Context,
-    handover: &mut Handover,
-) -> Result<Ending> {
-    let last = handover.ending.take();
-    if last != Some(Ending::LookAhead) {
-        handover.later_columns.clear();
-        handover.needs_present = false;
-    }
-    let Prepared {
-        planner,
-        log,
-        plan,
-        findings,
-        observation,
-        created,
-        dropped,
-        altered,
-    } = prepare(spec, context, &handover.later_columns).await?;
-    handover.has_run_ddl = !altered.is_empty();
-
-    let dialect = plan.source.log_dialect()?;
-    let sources_by_name = source_tables(&plan);
-    let described = Vec::from_iter(sources_by_name.values().map(|(_, table)| table));
-    let tables = Vec::from_iter(sources_by_name.keys().cloned());
-    if let Some(slot) = log.slot() {
-        let is_there = |table: &&Table| !planner.dropped.contains_key(&table.name);
-        let present = Vec::from_iter(described.iter().copied().filter(is_there));
-        slot::publish(slot, &present, context).await?;
-    }
-    let stored = read_stored(&*log, &described, &planner).await?;
-    let mut routes = Route::all(spec, &plan, &planner.renamed, &tables, &stored)?;
-    let start = Start {
-        spec,
-        context,
-        plan: &plan,
-        findings: &findings,
-        routes: &routes,
-        log: &*log,
-        dialect,
-        stored: &stored,
-        observation,
-        created,
-        redo_is_lost: last == Some(Ending::StartOver),
-        failure: handover.failure.as_ref(),
-        failed_trials: &handover.failed_trials,
-        catch_up: handover.catch_up.as_deref(),
-        own_epoch: &handover.own_epoch,
-    };
-    let (target, mut positions) = start.resolve().await?;
-    if let Some(pieces) = positions.checkpoint.logged_moves {
-        let mut log = MoveLog::open(&target).await?;
-        log.take_back(pieces).await?;
-        positions.save_logged_moves(None).await?;
-        log.discard().await?;
-    }
-    let planned_scn = observation.clock.scn;
-    let goal = positions.lane.goal(planned_scn, dialect);
-    handover.failure = None;
-    handover.failed_trials.clear();
-    if goal.is_none() {
-        handover.catch_up = None;
-    }
-
-    routes.retain(|route| positions.checkpoint.tables.contains_key(route.name()));
-    copy_emptied_tables(&plan, &routes, &altered, &mut positions).await?;
-    let captured = captured(tables, stored, &mut routes, &positions, &dropped);
-    if let Some(slot) = log.slot() {
-        slot::unpublish_others(slot, &captured, &positions.whole()).await?;
-    }
-    let spool = Spool::new(&context.spool);
-    let (events, received) = mpsc::channel(4);
-    let is_unwatched = |link: &Link| {
-        !captured
-            .iter()
-            .any(|table| table.name.schema == link.source.schema)
-    };
-    let watches_every_schema = plan.links.keys().any(is_unwatched)
-        || sources(spec)
-            .filter_map(|source| names::split_schema(source).0)
-            .any(names::is_pattern);
-    let position = positions.reached.clone();
-    let subscription = Subscription {
-        tables: captured,
-        watches_every_schema,
-        position,
-        spool: spool.clone(),
-        acknowledged: positions.acknowledged.subscribe(),
-    };
-    let moments = log.moments();
-    // Dropping the set ends the reading.
-    let mut tasks = JoinSet::new();
-    tasks.spawn(async move {
-        if let Err(error) = log.follow(subscription, events.clone()).await {
-            _ = events.send(Err(error)).await;
-        }
-    });
-
-    let copier = Copier::new(&plan.source, &target, &spec.common, context);
-    let clock = ServerClock::new(positions.checkpoint.clock.clone(), observation.clock);
-    let began_at = positions.reached.scn;
-    let mut tables = Tables::new(context, routes, positions, planned_scn, dialect);
-    tables.watch_dropped(dropped.into_values().map(|table| table.mappings));
-    let mode = if last == Some(Ending::LookAhead) {
-        Mode::LookAhead
-    } else {
-        Mode::Usual
-    };
-    let mut applier = Applier::new(tables, &copier, spool.clone(), mode);
-    if goal.is_some() {
-        applier.committer.witness_rule = WitnessRule::TakeToday;
-    } else if handover.needs_present {
-        applier.committer.witness_rule = WitnessRule::AwaitPresent;
-    }
-    let now = Instant::now();
-    let mut attempt = Attempt {
-        spec,
-        context,
-        handover,
-        planner,
-        finisher: Finisher::new(&plan, context),
-        links: plan.links,
-        findings,
-        applier,
-        clock,
-        forces_logging: observation.forces_logging,
-        goal,
-        has_caught_up: false,
-        began: now,
-        began_at,
-        committed_at: now,
-        commit_interval: target.pool().dialect().capabilities().commit_interval,
-        waves: Waves::new(copier, moments, spool),
-        standing: Standing::default(),
-    };
-    let outcome = attempt.run(received).await;
-    // The source gets a moment to tell its server what has been saved, and to leave its slot.
-    let acknowledged = &attempt.applier.tables.positions.acknowledged;
-    _ = tokio::time::timeout(FAREWELL, acknowledged.closed()).await;
-    let error = match outcome {
-        Ok(ending) => return Ok(ending),
-        Err(error) => error,
-    };
-    if let Some(setback) = attempt.applier.committer.setback {
-        tracing::debug!("looking further on in the log: {error}");
-        attempt.handover.needs_present |= setback == Setback::WitnessFromToday;
-        return Ok(Ending::LookAhead);
-    }
-    let failed_trials = trial::failed(&attempt.applier.tables.positions.checkpoint, &error);
-    if failed_trials.is_empty() {
-        return Err(error);
-    }
-    tracing::debug!("changes have failed their trial: {error}");
-    attempt.handover.failed_trials = failed_trials;
-    Ok(Ending::PlanAgain)
-}
-
-fn sources(spec: &CdcStreamSpec) -> impl Iterator<Item = &str> {
-    spec.tables
-        .iter()
-        .filter_map(|table| table.common.source.as_deref())
-}
-
-impl Attempt<'_> {
-    async fn run(&mut self, mut events: mpsc::Receiver<Result<Event>>) -> Result<Ending> {
+impl Follower<'_> {
+    pub async fn run(&mut self, mut events: mpsc::Receiver<Result<Event>>) -> Result<Ending> {
         self.publish_waiting();
         self.applier.commit().await?;
         let mut ending = loop {
