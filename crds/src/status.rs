@@ -13,7 +13,7 @@ pub const RUNNING: &str = "Running";
 pub const STALLED: &str = "Stalled";
 pub const DEGRADED: &str = "Degraded";
 
-/// The length of [`Status::tables`] at most.
+/// The length of each list of tables at most, apart from the watermarks.
 pub const MOST_LISTED_TABLES: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +41,10 @@ pub struct Status {
     /// SyncJob: recent runs, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<RunStatus>,
+    /// SyncJob: each table's rows in the last run that had it. At most 50 are listed, those with
+    /// rejected rows and with the most changes first. The Job's log has all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub table_rows: Vec<TableRows>,
     /// SyncJob: the watermark of each table. Left out with `store: Secret`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watermarks: Vec<TableWatermark>,
@@ -53,9 +57,15 @@ pub struct Status {
     /// CdcStream: the tables that wait for a person while the others go on. At most 50 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<TableStatus>,
-    /// The newest comparison that `trigger --verify` started.
+    /// The newest comparison of all tables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<VerifyStatus>,
+    /// The newest comparison of one table, if it is later than `verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_verify: Option<VerifyStatus>,
+    /// SyncJob: the newest preview, which `trigger --dry-run` started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<PreviewStatus>,
     /// The last value of the annotation `redoflow.dev/trigger` that was acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_trigger: Option<String>,
@@ -154,6 +164,9 @@ impl std::ops::Sub for Rows {
 pub struct RunStatus {
     /// The Job whose pods have the logs.
     pub job: String,
+    /// Its `--table`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
     /// `Running`, `Succeeded`, or the reason that it failed.
     pub result: String,
     /// Why it failed.
@@ -164,6 +177,17 @@ pub struct RunStatus {
     /// How long it took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration: Option<Duration>,
+    /// What it read and wrote.
+    pub rows: Rows,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TableRows {
+    /// `SOURCE -> TARGET`.
+    pub table: String,
+    /// The Job of that run.
+    pub job: String,
     /// What it read and wrote.
     pub rows: Rows,
 }
@@ -229,6 +253,9 @@ pub struct TableStatus {
 pub struct VerifyStatus {
     /// The Job whose log names sample keys.
     pub job: String,
+    /// Its `--table`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
     /// `Running`, `Equal`, `Different`, or the reason that it failed.
     pub result: String,
     /// Why it failed.
@@ -254,5 +281,70 @@ pub struct Differences {
 impl Differences {
     pub fn total(self) -> i64 {
         self.missing + self.extra + self.different
+    }
+}
+
+/// The [`PreviewStatus::result`] of a run that nothing is seen to stop, and of one that would fail.
+pub const WOULD_SUCCEED: &str = "WouldSucceed";
+pub const WOULD_FAIL: &str = "WouldFail";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PreviewStatus {
+    /// The Job whose log has every table, with sample keys and what could not be foreseen.
+    pub job: String,
+    /// Its `--table`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// `Running`, `WouldSucceed`, `WouldFail`, or the reason that the preview itself failed.
+    pub result: String,
+    /// Why the run would fail, or why the preview did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// When it began.
+    pub start_time: Timestamp,
+    /// What the run would do to all tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Changes>,
+    /// The tables that would change. At most 50 are listed, those with rejected rows and with the
+    /// most changes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<TableChanges>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TableChanges {
+    /// `SOURCE -> TARGET`.
+    pub table: String,
+    /// What the run would do to it.
+    pub rows: Changes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Changes {
+    /// Rows that the target would gain.
+    pub insert: i64,
+    /// Rows that would get other values.
+    pub update: i64,
+    /// Rows that would be deleted, or marked as deleted.
+    pub delete: i64,
+    /// Rows that the target could not take, or not give up.
+    pub reject: i64,
+}
+
+impl Changes {
+    pub fn total(self) -> i64 {
+        self.insert + self.update + self.delete + self.reject
+    }
+}
+
+impl std::iter::Sum for Changes {
+    fn sum<I: Iterator<Item = Changes>>(all: I) -> Changes {
+        all.fold(Changes::default(), |total, one| Changes {
+            insert: total.insert + one.insert,
+            update: total.update + one.update,
+            delete: total.delete + one.delete,
+            reject: total.reject + one.reject,
+        })
     }
 }

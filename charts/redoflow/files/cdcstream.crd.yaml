@@ -854,6 +854,96 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              preview:
+                description: "SyncJob: the newest preview, which `trigger --dry-run` started."
+                properties:
+                  job:
+                    description: >-
+                      The Job whose log has every table, with sample keys and what could not be
+                      foreseen.
+                    type: string
+                  message:
+                    description: Why the run would fail, or why the preview did.
+                    type: string
+                  result:
+                    description: "`Running`, `WouldSucceed`, `WouldFail`, or the reason that the preview itself failed."
+                    type: string
+                  rows:
+                    description: What the run would do to all tables.
+                    properties:
+                      delete:
+                        description: Rows that would be deleted, or marked as deleted.
+                        format: int64
+                        type: integer
+                      insert:
+                        description: Rows that the target would gain.
+                        format: int64
+                        type: integer
+                      reject:
+                        description: Rows that the target could not take, or not give up.
+                        format: int64
+                        type: integer
+                      update:
+                        description: Rows that would get other values.
+                        format: int64
+                        type: integer
+                    required:
+                    - delete
+                    - insert
+                    - reject
+                    - update
+                    type: object
+                  startTime:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  table:
+                    description: Its `--table`.
+                    type: string
+                  tables:
+                    description: >-
+                      The tables that would change. At most 50 are listed, those with rejected rows
+                      and with the most changes first.
+                    items:
+                      properties:
+                        rows:
+                          description: What the run would do to it.
+                          properties:
+                            delete:
+                              description: Rows that would be deleted, or marked as deleted.
+                              format: int64
+                              type: integer
+                            insert:
+                              description: Rows that the target would gain.
+                              format: int64
+                              type: integer
+                            reject:
+                              description: Rows that the target could not take, or not give up.
+                              format: int64
+                              type: integer
+                            update:
+                              description: Rows that would get other values.
+                              format: int64
+                              type: integer
+                          required:
+                          - delete
+                          - insert
+                          - reject
+                          - update
+                          type: object
+                        table:
+                          description: "`SOURCE -> TARGET`."
+                          type: string
+                      required:
+                      - rows
+                      - table
+                      type: object
+                    type: array
+                required:
+                - job
+                - result
+                - startTime
+                type: object
               rows:
                 description: >-
                   The rows of a SyncJob's newest run, or of a stream since the resource was
@@ -926,6 +1016,9 @@ spec:
                       description: When it began.
                       format: date-time
                       type: string
+                    table:
+                      description: Its `--table`.
+                      type: string
                   required:
                   - job
                   - result
@@ -990,6 +1083,90 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              tableRows:
+                description: "SyncJob: each table's rows in the last run that had it. At most 50 are listed, those with rejected rows and with the most changes first. The Job's log has all."
+                items:
+                  properties:
+                    job:
+                      description: The Job of that run.
+                      type: string
+                    rows:
+                      description: What it read and wrote.
+                      properties:
+                        deleted:
+                          default: 0
+                          description: Deleted from the target, or marked as deleted.
+                          format: int64
+                          type: integer
+                        read:
+                          default: 0
+                          description: Read from the source.
+                          format: int64
+                          type: integer
+                        rejected:
+                          default: 0
+                          description: Kept in `redoflow_rejects`.
+                          format: int64
+                          type: integer
+                        written:
+                          default: 0
+                          description: Inserted or updated in the target.
+                          format: int64
+                          type: integer
+                      type: object
+                    table:
+                      description: "`SOURCE -> TARGET`."
+                      type: string
+                  required:
+                  - job
+                  - rows
+                  - table
+                  type: object
+                type: array
+              tableVerify:
+                description: The newest comparison of one table, if it is later than `verify`.
+                properties:
+                  job:
+                    description: The Job whose log names sample keys.
+                    type: string
+                  message:
+                    description: Why it failed.
+                    type: string
+                  result:
+                    description: "`Running`, `Equal`, `Different`, or the reason that it failed."
+                    type: string
+                  rows:
+                    description: What it found.
+                    properties:
+                      different:
+                        description: In both, with other values.
+                        format: int64
+                        type: integer
+                      extra:
+                        description: In the target, and not in the source.
+                        format: int64
+                        type: integer
+                      missing:
+                        description: In the source, and not in the target.
+                        format: int64
+                        type: integer
+                    required:
+                    - different
+                    - extra
+                    - missing
+                    type: object
+                  startTime:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  table:
+                    description: Its `--table`.
+                    type: string
+                required:
+                - job
+                - result
+                - startTime
+                type: object
               tables:
                 description: "CdcStream: the tables that wait for a person while the others go on. At most 50 are listed."
                 items:
@@ -1034,7 +1211,7 @@ spec:
                     type: integer
                 type: object
               verify:
-                description: The newest comparison that `trigger --verify` started.
+                description: The newest comparison of all tables.
                 properties:
                   job:
                     description: The Job whose log names sample keys.
@@ -1068,6 +1245,9 @@ spec:
                   startTime:
                     description: When it began.
                     format: date-time
+                    type: string
+                  table:
+                    description: Its `--table`.
                     type: string
                 required:
                 - job

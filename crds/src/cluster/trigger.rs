@@ -12,6 +12,8 @@ pub enum Task {
     Run,
     Check,
     Verify,
+    /// A dry run.
+    Preview,
     Stream,
     /// Drops the slot of a stream that is being deleted.
     Release,
@@ -23,6 +25,7 @@ impl Task {
             Task::Run => "run",
             Task::Check => "check",
             Task::Verify => "verify",
+            Task::Preview => "preview",
             Task::Stream => "stream",
             Task::Release => "release",
         }
@@ -37,6 +40,7 @@ impl FromStr for Task {
             Task::Run,
             Task::Check,
             Task::Verify,
+            Task::Preview,
             Task::Stream,
             Task::Release,
         ];
@@ -56,6 +60,9 @@ pub struct Trigger {
     pub full: bool,
     pub at: Option<Timestamp>,
     pub verify: bool,
+    pub dry_run: bool,
+    /// The one table to work on.
+    pub table: Option<String>,
     /// With a table, or for all.
     pub snapshot: Option<Option<String>>,
 }
@@ -74,6 +81,8 @@ impl Trigger {
                 .map_or((option, None), |(name, value)| (name, Some(value)));
             match (kind, name, value) {
                 (_, "verify", None) => trigger.verify = true,
+                (_, "table", Some(name)) if !name.is_empty() => trigger.table = Some(name.into()),
+                (Kind::SyncJob, "dry-run", None) => trigger.dry_run = true,
                 (Kind::SyncJob, "full", None) => trigger.full = true,
                 (Kind::SyncJob, "at", Some(time)) => {
                     trigger.at =
@@ -86,22 +95,44 @@ impl Trigger {
                 }
                 (Kind::SyncJob, ..) => {
                     return Err(format!(
-                        "a SyncJob takes --full, --at=TIME or --verify, not --{option}"
+                        "a SyncJob takes --full, --at=TIME, --table=NAME, --dry-run or --verify, \
+                         not --{option}"
                     ));
                 }
                 (Kind::CdcStream, ..) => {
                     return Err(format!(
-                        "a CdcStream takes --snapshot[=TABLE] or --verify, not --{option}"
+                        "a CdcStream takes --snapshot[=TABLE] or --verify [--table=NAME], not --{option}"
                     ));
                 }
             }
         }
-        if trigger.verify && (trigger.full || trigger.snapshot.is_some()) {
-            return Err(
-                "--verify writes nothing, so it cannot go with --full or --snapshot".into(),
-            );
+        match trigger.conflict(kind) {
+            Some(conflict) => Err(conflict.into()),
+            None => Ok(trigger),
         }
-        Ok(trigger)
+    }
+
+    fn conflict(&self, kind: Kind) -> Option<&'static str> {
+        if self.verify && (self.full || self.snapshot.is_some()) {
+            Some("--verify writes nothing, so it cannot go with --full or --snapshot")
+        } else if self.verify && self.dry_run {
+            Some("--verify compares and --dry-run previews a run; ask for one of them")
+        } else if kind == Kind::CdcStream && self.table.is_some() && !self.verify {
+            Some("a CdcStream takes --table only with --verify; --snapshot=TABLE copies one again")
+        } else {
+            None
+        }
+    }
+
+    /// The work of the Job that it starts.
+    pub fn task(&self) -> Task {
+        if self.verify {
+            Task::Verify
+        } else if self.dry_run {
+            Task::Preview
+        } else {
+            Task::Run
+        }
     }
 }
 
@@ -116,6 +147,8 @@ impl fmt::Display for Trigger {
             self.full.then(|| "full".to_owned()),
             self.at.map(|time| format!("at={time}")),
             self.verify.then(|| "verify".to_owned()),
+            self.dry_run.then(|| "dry-run".to_owned()),
+            self.table.as_ref().map(|table| format!("table={table}")),
             self.snapshot.as_ref().map(snapshot),
         ];
         out.write_str(&self.token)?;

@@ -32,6 +32,9 @@ pub struct RunCheckpoint {
     #[serde(skip_serializing_if = "is_default")]
     pub at: Option<Timestamp>,
     pub outcome: Outcome,
+    /// Its `--table`, unless it also has to finish an earlier run's work on others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub table: Option<String>,
     /// Digests of the entries whose `preSql`, and whose `postSql`, has run.
     #[serde(skip_serializing_if = "is_default")]
     pub prepared: BTreeSet<String>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::slot::SlotReport;
 use crate::Reason;
 use crate::cluster::Task;
-use crate::status::{Differences, Rows, StreamStatus, TableStatus};
+use crate::status::{Changes, Differences, Rows, StreamStatus, TableChanges, TableStatus};
 
 /// How often a pod reports.
 pub const HEARTBEAT_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
@@ -34,6 +34,15 @@ pub struct Report {
     pub checks: Vec<Run>,
     pub verify: Option<Run>,
     pub differences: Option<Differences>,
+    /// A later comparison of one table, which says nothing of the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_verify: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_differences: Option<Differences>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Forecast>,
     pub stream: Option<StreamReport>,
     pub total_rows: Rows,
     pub last_success: Option<Timestamp>,
@@ -42,12 +51,33 @@ pub struct Report {
     pub copied_entries: Vec<u32>,
     /// Keyed by `SOURCE -> TARGET`.
     pub watermarks: BTreeMap<String, String>,
+    /// Keyed likewise.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub table_rows: BTreeMap<String, TableRun>,
     /// No pod with the same inputs logs in again, so that the account does not get locked.
     pub refused_login: Option<(Inputs, Problem)>,
     /// The operator knows the checkpoint's `log_reader`, and the resource cannot go without its
     /// noticing. Until then a pod makes nothing in the source.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub slot_guarded: bool,
+}
+
+/// A table's part in the last run that had it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TableRun {
+    pub job: String,
+    /// By the worker's index.
+    pub workers: BTreeMap<usize, Rows>,
+}
+
+/// What a preview has found. See [`crate::status::PreviewStatus`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Forecast {
+    pub rows: Changes,
+    pub tables: Vec<TableChanges>,
+    pub failure: Option<Problem>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -125,6 +155,9 @@ impl Heartbeat {
 #[serde(rename_all = "camelCase", default)]
 pub struct Run {
     pub job: String,
+    /// Its `--table`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
     pub inputs: Inputs,
     pub started: Timestamp,
     /// The time from which all its workers count `variables`.
@@ -207,29 +240,39 @@ impl Report {
             return;
         }
         let (history, kept) = match task {
-            Task::Verify => {
-                self.verify = Some(run);
-                self.differences = None;
+            Task::Verify => return self.begin_comparison(run),
+            Task::Preview => {
+                self.preview = Some(run);
+                self.forecast = None;
                 return;
             }
             Task::Check => (&mut self.checks, 2),
             Task::Run | Task::Stream => (&mut self.runs, RUNS_KEPT),
             Task::Release => return,
         };
-        history.drain(..history.len().saturating_sub(kept - 1));
-        // The newest stays whole: its Job may yet retry a worker, and its warnings still stand.
-        for run in history.iter_mut().rev().skip(1) {
-            run.summarize();
-        }
+        make_room(history, kept - 1);
         history.push(run);
+    }
+
+    fn begin_comparison(&mut self, run: Run) {
+        self.table_differences = None;
+        if run.table.is_some() {
+            self.table_verify = Some(run);
+            return;
+        }
+        self.table_verify = None;
+        self.verify = Some(run);
+        self.differences = None;
     }
 
     /// The work of every Job that is remembered.
     pub fn work(&self) -> impl Iterator<Item = (Task, &Run)> {
         let runs = self.runs.iter().map(|run| (Task::Run, run));
         let checks = self.checks.iter().map(|run| (Task::Check, run));
+        let comparisons = self.verify.iter().chain(&self.table_verify);
         runs.chain(checks)
-            .chain(self.verify.iter().map(|run| (Task::Verify, run)))
+            .chain(comparisons.map(|run| (Task::Verify, run)))
+            .chain(self.preview.iter().map(|run| (Task::Preview, run)))
     }
 
     pub fn run_of(&self, job: &str) -> Option<&Run> {
@@ -241,6 +284,24 @@ impl Report {
             .iter_mut()
             .chain(&mut self.checks)
             .chain(&mut self.verify)
+            .chain(&mut self.table_verify)
+            .chain(&mut self.preview)
             .find(|run| run.job == job)
+    }
+}
+
+/// Leaves no more than `kept` runs. The newest stays whole: its Job may yet retry a worker, and its
+/// warnings still stand. So does the newest of all tables, which runs of one table do not outdate.
+fn make_room(history: &mut Vec<Run>, kept: usize) {
+    let newest_of_all = |history: &[Run]| history.iter().rposition(|run| run.table.is_none());
+    while history.len() > kept {
+        let oldest = usize::from(newest_of_all(history) == Some(0));
+        history.remove(oldest);
+    }
+    let standing = newest_of_all(history);
+    for (place, run) in history.iter_mut().enumerate().rev().skip(1) {
+        if Some(place) != standing {
+            run.summarize();
+        }
     }
 }

@@ -97,6 +97,9 @@ impl Blueprint<'_> {
         let mut args = vec![format!("--workers={workers}")];
         args.extend(options.full.then(|| "--full".to_owned()));
         args.extend(options.at.map(|time| format!("--at={time}")));
+        // The kubelet would rewrite `$$` and `$(NAME)`.
+        let table = options.table.as_ref().map(|name| name.replace('$', "$$"));
+        args.extend(table.map(|name| format!("--table={name}")));
         json!({
             "metadata": {
                 "labels": self.labels(task),

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use redoflow_crds::Reason;
-use redoflow_crds::cluster::{TASK_LABEL, Task};
+use redoflow_crds::cluster::{TASK_LABEL, Task, Trigger};
 use redoflow_crds::state::report::{Inputs, Problem, Report, Run};
+use redoflow_crds::{Kind, Reason};
 
 use super::{annotation, trouble};
 use crate::children::{
@@ -21,6 +21,8 @@ pub struct JobFacts {
     pub inputs: Inputs,
     pub template: String,
     pub options: String,
+    /// The `--table` among them.
+    pub table: Option<String>,
     pub created: Timestamp,
     pub ended: Option<Timestamp>,
     pub completed: bool,
@@ -87,6 +89,10 @@ impl JobFacts {
             },
             template: text(TEMPLATE_ANNOTATION),
             options: text(OPTIONS_ANNOTATION),
+            // A stream's comparison has no option that a SyncJob's lacks.
+            table: Trigger::parse(&text(OPTIONS_ANNOTATION), Kind::SyncJob)
+                .ok()
+                .and_then(|options| options.table),
             created: job
                 .creation_timestamp()
                 .map(|time| time.0)
@@ -117,6 +123,8 @@ impl JobFacts {
 pub struct Attempt<'a> {
     pub job: &'a str,
     pub task: Task,
+    /// It is about this table alone.
+    pub table: Option<&'a str>,
     pub inputs: &'a Inputs,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
@@ -168,6 +176,7 @@ pub fn attempts<'a>(report: &'a Report, jobs: &'a [JobFacts], now: Timestamp) ->
             (!forgotten).then_some(Attempt {
                 job: name,
                 task,
+                table: job.table.as_deref(),
                 inputs,
                 started: *created,
                 ended: *ended,
@@ -216,6 +225,7 @@ fn reported<'a>(task: Task, run: &'a Run, job: Option<&JobFacts>, now: Timestamp
     Attempt {
         job: &run.job,
         task,
+        table: run.table.as_deref(),
         inputs: &run.inputs,
         started: run.started,
         ended,

@@ -126,14 +126,11 @@ pub fn decide(
             Decision::TellStream(text.clone())
         }
         (Some(_), _) if is_busy(jobs) => Decision::Nothing,
-        (Some((text, trigger)), _) => {
-            let task = if trigger.verify {
-                Task::Verify
-            } else {
-                Task::Run
-            };
-            Decision::Launch(task, trigger.clone(), Cause::Trigger(text.clone()))
-        }
+        (Some((text, trigger)), _) => Decision::Launch(
+            trigger.task(),
+            trigger.clone(),
+            Cause::Trigger(text.clone()),
+        ),
         (None, Resource::SyncJob(job)) if !job.spec.common.suspend() => by_itself(facts, &job.spec),
         (None, _) => Decision::Nothing,
     }];
@@ -167,7 +164,7 @@ fn comparison_due(facts: &Facts) -> Option<Timestamp> {
     if !has_copy {
         return None;
     }
-    match facts.attempts.iter().rfind(|it| it.task == Task::Verify) {
+    match facts.last_comparison() {
         Some(last) => last.ended?.checked_add(interval.get()).ok(),
         None => Some(facts.now),
     }

@@ -1,9 +1,11 @@
 //! The status of a SyncJob.
 
+use std::cmp::Reverse;
+
 use jiff::{SignedDuration, Timestamp};
 use redoflow_crds::cluster::Task;
-use redoflow_crds::state::report::Problem;
-use redoflow_crds::status::{RunStatus, TableWatermark};
+use redoflow_crds::state::report::{Problem, Report, TableRun};
+use redoflow_crds::status::{MOST_LISTED_TABLES, Rows, RunStatus, TableRows, TableWatermark};
 use redoflow_crds::{Reason, RunPolicy, Schedule, Status, StoreKind, SyncJobSpec};
 
 use super::{
@@ -84,6 +86,11 @@ fn runs<'a, 'b>(facts: &'a Facts<'b>) -> impl DoubleEndedIterator<Item = &'a Att
         .filter(|attempt| attempt.task == Task::Run)
 }
 
+/// A run of one table says nothing of the others, and so leaves `Ready` as it is.
+fn last_whole_run<'a, 'b>(facts: &'a Facts<'b>) -> Option<&'a Attempt<'b>> {
+    runs(facts).rfind(|run| !run.is_active() && run.table.is_none())
+}
+
 fn health(facts: &Facts, spec: &SyncJobSpec) -> Health {
     let is_current = |attempt: &&Attempt| attempt.inputs.generation == facts.inputs.generation;
     let active = facts.syncs().filter(|attempt| attempt.is_active());
@@ -119,7 +126,7 @@ fn health(facts: &Facts, spec: &SyncJobSpec) -> Health {
             _ => progressing(),
         };
     };
-    let last_run = runs(facts).rfind(|run| !run.is_active());
+    let last_run = last_whole_run(facts);
     let failed = [Some(last), last_run]
         .into_iter()
         .flatten()
@@ -193,26 +200,54 @@ fn next_due(facts: &Facts, schedule: &Schedule) -> Option<(Timestamp, Timestamp)
 }
 
 /// Those of the last run that ended, and of one that is under way. Before any run, those of the
-/// check.
+/// check. A later run of one table adds its own.
 fn warnings(facts: &Facts) -> Vec<Problem> {
-    let last = runs(facts)
-        .rfind(|run| !run.is_active())
-        .or_else(|| facts.syncs().rfind(|check| !check.is_active()));
-    let attempts = runs(facts).filter(|run| run.is_active()).chain(last);
+    let last = last_whole_run(facts).or_else(|| facts.syncs().rfind(|check| !check.is_active()));
+    let of_one_table = runs(facts).rfind(|run| !run.is_active());
+    let of_one_table = of_one_table.filter(|run| run.table.is_some());
+    let attempts = runs(facts).filter(|run| run.is_active());
+    let attempts = attempts.chain(last).chain(of_one_table);
     let heartbeats = attempts
         .filter_map(|attempt| attempt.run)
         .flat_map(|run| run.heartbeats());
     let mut all: Vec<Problem> = heartbeats
         .flat_map(|heartbeat| heartbeat.warnings.clone())
         .collect();
+    all.extend(of_one_table.and_then(failure_after_writing));
     all.sort_by_key(|warning| warning.reason);
     all.dedup_by_key(|warning| warning.reason);
     all
 }
 
+/// One that failed sooner, as over a misspelt name, has left the target as it was.
+fn failure_after_writing(attempt: &Attempt) -> Option<Problem> {
+    let has_planned = attempt.run?.heartbeats().any(|it| it.planned);
+    let Problem { reason, message } = attempt.problem.as_ref().filter(|_| has_planned)?;
+    let message = format!("the run of {} alone failed: {message}", attempt.table?);
+    Some(Problem::new(*reason, message))
+}
+
+fn table_rows(report: &Report) -> Vec<TableRows> {
+    let total = |(table, run): (&String, &TableRun)| TableRows {
+        table: table.clone(),
+        job: run.job.clone(),
+        rows: run
+            .workers
+            .values()
+            .fold(Rows::default(), |sum, it| sum + *it),
+    };
+    let mut tables: Vec<TableRows> = report.table_rows.iter().map(total).collect();
+    tables.sort_by_key(|TableRows { rows, .. }| {
+        Reverse((rows.rejected, rows.written + rows.deleted, rows.read))
+    });
+    tables.truncate(MOST_LISTED_TABLES);
+    tables
+}
+
 fn figures(facts: &Facts, spec: &SyncJobSpec, status: &mut Status) {
     let summary = |attempt: &Attempt| RunStatus {
         job: attempt.job.to_owned(),
+        table: attempt.table.map(str::to_owned),
         result: result(attempt, "Succeeded"),
         message: attempt
             .problem
@@ -225,6 +260,7 @@ fn figures(facts: &Facts, spec: &SyncJobSpec, status: &mut Status) {
     status.runs = runs(facts).rev().map(summary).collect();
     status.rows = status.runs.first().map(|run| run.rows);
     status.total_rows = status.rows.map(|_| facts.report.total_rows);
+    status.table_rows = table_rows(facts.report);
     status.last_success_time = facts.report.last_success.map(whole);
     if spec.common.store() == StoreKind::ConfigMap {
         let marks = facts

@@ -1,6 +1,7 @@
 //! Decides what the status says. It is about the data, and a pod that runs proves nothing by
 //! itself.
 
+mod findings;
 mod job;
 mod stream;
 #[cfg(test)]
@@ -10,10 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use redoflow_crds::cluster::Task;
 use redoflow_crds::state::report::{HEARTBEAT_INTERVAL, Heartbeat, Inputs, Problem, Report};
-use redoflow_crds::status::{
-    DEGRADED, Differences, READY, RECONCILING, RUNNING, STALLED, VerifyStatus,
-};
-use redoflow_crds::{Reason, Resource, Status};
+use redoflow_crds::status::{DEGRADED, READY, RECONCILING, RUNNING, STALLED};
+use redoflow_crds::{Resource, Status};
 
 use crate::observe::{Attempt, StreamPod};
 
@@ -35,11 +34,18 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// The runs and checks.
+    /// The runs of all tables, and the checks.
     pub fn syncs(&self) -> impl DoubleEndedIterator<Item = &Attempt<'a>> + Clone {
         self.attempts
             .iter()
-            .filter(|attempt| attempt.task != Task::Verify)
+            .filter(|attempt| !matches!(attempt.task, Task::Verify | Task::Preview))
+            .filter(|attempt| attempt.table.is_none())
+    }
+
+    /// Of all tables.
+    pub fn last_comparison(&self) -> Option<&Attempt<'a>> {
+        let is_whole = |it: &&Attempt| it.task == Task::Verify && it.table.is_none();
+        self.attempts.iter().rfind(is_whole)
     }
 }
 
@@ -96,7 +102,9 @@ pub fn assess(facts: &Facts, previous: &Status) -> Assessment {
     let requests = &facts.report.requests;
     let status = Status {
         observed_generation: Some(facts.inputs.generation),
-        verify: verification(facts),
+        verify: findings::comparison(facts),
+        table_verify: findings::table_comparison(facts),
+        preview: findings::preview(facts),
         last_trigger: requests
             .trigger
             .clone()
@@ -118,11 +126,9 @@ pub fn assess(facts: &Facts, previous: &Status) -> Assessment {
         Resource::SyncJob(job) => job::assess(facts, &job.spec, &mut assessment),
         Resource::CdcStream(stream) => stream::assess(facts, &stream.spec, &mut assessment),
     };
-    let comparison = assessment.status.verify.as_ref();
-    if let Some(difference) = comparison.and_then(differences) {
-        // The first warning gives the condition its reason.
-        verdict.warnings.insert(0, difference);
-    }
+    // The first warning gives the condition its reason.
+    let differences = findings::differences(&assessment.status);
+    verdict.warnings.splice(..0, differences);
     if let Some(obstacle) = &facts.obstacle {
         verdict.health = Health::Stalled(explain(obstacle));
     }
@@ -210,39 +216,6 @@ fn conditions(
         }
     };
     all.into_iter().flatten().map(condition).collect()
-}
-
-fn verification(facts: &Facts) -> Option<VerifyStatus> {
-    let attempt = facts
-        .attempts
-        .iter()
-        .rfind(|attempt| attempt.task == Task::Verify)?;
-    let rows = facts.report.differences.filter(|_| attempt.run.is_some());
-    let success = if rows == Some(Differences::default()) {
-        "Equal"
-    } else {
-        "Different"
-    };
-    Some(VerifyStatus {
-        job: attempt.job.to_owned(),
-        result: result(attempt, success),
-        message: attempt
-            .problem
-            .as_ref()
-            .map(|problem| problem.message.clone()),
-        start_time: whole(attempt.started),
-        rows,
-    })
-}
-
-fn differences(comparison: &VerifyStatus) -> Option<Problem> {
-    let rows = comparison.rows.filter(|rows| rows.total() > 0)?;
-    let message = format!(
-        "the last comparison found {} missing, {} extra and {} different rows, which the log of \
-         Job {} names; mend them with `redoflow verify --repair`, and compare again",
-        rows.missing, rows.extra, rows.different, comparison.job
-    );
-    Some(Problem::new(Reason::RowsDiffer, message))
 }
 
 fn result(attempt: &Attempt, success: &str) -> String {

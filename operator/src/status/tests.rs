@@ -59,6 +59,7 @@ fn hourly(inputs: &Inputs, ended: Option<&str>, now: &str) -> String {
     let run = Attempt {
         job: "j",
         task: Task::Run,
+        table: None,
         inputs,
         started: at("01:00:00"),
         ended: ended.map(at),

@@ -92,6 +92,8 @@ pub struct Options {
     pub at: Option<jiff::Timestamp>,
     /// Read every row, whatever the watermarks say.
     pub full: bool,
+    /// A run, preview or comparison is of this table alone. See [`crate::plan::Planner::table`].
+    pub table: Option<String>,
     pub share: Share,
     /// A stream returns once it has applied all that was committed when it started.
     pub until_caught_up: bool,

@@ -9,6 +9,7 @@ pub mod context;
 pub mod copy;
 pub mod job;
 pub mod plan;
+pub mod preview;
 pub mod progress;
 pub mod retry;
 pub mod rights;

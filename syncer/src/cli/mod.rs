@@ -6,6 +6,7 @@ mod disown;
 mod import;
 mod init;
 mod local;
+mod preview;
 mod rejects;
 mod reset;
 mod run;

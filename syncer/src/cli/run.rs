@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use indicatif::HumanCount;
 use redoflow_core::db::Counts;
-use redoflow_core::{Error, Result};
+use redoflow_core::{Error, Result, error};
 use redoflow_crds::{Kind, Resource};
 use redoflow_engine::context::{Options, SnapshotRequest};
 use redoflow_engine::progress::Figures;
@@ -14,13 +14,14 @@ use redoflow_engine::{Context, job, stream};
 use serde_json::json;
 
 use super::local::{Access, Files, Local, stop_on_signal};
-use super::terminal;
+use super::{preview, terminal};
 use crate::answer::Answer;
 use crate::answer::columns;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   redoflow run -f orders.yaml -f secrets.yaml
+  redoflow run -f shop.yaml --table orders --dry-run
   redoflow run -f daily.yaml --at 2026-03-01T02:00:00Z
   redoflow run -f stream.yaml --until-caught-up";
 
@@ -37,6 +38,12 @@ pub(super) struct Args {
     /// Read all rows of a SyncJob, whatever its watermarks say
     #[arg(long)]
     full: bool,
+    /// Say what a SyncJob's run would insert, update, delete and reject, and write nothing
+    #[arg(long, conflicts_with_all = ["snapshot", "until_caught_up"])]
+    dry_run: bool,
+    /// Run this target or source table of a SyncJob alone
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["snapshot", "until_caught_up"])]
+    table: Option<String>,
 }
 
 /// SyncJobs run one after another, and streams beside them.
@@ -49,8 +56,15 @@ pub(super) async fn run(args: Args) -> Result<Answer> {
         full: args.full,
         until_caught_up: args.until_caught_up,
         snapshot,
+        table: args.table,
         ..Options::default()
     };
+    if args.dry_run {
+        let resources = args
+            .files
+            .open(Access::ReadOnly, &options, &stop_on_signal())?;
+        return Ok(preview::preview_all(&resources).await);
+    }
     let resources = args
         .files
         .open(Access::Write, &options, &stop_on_signal())?;
@@ -72,6 +86,10 @@ async fn run_one(local: &Local) -> Answer {
     let work = async {
         match &local.resource {
             Resource::SyncJob(job) => job::run(&job.spec, context).await,
+            Resource::CdcStream(_) if context.options.table.is_some() => Err(error!(
+                InvalidSpec,
+                "--table: a stream's tables go on together; --snapshot TABLE copies one again"
+            )),
             Resource::CdcStream(it) => tokio::select! {
                 outcome = stream::run(&it.spec, context) => outcome,
                 never = warn_of_slot(context) => never,

@@ -16,7 +16,8 @@ use crate::answer::columns;
 pub(super) const EXAMPLES: &str = "\
 Examples:
   redoflow verify -f orders.yaml -f secrets.yaml
-  redoflow verify -f orders.yaml -f secrets.yaml --repair";
+  redoflow verify -f orders.yaml -f secrets.yaml --repair
+  redoflow verify -f shop.yaml --table orders";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -25,6 +26,9 @@ pub(super) struct Args {
     /// Write the rows that differ, and remove the extra ones
     #[arg(long)]
     repair: bool,
+    /// Compare this target or source table alone
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
 }
 
 pub(super) async fn verify(args: Args) -> Result<Answer> {
@@ -38,11 +42,12 @@ pub(super) async fn verify(args: Args) -> Result<Answer> {
     } else {
         Access::ReadOnly
     };
+    let options = Options {
+        table: args.table,
+        ..Options::default()
+    };
     let mut answers = Vec::new();
-    for local in args
-        .files
-        .open(access, &Options::default(), &stop_on_signal())?
-    {
+    for local in args.files.open(access, &options, &stop_on_signal())? {
         let began = Instant::now();
         let work = verify::run(&local.resource, &local.context, mode);
         answers.push(

@@ -3,6 +3,7 @@
 use super::Family;
 use super::ForeignKey;
 use crate::data::Column;
+use crate::names;
 use std::collections::BTreeMap;
 
 /// A name as the catalog spells it. `schema` is empty where the database has none.
@@ -18,6 +19,13 @@ impl TableName {
             schema: schema.into(),
             name: name.into(),
         }
+    }
+
+    /// Whether a person may mean it by `typed`, which is `TABLE` or `SCHEMA.TABLE`.
+    pub fn is_named(&self, typed: &str) -> bool {
+        let (schema, name) = names::split_schema(typed);
+        let fits = |typed: &str, own: &str| matches!(names::find(typed, [own]), Ok(Some(_)));
+        fits(name, &self.name) && schema.is_none_or(|schema| fits(schema, &self.schema))
     }
 }
 

@@ -86,9 +86,11 @@ impl Copier {
                     .rows()
                     .try_for_each(|row| pairing.add(Side::Target, row))
             };
-            read_batches(self.target.pool(), scan, add)
-                .await
-                .map_err(|error| error.at(&transfer.write.table))?;
+            let read = match &self.draft {
+                Some(draft) => draft.read_with_additions(scan, add).await,
+                None => read_batches(self.target.pool(), scan, add).await,
+            };
+            read.map_err(|error| error.at(&transfer.write.table))?;
         }
         for (target_plan, mapping, scan) in &present.others {
             let mapping = &target_plan.mappings[*mapping];
@@ -171,7 +173,7 @@ impl Copier {
 }
 
 /// The values at `places`, with NULL for a column that the rows lack.
-fn rearranged(rows: &Batch, places: &[Option<usize>]) -> Batch {
+pub(super) fn rearranged(rows: &Batch, places: &[Option<usize>]) -> Batch {
     let mut result = Batch::with_capacity(rows.byte_size());
     for row in rows.rows() {
         let values: Vec<_> = row.values().collect();

@@ -7,6 +7,8 @@
 
 mod children;
 mod clashes;
+mod draft;
+mod drafting;
 mod duplicates;
 mod known;
 mod lacking;
@@ -18,6 +20,7 @@ mod ranges;
 mod read;
 mod rekey;
 mod siblings;
+mod stored;
 mod throttle;
 mod writers;
 
@@ -27,6 +30,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 pub use clashes::may_clash;
+pub use draft::{Draft, Intent};
 pub use known::KnownRows;
 pub use lacking::{Identity, Present, Proof};
 pub use lookup::lookups;
@@ -38,6 +42,7 @@ use redoflow_core::Result;
 use redoflow_core::data::Batch;
 use redoflow_core::db::{Counts, Scan, SqlPool, Write};
 use redoflow_crds::Common;
+pub use stored::StoredTables;
 pub use throttle::Throttle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -59,6 +64,8 @@ pub struct Copier {
     pub throttle: Arc<Throttle>,
     pub progress: Arc<Progress>,
     pub spool: PathBuf,
+    /// For a preview: takes the rows in place of the target.
+    pub draft: Option<Arc<Draft>>,
 }
 
 /// Rows that reach the target together: a key range, an increment, or a whole load.
@@ -139,6 +146,7 @@ impl Copier {
             )),
             progress: context.progress.clone(),
             spool: context.spool.clone(),
+            draft: None,
         }
     }
 

@@ -47,6 +47,10 @@ impl Copier {
     /// As [`Copier::prune`], but the rows that others still refer to wait in `backlog`.
     pub async fn prune_into(&self, target_plan: &Arc<TargetPlan>, backlog: &Backlog) -> Result<()> {
         self.target.require_comparable(target_plan)?;
+        // In a preview the table may be yet to be created.
+        if !target_plan.exists {
+            return Ok(());
+        }
         let strays = self.find_strays(target_plan).await?;
         self.target
             .check_shrink(&target_plan.table.name, strays.owned, strays.count)?;
@@ -84,11 +88,12 @@ impl Copier {
                 gone.append(&self.without_rows_of_siblings(target_plan, missing).await?);
             }
             if self.target.is_full_batch(gone.len(), gone.byte_size()) || left == 0 {
-                match when {
-                    Deleting::Now => {
+                match (&self.draft, when) {
+                    (Some(draft), _) => draft.remove(target_plan, &gone)?,
+                    (None, Deleting::Now) => {
                         _ = backlog.remove(&mut session, target_plan, 0, &gone).await?
                     }
-                    Deleting::AtSettlement => backlog.hold(&removal, &gone)?,
+                    (None, Deleting::AtSettlement) => backlog.hold(&removal, &gone)?,
                 }
                 gone.clear();
             }

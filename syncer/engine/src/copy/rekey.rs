@@ -107,7 +107,7 @@ impl Copier {
     }
 
     /// Adds to `moves` each of `keys` that has a former spelling, followed by that.
-    async fn pair_keys(
+    pub(super) async fn pair_keys(
         &self,
         finder: &mut Finder<'_>,
         target_plan: &TargetPlan,

@@ -165,6 +165,17 @@ impl<'a> Writer<'a> {
         content: Transformed,
         backlog: &Backlog,
     ) -> Result<bool> {
+        if let Some(draft) = &self.copier.draft {
+            let to = Destination::new(
+                &self.transfer.target_plan,
+                mapping,
+                self.transfer.write.clone(),
+            );
+            let drafted = self
+                .copier
+                .draft_parcel(draft, &mut self.session, &to, content);
+            return drafted.await.map(|()| false);
+        }
         let Transfer {
             target_plan,
             write,

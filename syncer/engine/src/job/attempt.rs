@@ -1,22 +1,23 @@
 //! The steps of one attempt at a run. A table that fails drops out, with the tables that depend on
 //! it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use redoflow_core::db::TableName;
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::SyncJobSpec;
 
-use super::key_comparison::KeyComparisons;
 use super::outstanding::Outstanding;
-use super::pass::Passes;
 use super::positions::{Positions, mapping_of};
 use super::rejects::Rejects;
 use super::resume::Evidence;
 use super::rounds::Rounds;
 use super::run::Run;
 use super::running::RunningTasks;
+use super::shares::Task;
 use super::survey::{self, Survey};
 use super::{
     Times, claims, keyless, landing_rejects, recovery, restart, shares, statements, target_probe,
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::Context;
 use crate::copy::Copier;
-use crate::plan::{Plan, Planner};
+use crate::plan::{Plan, Planner, Problem, TargetPlan};
 use crate::schema::Finisher;
 use crate::write::{Takeover, Target};
 
@@ -48,7 +49,31 @@ pub(super) async fn recall_layouts(planner: &mut Planner<'_>, context: &Context)
     Ok(())
 }
 
-/// `spec` is `written` with its variables filled in.
+/// Fails unless some tables can run. `spec` is `written` with its variables filled in.
+pub(super) async fn plan(
+    spec: &SyncJobSpec,
+    written: &SyncJobSpec,
+    planner: &mut Planner<'_>,
+    context: &Context,
+) -> Result<Plan> {
+    recall_layouts(planner, context).await?;
+    let mut plan = planner.resolve().await?;
+    plan.problems
+        .extend(super::check::spec_problems(written, &plan));
+    let is_invalid = |problem: &Problem| problem.error.reason == Reason::InvalidSpec;
+    if plan.target_plans.is_empty() || plan.problems.iter().any(is_invalid) {
+        plan.require_sound()?;
+    }
+    statements::require_whole_entries(spec, &plan)?;
+    Ok(plan)
+}
+
+/// The target tables of the target plans that `is_chosen`.
+pub(super) fn tables(plan: &Plan, is_chosen: fn(&TargetPlan) -> bool) -> BTreeSet<TableName> {
+    let chosen = plan.target_plans.iter().filter(|it| is_chosen(it));
+    chosen.map(|it| it.table.name.clone()).collect()
+}
+
 /// It leaves its positions in `slot`, so that they can be saved even if it is cancelled.
 pub(super) async fn run(
     spec: &Arc<SyncJobSpec>,
@@ -58,30 +83,12 @@ pub(super) async fn run(
     context: &Context,
     slot: &mut Option<Arc<Positions>>,
 ) -> Result<()> {
-    recall_layouts(&mut planner, context).await?;
-    let mut plan = planner.resolve().await?;
-    plan.problems
-        .extend(super::check::spec_problems(written, &plan));
-    if plan.target_plans.is_empty()
-        || plan
-            .problems
-            .iter()
-            .any(|problem| problem.error.reason == Reason::InvalidSpec)
-    {
-        return plan.require_sound();
+    let plan = plan(spec, written, &mut planner, context).await?;
+    if plan.target_plans.is_empty() {
+        return Ok(());
     }
-    let altered = plan
-        .target_plans
-        .iter()
-        .filter(|target_plan| !target_plan.ddl.is_empty())
-        .map(|target_plan| target_plan.table.name.clone())
-        .collect();
-    let created = plan
-        .target_plans
-        .iter()
-        .filter(|target_plan| !target_plan.exists)
-        .map(|target_plan| target_plan.table.name.clone())
-        .collect();
+    let altered = tables(&plan, |target_plan| !target_plan.ddl.is_empty());
+    let created = tables(&plan, |target_plan| !target_plan.exists);
     let plan = planner.prepare(plan).await?;
     let Takeover {
         target,
@@ -102,16 +109,7 @@ pub(super) async fn run(
         positions,
     };
     let rejects = &Rejects { run, outstanding };
-    let rounds = Rounds {
-        run,
-        rejects,
-        passes: Passes {
-            run,
-            rejects,
-            created,
-        },
-        key_comparisons: KeyComparisons { run, rejects },
-    };
+    let rounds = Rounds::new(rejects, created);
     let evidence = Evidence {
         markers,
         lineage: run.positions.lineage().to_owned(),
@@ -132,6 +130,52 @@ pub(super) async fn run(
     outcome
 }
 
+/// This worker's tasks, and the problems that have kept others from being planned.
+pub(super) async fn assign(run: &Run, plan: &Plan) -> Result<RunningTasks> {
+    let tasks = shares::assign(&run.spec, plan, &run.context).await?;
+    let problems = || plan.problems.iter();
+    Ok(RunningTasks {
+        tasks: tasks.into_iter().map(Arc::new).collect(),
+        errors: problems().map(|problem| problem.error.clone()).collect(),
+        failed_entries: problems().map(|problem| problem.entry).collect(),
+        failed_tables: problems().filter_map(|it| it.target.clone()).collect(),
+    })
+}
+
+/// Takes up the positions that still hold, and gives the tasks whose target is empty. `prepared`
+/// has the entries whose `preSql` has just run.
+pub(super) async fn settle_positions(
+    run: &Run,
+    running: &mut RunningTasks,
+    plan: &Plan,
+    evidence: &Evidence,
+    prepared: &BTreeMap<usize, String>,
+    began: Timestamp,
+) -> Result<Vec<Arc<Task>>> {
+    let empty = running
+        .each(running.tasks.clone(), |task| async move {
+            run.target_is_empty(&task).await
+        })
+        .await;
+    recovery::recover_positions(run, running, plan, evidence, prepared, &empty).await?;
+    restart::outdate_earlier_reading(run, &running.tasks, began).await?;
+    target_probe::check_target_probes(run, running).await;
+    Ok(empty)
+}
+
+/// A preview takes these steps too.
+pub(super) async fn copy_rows(
+    rounds: &Rounds<'_>,
+    running: &mut RunningTasks,
+    all_tasks: &[Arc<Task>],
+    empty: &[Arc<Task>],
+) -> Result<()> {
+    landing_rejects::retry(rounds.rejects, running).await;
+    rounds.copy_all(running, empty).await?;
+    keyless::catch_up(rounds.rejects, running, all_tasks, empty).await;
+    Ok(())
+}
+
 async fn steps(
     rounds: &Rounds<'_>,
     plan: &Plan,
@@ -139,38 +183,12 @@ async fn steps(
     began: Timestamp,
 ) -> Result<()> {
     let &Rounds { run, rejects, .. } = rounds;
-    let mut running = RunningTasks {
-        tasks: shares::assign(&run.spec, plan, &run.context)
-            .await?
-            .into_iter()
-            .map(Arc::new)
-            .collect(),
-        errors: plan
-            .problems
-            .iter()
-            .map(|problem| problem.error.clone())
-            .collect(),
-        failed_entries: plan.problems.iter().map(|problem| problem.entry).collect(),
-        failed_tables: plan
-            .problems
-            .iter()
-            .filter_map(|problem| problem.target.clone())
-            .collect(),
-    };
+    let mut running = assign(run, plan).await?;
     let all_tasks = running.tasks.clone();
     let prepared = statements::run_pre_sql(run, &mut running).await;
-    let empty = running
-        .each(running.tasks.clone(), |task| async move {
-            run.target_is_empty(&task).await
-        })
-        .await;
-    recovery::recover_positions(run, &mut running, plan, evidence, &prepared, &empty).await?;
-    restart::outdate_earlier_reading(run, &running.tasks, began).await?;
-    target_probe::check_target_probes(run, &mut running).await;
+    let empty = settle_positions(run, &mut running, plan, evidence, &prepared, began).await?;
 
-    landing_rejects::retry(rejects, &mut running).await;
-    rounds.copy_all(&mut running, &empty).await?;
-    keyless::catch_up(rejects, &mut running, &all_tasks, &empty).await;
+    copy_rows(rounds, &mut running, &all_tasks, &empty).await?;
     triggered::undo_triggers(rounds, &mut running, &all_tasks).await?;
 
     rejects.forget_landed(&running, &all_tasks).await?;

@@ -107,6 +107,9 @@ async fn write_and_forget(rejects: &Rejects<'_>, task: &Task, scans: Vec<Scan>) 
         ..Transfer::new(target_plan, scans)
     };
     rejects.run.copier.copy(held).await?;
+    if rejects.run.copier.draft.is_some() {
+        return Ok(());
+    }
     let records = rejects
         .outstanding
         .of(target_plan)

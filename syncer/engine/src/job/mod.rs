@@ -10,6 +10,7 @@ mod check;
 mod claims;
 mod clashes;
 mod delivered;
+mod dry_run;
 mod endless;
 mod first_load;
 mod first_rows;
@@ -44,6 +45,7 @@ use std::time::Duration;
 
 pub use check::{check, privileges};
 pub use delivered::delivered_rows;
+pub(crate) use dry_run::{DryRun, dry_run};
 use jiff::Timestamp;
 use positions::Positions;
 use redoflow_core::{Error, Reason, Result, error};
@@ -90,6 +92,8 @@ pub async fn run(spec: &SyncJobSpec, context: &Context) -> Result<()> {
     };
     positions.change_run(|run| {
         run.outcome = match &outcome {
+            // The other tables' part of an earlier run is still to be done.
+            Ok(()) if run.table != context.options.table => Outcome::Failed,
             Ok(()) => Outcome::Succeeded,
             Err(error) if error.reason.needs_person() => Outcome::Failed,
             Err(_) => Outcome::Open,

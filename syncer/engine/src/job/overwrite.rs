@@ -14,7 +14,7 @@ use redoflow_crds::WriteMode;
 use super::pass::{Reading, Unsettled};
 use super::run::Run;
 use crate::Context;
-use crate::copy::{Copier, Deleting, Transfer, read_batches};
+use crate::copy::{Copier, Deleting, Draft, Transfer, read_batches};
 use crate::plan::TargetPlan;
 use crate::write::{Backlog, Destination, Session};
 
@@ -45,15 +45,55 @@ impl<'a> Overwrite<'a> {
             transfer.atomic = false;
             transfer.markers.clear();
         }
-        let is_by_key = !self.plan.write.key.is_empty() && self.plan.write.scope.is_none();
-        let unsettled =
-            match self.plan.table.has_children() || self.plan.table.watches_deletes && is_by_key {
-                true => self.merge(transfers, reading, backlog).await?,
-                false => self.stage_and_publish(transfers, reading, backlog).await?,
-            };
+        let unsettled = match &self.copier.draft {
+            Some(draft) => self.draft(draft, transfers, reading, backlog).await?,
+            None if self.must_merge() => self.merge(transfers, reading, backlog).await?,
+            None => self.stage_and_publish(transfers, reading, backlog).await?,
+        };
         Ok(Unsettled {
             ranges: vec![(0, 0)],
             ..unsettled
+        })
+    }
+
+    fn must_merge(&self) -> bool {
+        let is_by_key = !self.plan.write.key.is_empty() && self.plan.write.scope.is_none();
+        self.plan.table.has_children() || self.plan.table.watches_deletes && is_by_key
+    }
+
+    /// For a preview, which makes no stage.
+    async fn draft(
+        &self,
+        draft: &Draft,
+        mut transfers: Vec<Transfer>,
+        reading: &Reading<'_>,
+        backlog: &Backlog,
+    ) -> Result<Unsettled> {
+        for transfer in transfers.iter_mut().filter(|_| self.must_merge()) {
+            transfer.write = transfer.write.with_action(Action::Upsert);
+        }
+        let counts = reading.copy_all(transfers).await?;
+        if self.plan.exists {
+            let target = &self.copier.target;
+            target.confirm_ownership(self.plan).await?;
+            if self.must_merge() {
+                let strays = self.copier.find_strays(self.plan).await?;
+                self.copier
+                    .remove_strays(self.plan, strays, backlog, Deleting::AtSettlement)
+                    .await?;
+            } else {
+                draft.replace_all_rows(self.plan);
+            }
+            let old = target.pool().count(&self.in_scope()?).await?;
+            target.check_shrink(
+                &self.plan.table.name,
+                old,
+                old.saturating_sub(counts.written),
+            )?;
+        }
+        Ok(Unsettled {
+            counts,
+            ..Unsettled::default()
         })
     }
 

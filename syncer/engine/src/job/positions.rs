@@ -40,17 +40,23 @@ impl Positions {
             .as_ref()
             .and_then(|job| job.runs.get(&worker));
         let follows_success = last.is_none_or(|run| run.outcome == Outcome::Succeeded);
+        let table = context.options.table.clone();
+        let table = table.filter(|own| {
+            follows_success || last.is_some_and(|run| run.table.as_ref() == Some(own))
+        });
         let last = last.filter(|run| run.at == at && run.outcome != Outcome::Succeeded);
         let follows_failure = last.is_some_and(|run| run.outcome == Outcome::Failed);
         let run = match last {
             Some(run) if !follows_failure => RunCheckpoint {
                 epoch,
+                table,
                 ..run.clone()
             },
             _ => RunCheckpoint {
                 id: last.map_or(epoch, |run| run.id),
                 epoch,
                 at,
+                table,
                 ..RunCheckpoint::default()
             },
         };

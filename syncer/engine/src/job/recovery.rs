@@ -29,9 +29,11 @@ pub(super) async fn recover_positions(
         .flat_map(|target_plan| &target_plan.mappings)
         .map(|mapping| mapping.name.as_str())
         .collect();
+    // In a preview the table may be yet to be created. A file never exists, and keeps its marks.
+    let is_table = |task: &Task| task.target_plan.exists || !task.target_plan.ddl.is_empty();
     let emptied = empty
         .iter()
-        .filter(|task| task.target_plan.exists && !run.is_drained(task));
+        .filter(|task| is_table(task) && !run.is_drained(task));
     let emptied: BTreeSet<&str> = emptied
         .flat_map(|task| &task.target_plan.mappings)
         .map(|mapping| mapping.name.as_str())
@@ -49,8 +51,7 @@ pub(super) async fn recover_positions(
         } else {
             table.may_have_rows()
         };
-        had_rows && emptied.contains(mapping)
-            || plan.problems.is_empty() && !planned.contains(mapping)
+        had_rows && emptied.contains(mapping) || plan.is_whole() && !planned.contains(mapping)
     };
     let mut saved = run.positions.save_without(is_void).await?;
     for task in running.tasks.clone() {

@@ -1,9 +1,10 @@
 //! Copies a run's tables in rounds. One is enough, unless an old pass had to be finished first.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use redoflow_core::db::{Connection, Snapshot};
+use redoflow_core::db::{Connection, Snapshot, TableName};
 use redoflow_core::{Reason, Result};
 use tokio::sync::Semaphore;
 
@@ -31,7 +32,22 @@ pub(super) struct Rounds<'a> {
     pub key_comparisons: KeyComparisons<'a>,
 }
 
-impl Rounds<'_> {
+impl<'a> Rounds<'a> {
+    /// See [`Passes::created`].
+    pub fn new(rejects: &'a Rejects<'a>, created: BTreeSet<TableName>) -> Self {
+        let run = rejects.run;
+        Rounds {
+            run,
+            rejects,
+            passes: Passes {
+                run,
+                rejects,
+                created,
+            },
+            key_comparisons: KeyComparisons { run, rejects },
+        }
+    }
+
     /// Copies every table that an earlier attempt has not finished. `empty` are those whose target
     /// has no rows.
     pub async fn copy_all(&self, running: &mut RunningTasks, empty: &[Arc<Task>]) -> Result<()> {

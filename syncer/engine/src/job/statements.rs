@@ -3,12 +3,33 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use redoflow_core::{Result, names};
+use redoflow_core::{Result, bail, names};
+use redoflow_crds::SyncJobSpec;
 
 use super::landing::{after_post_sql, before_post_sql};
 use super::run::Run;
 use super::running::RunningTasks;
 use super::shares::Task;
+use crate::plan::Plan;
+
+/// For `--table`. Statements that empty, or pass on, all of an entry's tables would lose the rows
+/// of those that are not copied.
+pub(super) fn require_whole_entries(spec: &SyncJobSpec, plan: &Plan) -> Result<()> {
+    for target_plan in &plan.target_plans {
+        let entry = &spec.tables[target_plan.entry.index];
+        let has_statements = !entry.pre_sql.is_empty() || !entry.post_sql.is_empty();
+        if has_statements && plan.passed_over.contains(&target_plan.entry.index) {
+            bail!(
+                InvalidSpec,
+                "--table: the preSql and postSql of {} are for all its tables, so {} cannot run \
+                 alone; give it an entry of its own, or run all tables",
+                target_plan.entry.path(),
+                target_plan.table.name
+            );
+        }
+    }
+    Ok(())
+}
 
 /// The entries that have tasks here and have not failed, in the spec's order, each with its digest.
 fn sound_entries(run: &Run, running: &RunningTasks) -> BTreeMap<usize, String> {
@@ -25,19 +46,24 @@ fn sound_entries(run: &Run, running: &RunningTasks) -> BTreeMap<usize, String> {
         .collect()
 }
 
+/// The entries whose `preSql` this run has yet to run.
+pub(super) fn due_pre_sql(run: &Run, running: &RunningTasks) -> BTreeMap<usize, String> {
+    let mut entries = sound_entries(run, running);
+    entries.retain(|&index, digest| {
+        !run.spec.tables[index].pre_sql.is_empty()
+            && !run
+                .positions
+                .change_run(|run| run.prepared.contains(digest))
+    });
+    entries
+}
+
 /// Gives the entries whose `preSql` ran now. That is saved together with the positions that it
 /// voids.
 pub(super) async fn run_pre_sql(run: &Run, running: &mut RunningTasks) -> BTreeMap<usize, String> {
     let mut ran = BTreeMap::new();
-    for (index, digest) in sound_entries(run, running) {
+    for (index, digest) in due_pre_sql(run, running) {
         let statements = &run.spec.tables[index].pre_sql;
-        if statements.is_empty()
-            || run
-                .positions
-                .change_run(|run| run.prepared.contains(&digest))
-        {
-            continue;
-        }
         match run.copier.target.pool().execute(statements).await {
             Ok(()) => _ = ran.insert(index, digest),
             Err(error) => {

@@ -14,6 +14,7 @@ mod key;
 mod layout;
 mod masks;
 mod notes;
+mod one_table;
 mod order;
 mod overrides;
 mod pairs;
@@ -63,6 +64,8 @@ pub struct Plan {
     pub links: BTreeMap<Link, bool>,
     pub schema: Arc<Blueprint>,
     pub notes: Notes,
+    /// The entries of the target plans that [`Planner::table`] has left out, by their indexes.
+    pub passed_over: BTreeSet<usize>,
 }
 
 pub struct Problem {
@@ -91,6 +94,9 @@ pub struct Planner<'a> {
     pub filled: BTreeMap<String, Filled>,
     /// These are planned as if no entry had them.
     pub left_out: BTreeSet<Link>,
+    /// A target table's name as it was typed, or that of its source. All tables are planned as ever,
+    /// and the plan then keeps only what writes this one.
+    pub table: Option<String>,
     /// Source tables that a wildcard is still to select by their former names, each with the name
     /// that it has now.
     pub renamed: BTreeMap<TableName, TableName>,
@@ -142,6 +148,7 @@ impl<'a> Planner<'a> {
             stored_columns: BTreeMap::new(),
             filled: BTreeMap::new(),
             left_out: BTreeSet::new(),
+            table: context.options.table.clone(),
             renamed: BTreeMap::new(),
             dropped: BTreeMap::new(),
             maps_computed: false,
@@ -174,6 +181,7 @@ impl<'a> Planner<'a> {
             links: BTreeMap::new(),
             schema: Arc::default(),
             notes: Notes::default(),
+            passed_over: BTreeSet::new(),
         };
         source.former_names = self
             .renamed
@@ -260,6 +268,9 @@ impl<'a> Planner<'a> {
         if let Some(ownership) = &self.ownership {
             plan.set_aside_unsafe()?;
             ownership.refuse_unowned(&mut plan).await?;
+        }
+        if let Some(typed) = &self.table {
+            one_table::narrow(&mut plan, typed)?;
         }
         Ok(plan)
     }
@@ -359,6 +370,11 @@ fn with_unique_mapping_names(
 }
 
 impl Plan {
+    /// Whether it has all of the spec's tables, so that any other has left the spec.
+    pub fn is_whole(&self) -> bool {
+        self.problems.is_empty() && self.passed_over.is_empty()
+    }
+
     /// Fails with every problem at once.
     pub fn require_sound(&self) -> Result<()> {
         Error::all(self.problems.iter().map(|problem| problem.error.clone()))

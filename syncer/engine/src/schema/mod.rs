@@ -106,6 +106,21 @@ struct Outdated {
 }
 
 impl Blueprint {
+    /// Keeps the work on `tables`. A step that needs another table's steps waits for a later run.
+    pub(crate) fn narrow(&mut self, tables: &BTreeSet<TableName>) {
+        let with_steps = self.steps.iter().map(|step| &step.part.table);
+        let unready = with_steps.chain(&self.unfinished);
+        let unready = BTreeSet::from_iter(unready.filter(|it| !tables.contains(it)).cloned());
+        let must_wait = |step: &mut Step| step.tables().any(|table| unready.contains(table));
+        for step in self.steps.extract_if(.., must_wait) {
+            self.unfinished.remove(&step.part.table);
+        }
+        self.unfinished.retain(|table| tables.contains(table));
+        self.new_tables.retain(|table| tables.contains(table));
+        self.outdated.retain(|it| tables.contains(&it.part.table));
+        self.marks.retain(|mark| tables.contains(&mark.table));
+    }
+
     /// What runs before the first row, apart from the plan's own DDL.
     pub fn statements_before(&self) -> impl Iterator<Item = &String> {
         let drops = self.outdated.iter().flat_map(|it| &it.statement);

@@ -1,11 +1,13 @@
 //! Where the saved state is kept.
 
 mod file;
+mod scratch;
 
 use async_trait::async_trait;
 pub use file::FileStore;
 use redoflow_core::Result;
 pub use redoflow_crds::state::{Checkpoint, State, StateError};
+pub(crate) use scratch::ScratchStore;
 
 /// Changes the state. It may run again on a fresher copy, if another worker saved first.
 pub type Change<'a> = &'a (dyn Fn(&mut State) -> Result<()> + Send + Sync);

@@ -8,7 +8,7 @@ use redoflow_core::db::Write;
 
 use crate::write::key_of;
 
-pub(super) struct Form {
+pub struct Form {
     write: Write,
     /// By column. One outside `updateColumns` keeps its first value on purpose.
     compared: Vec<bool>,

@@ -26,6 +26,7 @@ use census::Census;
 use comparison::Comparison;
 pub use finding::Difference;
 use finding::Findings;
+pub(crate) use form::Form;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use redoflow_core::db::Delivery;

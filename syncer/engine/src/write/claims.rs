@@ -96,7 +96,7 @@ impl Stake {
         // A table that could not be planned this time still has the resource's rows.
         let is_outdated = |claim: &&Claim| {
             !wanted_parts.contains(claim.part.as_str())
-                && (plan.problems.is_empty() || claimant.tables.contains_key(claim.table()))
+                && (plan.is_whole() || claimant.tables.contains_key(claim.table()))
         };
         let outdated: Vec<Claim> = held
             .values()

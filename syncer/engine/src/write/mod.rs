@@ -6,6 +6,7 @@ mod claims;
 mod key;
 mod ledger;
 mod ledger_reader;
+mod observer;
 mod own_table;
 mod register;
 mod rejects;
@@ -65,6 +66,8 @@ pub struct Target(Arc<Shared>);
 
 struct Shared {
     pool: Pool,
+    /// See [`Target::observe`].
+    is_observed: bool,
     writer: Writer,
     worker: usize,
     ledger: Option<Ledger>,
@@ -192,6 +195,7 @@ impl Target {
             target_plan.shared && target_plan.entry.mode != WriteMode::Update
         });
         let shared = Shared {
+            is_observed: false,
             sharing: sharing.cloned().collect(),
             replacing: Mutex::default(),
             guards: Guards::of(plan, context),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use redoflow_core::data::Batch;
 use redoflow_core::db::{Connection, Counts, Expected, Pooled, Table, TableName, Write};
-use redoflow_core::{Error, Reason, RejectKind, Result, error};
+use redoflow_core::{Error, Reason, RejectKind, Result, bail, error};
 
 use super::backlog::guards;
 use super::rejects::{Fidelity, Record, Tally};
@@ -328,8 +328,29 @@ impl Session {
             .map_err(|error| error.at(table))
     }
 
+    /// The indexes of the rows that would harm another's, each with its cause.
+    pub async fn forbidden_rows(
+        &mut self,
+        mapping: &str,
+        write: &Write,
+        rows: &Batch,
+    ) -> Result<BTreeMap<usize, String>> {
+        guards::forbidden_rows(self, mapping, write, rows).await
+    }
+
+    /// [`Session::transaction`] for a query, which an observed target answers outside one.
+    pub async fn reader(&mut self) -> Result<&mut dyn Connection> {
+        if self.target.0.is_observed {
+            return Ok(&mut *self.connection);
+        }
+        self.transaction().await
+    }
+
     /// The connection, inside the open transaction.
     pub async fn transaction(&mut self) -> Result<&mut dyn Connection> {
+        if self.target.0.is_observed {
+            bail!(InternalError, "a preview was about to write");
+        }
         if !self.in_transaction {
             let writer = self.target.writer(
                 self.target.0.worker,

@@ -3,7 +3,9 @@
 use redoflow_core::Result;
 use redoflow_crds::Status;
 use redoflow_crds::state::slot::size;
-use redoflow_crds::status::{READY, RECONCILING, Rows, RunStatus, STALLED, VerifyStatus};
+use redoflow_crds::status::{
+    Changes, PreviewStatus, READY, RECONCILING, Rows, RunStatus, STALLED, VerifyStatus,
+};
 use serde_json::json;
 
 use super::Answer;
@@ -45,6 +47,7 @@ fn facts(status: &Status) -> Vec<(&str, String)> {
         .oldest_transaction
         .zip(stream.oldest_transaction_time);
     let lines = |lines: Vec<String>| (!lines.is_empty()).then(|| lines.join("\n"));
+    let comparisons = status.verify.iter().chain(&status.table_verify);
     let figures = [
         (
             "Last success",
@@ -76,6 +79,16 @@ fn facts(status: &Status) -> Vec<(&str, String)> {
         ("Rows", status.total_rows.or(status.rows).map(rows)),
         ("Runs", lines(status.runs.iter().map(run).collect())),
         (
+            "Tables",
+            lines(
+                status
+                    .table_rows
+                    .iter()
+                    .map(|it| format!("{}: {}", it.table, rows(it.rows)))
+                    .collect(),
+            ),
+        ),
+        (
             "Watermarks",
             lines(
                 status
@@ -85,7 +98,8 @@ fn facts(status: &Status) -> Vec<(&str, String)> {
                     .collect(),
             ),
         ),
-        ("Verify", status.verify.as_ref().map(comparison)),
+        ("Verify", lines(comparisons.map(comparison).collect())),
+        ("Preview", status.preview.as_ref().map(preview)),
         ("State", status.state_object.clone()),
     ];
     conditions
@@ -109,9 +123,9 @@ pub fn run(run: &RunStatus) -> String {
         .map(|duration| format!(" in {duration}"))
         .unwrap_or_default();
     format!(
-        "{} job/{} {}{took}: {}",
+        "{} {} {}{took}: {}",
         run.start_time,
-        run.job,
+        job(&run.job, run.table.as_deref()),
         run.result,
         rows(run.rows)
     )
@@ -131,7 +145,42 @@ pub fn comparison(verify: &VerifyStatus) -> String {
         .map(|details| format!(": {details}"))
         .unwrap_or_default();
     format!(
-        "{} job/{} {}{details}",
-        verify.start_time, verify.job, verify.result
+        "{} {} {}{details}",
+        verify.start_time,
+        job(&verify.job, verify.table.as_deref()),
+        verify.result
     )
+}
+
+pub fn preview(preview: &PreviewStatus) -> String {
+    let total = preview.rows.map(|rows| format!(": {}", changes(rows)));
+    let mut lines = vec![format!(
+        "{} {} {}{}",
+        preview.start_time,
+        job(&preview.job, preview.table.as_deref()),
+        preview.result,
+        total.unwrap_or_default()
+    )];
+    for table in &preview.tables {
+        lines.push(format!("  {}: {}", table.table, changes(table.rows)));
+    }
+    lines.extend(preview.message.clone());
+    if preview.rows.is_some() {
+        lines.push("The Job's log has sample keys, and what could not be foreseen.".into());
+    }
+    lines.join("\n")
+}
+
+fn changes(rows: Changes) -> String {
+    format!(
+        "{} to insert, {} to update, {} to delete, {} to reject",
+        rows.insert, rows.update, rows.delete, rows.reject
+    )
+}
+
+fn job(name: &str, table: Option<&str>) -> String {
+    match table {
+        Some(table) => format!("job/{name} of {table} alone"),
+        None => format!("job/{name}"),
+    }
 }

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use redoflow_core::{Result, bail, error};
 use redoflow_crds::cluster::{TRIGGER_ANNOTATION, Trigger};
-use redoflow_crds::status::{READY, RUNNING, STALLED};
+use redoflow_crds::status::{READY, RUNNING, STALLED, WOULD_SUCCEED};
 use redoflow_crds::{Kind, Status, SyncJobSpec};
 use serde::Deserialize;
 use serde_json::json;
@@ -13,6 +13,7 @@ use super::{Answer, done, new_token, show};
 
 pub const EXAMPLES: &str = "Examples:
   redoflow trigger sj/orders --wait
+  redoflow trigger sj/shop --table orders --dry-run --wait
   redoflow trigger sj/daily --at 2026-03-01
   redoflow trigger cdc/users --snapshot APP.USERS
   redoflow trigger cdc/users --verify --wait";
@@ -38,6 +39,12 @@ pub struct Args {
     /// Compare source and target row by row, and write nothing
     #[arg(long)]
     verify: bool,
+    /// SyncJob: say what a run would insert, update, delete and reject, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Run, preview or compare this target or source table alone
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
 }
 
 pub async fn run(args: Args) -> Result<Answer> {
@@ -52,15 +59,22 @@ pub async fn run(args: Args) -> Result<Answer> {
         .at
         .map(|text| redoflow_engine::context::parse_at(&text, zone))
         .transpose()?;
-    let text = Trigger {
+    let trigger = Trigger {
         token: new_token(),
         full: args.full,
         at,
         verify: args.verify,
+        dry_run: args.dry_run,
+        table: args.table,
         snapshot: args.snapshot,
+    };
+    let text = trigger.to_string();
+    if Trigger::parse(&text, kind).map_err(|cause| error!(InvalidSpec, "{cause}"))? != trigger {
+        bail!(
+            InvalidSpec,
+            "a table's name in a trigger can neither hold ` --` nor end in a blank"
+        );
     }
-    .to_string();
-    Trigger::parse(&text, kind).map_err(|cause| error!(InvalidSpec, "{cause}"))?;
 
     let earlier = object
         .annotations()
@@ -98,11 +112,13 @@ fn outcome(target: &Target, status: &Status) -> Option<Answer> {
         let settled = target.id.kind == Kind::CdcStream && (status.is(READY) || status.is(STALLED));
         return settled.then(|| readiness(target, status));
     };
-    if let Some(verify) = status
-        .verify
-        .as_ref()
-        .filter(|verify| verify.job == *job && verify.result != RUNNING)
-    {
+    let preview = status.preview.as_ref();
+    if let Some(preview) = preview.filter(|it| it.job == *job && it.result != RUNNING) {
+        let answer = Answer::new(show::preview(preview), json!(preview));
+        return Some(answer.failed_if(preview.result != WOULD_SUCCEED));
+    }
+    let mut comparisons = status.verify.iter().chain(&status.table_verify);
+    if let Some(verify) = comparisons.find(|it| it.job == *job && it.result != RUNNING) {
         return Some(
             Answer::new(show::comparison(verify), json!(verify))
                 .failed_if(verify.result != "Equal"),

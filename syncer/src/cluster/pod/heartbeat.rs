@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::TryFutureExt;
 use jiff::Timestamp;
+use redoflow_core::db::Counts;
 use redoflow_core::{Reason, Result};
 use redoflow_crds::state::report::{HEARTBEAT_INTERVAL, Heartbeat, Inputs, Problem, Report};
 use redoflow_crds::status::Rows;
@@ -13,7 +14,10 @@ use redoflow_engine::progress::Figures;
 use super::lease::Lease;
 
 pub fn rows(figures: &Figures) -> Rows {
-    let total = figures.total();
+    rows_of(figures.total())
+}
+
+pub fn rows_of(total: Counts) -> Rows {
     let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
     Rows {
         read: signed(total.read),

@@ -1,5 +1,6 @@
-//! One worker of a run, or a check, or a comparison.
+//! One worker of a run, or a check, a comparison or a preview.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,15 +8,17 @@ use jiff::Timestamp;
 use redoflow_core::names::without_digests;
 use redoflow_core::{Result, bail, error};
 use redoflow_crds::cluster::Task;
-use redoflow_crds::state::report::{Heartbeat, Inputs, Problem, Report, Run};
-use redoflow_crds::status::{Differences, Rows};
+use redoflow_crds::state::report::{Heartbeat, Inputs, Problem, Report, Run, TableRun};
+use redoflow_crds::status::Rows;
 use redoflow_crds::{Resource, Schedule};
 use redoflow_engine::Context;
 use redoflow_engine::context::{Options, Share};
+use redoflow_engine::progress::Figures;
 use redoflow_engine::retry::Retries;
 use redoflow_engine::state::Store;
 
 use super::lease::Lease;
+use super::work::Findings;
 use super::{Pod, heartbeat};
 
 /// The longest that a worker waits for the first one to log in.
@@ -28,6 +31,7 @@ struct Worker {
     inputs: Inputs,
     /// What earlier pods of this worker had done.
     earlier_rows: Rows,
+    earlier_table_rows: BTreeMap<String, Rows>,
 }
 
 pub async fn run(pod: &Arc<Pod>) -> Result<()> {
@@ -53,6 +57,7 @@ impl Worker {
             .unwrap_or(now);
         let run = Run {
             job: args.job.clone(),
+            table: args.table.clone(),
             inputs: inputs.clone(),
             started: now,
             at,
@@ -72,6 +77,16 @@ impl Worker {
             .and_then(Option::as_ref)
             .map(|heartbeat| heartbeat.rows)
             .unwrap_or_default();
+        let own_rows = |(table, run): (&String, &TableRun)| {
+            let rows = run.workers.get(&args.index).filter(|_| run.job == args.job);
+            Some((table.clone(), *rows?))
+        };
+        let earlier_table_rows = state
+            .report
+            .table_rows
+            .iter()
+            .filter_map(own_rows)
+            .collect();
         let share = Share {
             index: args.index,
             workers: args.workers,
@@ -81,6 +96,7 @@ impl Worker {
             Options {
                 at: Some(run.at),
                 full: args.full,
+                table: args.table.clone(),
                 share,
                 ..Options::default()
             },
@@ -91,12 +107,13 @@ impl Worker {
             context,
             inputs,
             earlier_rows,
+            earlier_table_rows,
         };
         worker.report(&worker.heartbeat(), None).await?;
         Ok(worker)
     }
 
-    async fn work(&self) -> Result<Option<Differences>> {
+    async fn work(&self) -> Result<Option<Findings>> {
         self.await_first_login().await?;
         super::work::perform(self.pod.args.task, &self.lease.resource, &self.context).await
     }
@@ -136,7 +153,7 @@ impl Worker {
         .await;
     }
 
-    async fn finish(&self, outcome: &Result<Option<Differences>>) -> Result<()> {
+    async fn finish(&self, outcome: &Result<Option<Findings>>) -> Result<()> {
         let failure = outcome.as_ref().err().map(Problem::from);
         let heartbeat = Heartbeat {
             finished: true,
@@ -145,11 +162,9 @@ impl Worker {
             ..self.heartbeat()
         };
         let mut retries = Retries::new(Some(8));
+        let findings = outcome.as_ref().ok().and_then(Option::as_ref);
         let report = loop {
-            match self
-                .report(&heartbeat, outcome.clone().ok().flatten())
-                .await
-            {
+            match self.report(&heartbeat, findings).await {
                 Ok(report) => break report,
                 Err(error) => retries.after(error, &self.context).await?,
             }
@@ -159,6 +174,9 @@ impl Worker {
             .is_none_or(Run::is_finished)
         {
             self.lease.end().await;
+        }
+        if self.pod.args.task == Task::Run {
+            log_tables(&self.context.progress.figures());
         }
         let Rows {
             read,
@@ -185,26 +203,17 @@ impl Worker {
         }
     }
 
-    async fn report(
-        &self,
-        heartbeat: &Heartbeat,
-        differences: Option<Differences>,
-    ) -> Result<Report> {
+    async fn report(&self, heartbeat: &Heartbeat, findings: Option<&Findings>) -> Result<Report> {
         let figures = self.context.progress.figures().clone();
-        let marks: Vec<_> = figures
-            .labelled_tables()
-            .into_iter()
-            .filter_map(|(label, table)| Some((label, table.watermark.clone()?)))
-            .collect();
         let saved = self.lease.store.save(|state| {
-            self.record(&mut state.report, heartbeat, &marks);
-            state.report.differences = differences.or(state.report.differences);
+            self.record(&mut state.report, heartbeat, &figures);
+            self.record_findings(&mut state.report, findings);
             Ok(())
         });
         Ok(saved.await?.0.report)
     }
 
-    fn record(&self, report: &mut Report, heartbeat: &Heartbeat, watermarks: &[(String, String)]) {
+    fn record(&self, report: &mut Report, heartbeat: &Heartbeat, figures: &Figures) {
         let args = &self.pod.args;
         heartbeat::note_refusal(report, &self.inputs, heartbeat);
         let Some(run) = report.run_of_mut(&args.job) else {
@@ -218,15 +227,61 @@ impl Worker {
         let succeeded = run.succeeded();
         if args.task == Task::Run {
             report.total_rows = report.total_rows + (heartbeat.rows - before);
-            // 0.1.0 listed them by their saved names.
-            let is_label = |name: &String| without_digests(name.clone()) == *name;
-            report.watermarks.retain(|name, _| is_label(name));
-            if let (true, Resource::SyncJob(job)) = (succeeded, &self.lease.resource) {
+            self.record_tables(report, figures);
+            if let (true, None, Resource::SyncJob(job)) =
+                (succeeded, &args.table, &self.lease.resource)
+            {
                 report.last_success = Some(heartbeat.time);
                 report.copied_entries = job.spec.entry_digests();
+                report.table_rows.retain(|_, run| run.job == args.job);
             }
-            report.watermarks.extend(watermarks.iter().cloned());
         }
+    }
+
+    fn record_tables(&self, report: &mut Report, figures: &Figures) {
+        let args = &self.pod.args;
+        // 0.1.0 listed them by their saved names.
+        let is_label = |name: &String| without_digests(name.clone()) == *name;
+        report.watermarks.retain(|name, _| is_label(name));
+        for (label, table) in figures.labelled_tables() {
+            if let Some(watermark) = &table.watermark {
+                report.watermarks.insert(label.clone(), watermark.clone());
+            }
+            let earlier = self.earlier_table_rows.get(&label).copied();
+            let rows = heartbeat::rows_of(table.counts) + earlier.unwrap_or_default();
+            let run = report.table_rows.entry(label).or_default();
+            if run.job != args.job {
+                run.job.clone_from(&args.job);
+                run.workers.clear();
+            }
+            run.workers.insert(args.index, rows);
+        }
+    }
+
+    fn record_findings(&self, report: &mut Report, findings: Option<&Findings>) {
+        match findings {
+            None => {}
+            Some(Findings::Forecast(forecast)) => report.forecast = Some(forecast.clone()),
+            Some(Findings::Differences(found)) if self.pod.args.table.is_some() => {
+                report.table_differences = Some(*found)
+            }
+            Some(Findings::Differences(found)) => report.differences = Some(*found),
+        }
+    }
+}
+
+fn log_tables(figures: &Figures) {
+    for (label, table) in figures.labelled_tables() {
+        let counts = table.counts;
+        tracing::info!(
+            table = label,
+            read = counts.read,
+            written = counts.written,
+            unchanged = counts.unchanged,
+            deleted = counts.deleted,
+            rejected = counts.rejected,
+            "the rows of a table"
+        );
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Args {
     full: bool,
     #[arg(long)]
     at: Option<Timestamp>,
+    #[arg(long)]
+    table: Option<String>,
     #[arg(long, env = "JOB_COMPLETION_INDEX", default_value_t = 0)]
     index: usize,
     #[arg(long, env = "POD_NAME")]

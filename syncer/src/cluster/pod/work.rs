@@ -1,18 +1,28 @@
 //! Hands a pod's task to the code that the terminal's commands use.
 
+use std::cmp::Reverse;
+
 use redoflow_core::db::Settings;
 use redoflow_core::{Result, bail};
-use redoflow_crds::Resource;
 use redoflow_crds::cluster::Task;
-use redoflow_crds::status::Differences;
+use redoflow_crds::state::report::{Forecast, Problem};
+use redoflow_crds::status::{Differences, MOST_LISTED_TABLES, TableChanges};
+use redoflow_crds::{Resource, StoreKind, SyncJobSpec};
+use redoflow_engine::preview::{self, Preview, TablePreview};
 use redoflow_engine::{Context, job, stream, verify};
 
-/// Only a comparison has a result of its own. Rows are counted in the context's progress.
+/// The result of work that writes nothing.
+pub enum Findings {
+    Differences(Differences),
+    Forecast(Forecast),
+}
+
+/// Only a comparison and a preview have findings. Rows are counted in the context's progress.
 pub async fn perform(
     task: Task,
     resource: &Resource,
     context: &Context,
-) -> Result<Option<Differences>> {
+) -> Result<Option<Findings>> {
     refuse_file(&context.source)?;
     refuse_file(&context.target)?;
     match (task, resource) {
@@ -24,8 +34,11 @@ pub async fn perform(
         }
         (Task::Verify, _) => {
             let report = verify::run(resource, context, verify::Mode::Compare).await?;
-            log_differences(&report);
-            return Ok(Some(report.differences()));
+            log_differences(&report, resource.common().store());
+            return Ok(Some(Findings::Differences(report.differences())));
+        }
+        (Task::Preview, Resource::SyncJob(sync)) => {
+            return look_ahead(&sync.spec, context).await.map(Some);
         }
         (_, Resource::CdcStream(it)) => stream::run(&it.spec, context).await?,
         (_, Resource::SyncJob(sync)) => job::run(&sync.spec, context).await?,
@@ -33,8 +46,71 @@ pub async fn perform(
     Ok(None)
 }
 
-/// Keys are row data, so they go to the log and not into the status.
-fn log_differences(report: &verify::Report) {
+async fn look_ahead(spec: &SyncJobSpec, context: &Context) -> Result<Findings> {
+    let preview = preview::run(spec, spec.workers(), context).await?;
+    for table in &preview.tables {
+        log_changes(table, spec.common.store());
+    }
+    for caveat in &preview.caveats {
+        tracing::info!("not foreseen: {caveat}");
+    }
+    if let Err(error) = preview.outcome() {
+        tracing::warn!(reason = %error.reason, "the run would fail: {error}");
+    }
+    Ok(Findings::Forecast(forecast(&preview)))
+}
+
+fn forecast(preview: &Preview) -> Forecast {
+    let changed = preview.tables.iter().filter(|it| it.rows.total() > 0);
+    let describe = |table: &TablePreview| TableChanges {
+        table: table.name.clone(),
+        rows: table.rows,
+    };
+    let mut tables: Vec<TableChanges> = changed.map(describe).collect();
+    tables.sort_by_key(|table| Reverse((table.rows.reject, table.rows.total())));
+    tables.truncate(MOST_LISTED_TABLES);
+    Forecast {
+        rows: preview.rows(),
+        tables,
+        failure: preview.outcome().err().as_ref().map(Problem::from),
+    }
+}
+
+fn log_changes(table: &TablePreview, store: StoreKind) {
+    for statement in &table.ddl {
+        tracing::info!(
+            table = table.name,
+            statement,
+            "the run would change a definition"
+        );
+    }
+    tracing::info!(
+        table = table.name,
+        insert = table.rows.insert,
+        update = table.rows.update,
+        delete = table.rows.delete,
+        reject = table.rows.reject,
+        columns = table.columns.join(", "),
+        "what the run would do to a table"
+    );
+    for sample in &table.samples {
+        tracing::info!(
+            table = table.name,
+            kind = sample.kind.name(),
+            key = loggable(&sample.key, store),
+            columns = sample.columns.join(", "),
+            cause = sample.cause,
+            "what the run would do to a row"
+        );
+    }
+}
+
+/// Keys are row data, so they never go into the status, nor with `store: Secret` into the log.
+fn loggable(key: &str, store: StoreKind) -> Option<&str> {
+    (store != StoreKind::Secret).then_some(key)
+}
+
+fn log_differences(report: &verify::Report, store: StoreKind) {
     for table in report.tables.iter().filter(|table| table.left() > 0) {
         tracing::warn!(
             table = table.name,
@@ -47,7 +123,7 @@ fn log_differences(report: &verify::Report) {
             tracing::warn!(
                 table = table.name,
                 kind = ?sample.kind,
-                key = sample.key,
+                key = loggable(&sample.key, store),
                 columns = sample.columns.join(", "),
                 cause = sample.cause,
                 "a row differs"

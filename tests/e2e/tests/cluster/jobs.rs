@@ -1,6 +1,7 @@
 //! SyncJobs in pods.
 
 use redoflow_e2e::{Job, Kind, eventually, eventually_eq};
+use serde_json::json;
 
 use crate::{ALL, JOB, Scene, T};
 
@@ -88,6 +89,59 @@ fn a_job_without_a_schedule_runs_once() {
     scene.cluster.await_condition(JOB, "Ready=False Suspended");
     scene.cluster.redoflow("resume sj/test").succeeds();
     scene.cluster.await_condition(JOB, "Ready=True Succeeded");
+}
+
+#[test]
+fn a_run_is_previewed_and_one_table_is_run_and_compared_alone() {
+    let scene = Scene::new("preview", Kind::Postgres);
+    let cluster = &scene.cluster;
+    cluster.apply(&scene.job("tables: [{source: t}, {source: t, target: u$$}]"));
+    cluster.await_condition(JOB, "Ready=True Succeeded");
+    let first = cluster.status(JOB);
+    scene
+        .source
+        .execute("UPDATE t SET name = 'b'; INSERT INTO t VALUES (2, 'c')");
+
+    let annotations = r#"{"metadata":{"annotations":{"redoflow.dev/trigger":"1 --dry-run"}}}"#;
+    cluster
+        .try_kubectl(
+            "patch sj/test --type=merge --patch-file=/dev/stdin",
+            annotations,
+        )
+        .succeeds();
+    eventually_eq(
+        || cluster.status(JOB)["preview"]["result"].take(),
+        "WouldSucceed",
+    );
+    let rows = json!({"insert": 1, "update": 1, "delete": 0, "reject": 0});
+    assert_eq!(cluster.status(JOB)["preview"]["tables"][1]["rows"], rows);
+    cluster
+        .kubectl("logs --tail=-1 -l redoflow.dev/task=preview")
+        .says("id=2");
+    assert_eq!(scene.target.rows(ALL), ["1|a"]);
+
+    cluster
+        .redoflow("trigger sj/test --table u$$ --wait")
+        .succeeds();
+    assert_eq!([scene.target.count("t"), scene.target.count("u$$")], [1, 2]);
+    cluster
+        .redoflow("trigger sj/test --table typo --wait")
+        .exits(1)
+        .says("no target or source table typo");
+    cluster
+        .redoflow("trigger sj/test --table t --verify --wait")
+        .exits(1)
+        .says("1 missing");
+    cluster.await_condition(JOB, "Degraded=True RowsDiffer");
+    cluster.await_condition(JOB, "Ready=True Succeeded");
+    let status = cluster.status(JOB);
+    assert_eq!(status["lastSuccessTime"], first["lastSuccessTime"]);
+    assert_eq!(status["tableRows"][0]["rows"]["written"], 2, "{status}");
+    assert_eq!(status["tableRows"][1], first["tableRows"][0], "{status}");
+    let job = status["tableRows"][0]["job"].as_str().unwrap();
+    cluster
+        .kubectl(&format!("logs job/{job}"))
+        .says("the rows of a table");
 }
 
 #[test]

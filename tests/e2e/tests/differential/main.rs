@@ -23,6 +23,7 @@ mod draw;
 mod lab;
 mod model;
 mod play;
+mod preview;
 mod schemas;
 mod shrink;
 mod spec;

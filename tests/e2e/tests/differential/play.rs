@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use crate::campaign::Generated;
 use crate::case::{Action, Case, Step, World};
 use crate::lab::{Lab, Site};
-use crate::model;
 use crate::verdict::{self, Fault, Verdict};
+use crate::{model, preview};
 
 /// Seconds after which a command counts as hung.
 const TIMEOUT: &str = "120";
@@ -147,8 +147,10 @@ impl Player<'_> {
         let before = self.target.snapshot(&self.case.families);
         let refusals = model::refusals(world);
         let expected = model::run(world, &before);
+        let preview = self.without_change("a preview", world, &[args, &["--dry-run"]].concat())?;
         if !refusals.is_empty() {
             self.count("refusals");
+            preview::refuses(&preview)?;
             let outcome = self.command(world, args);
             return verdict::refused_run(
                 &refusals,
@@ -167,6 +169,10 @@ impl Player<'_> {
         self.has_succeeded = outcome.code == Some(0);
         let after = self.target.snapshot(&self.case.families);
         verdict::run(world, &expected, &outcome, &after)?;
+        if preview::can_be_exact(world, &expected) {
+            self.count("previews that must be exact");
+            preview::agrees(world, &preview, &outcome, [&before, &after])?;
+        }
         if world.source == world.target && after.len() > before.len() {
             verdict::created_alike(world, &self.source.catalog(), &before, &after)?;
         }

@@ -183,6 +183,7 @@ impl TargetPlan {
         let unmarked = self
             .deletion_mark
             .as_ref()
+            .filter(|mark| self.ddl.is_empty() || self.present_columns.contains(&mark.column.name))
             .map(|DeletionMark { column, value }| {
                 let name = dialect.quote(&column.name);
                 format!(

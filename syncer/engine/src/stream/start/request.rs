@@ -1,7 +1,6 @@
 //! A person's request to copy some or all tables again.
 
-use redoflow_core::db::TableName;
-use redoflow_core::{Result, bail, names};
+use redoflow_core::{Result, bail};
 use redoflow_crds::state::stream::StreamCheckpoint;
 
 use super::Start;
@@ -18,11 +17,6 @@ pub(super) fn heed(start: &Start<'_>, checkpoint: &mut StreamCheckpoint) -> Resu
     else {
         return Ok(());
     };
-    let is_named = |table: &TableName, typed: &str| {
-        let (schema, name) = names::split_schema(typed);
-        let fits = |typed: &str, own: &str| matches!(names::find(typed, [own]), Ok(Some(_)));
-        fits(name, &table.name) && schema.is_none_or(|schema| fits(schema, &table.schema))
-    };
     let planned = start
         .routes
         .iter()
@@ -38,7 +32,7 @@ pub(super) fn heed(start: &Start<'_>, checkpoint: &mut StreamCheckpoint) -> Resu
             request
                 .table
                 .as_ref()
-                .is_none_or(|typed| is_named(table, typed))
+                .is_none_or(|typed| table.is_named(typed))
         })
         .collect();
     // A table that waits to join is copied when it does.
@@ -47,7 +41,7 @@ pub(super) fn heed(start: &Start<'_>, checkpoint: &mut StreamCheckpoint) -> Resu
             .plan
             .links
             .keys()
-            .any(|link| is_named(&link.source, typed))
+            .any(|link| link.source.is_named(typed))
     };
     if let Some(typed) = request
         .table

@@ -318,7 +318,7 @@ pub(super) async fn read_stored<'a>(
         .and(predicate.map(str::to_owned));
     let query = scan.and(write.within.clone()).query(dialect);
     session
-        .transaction()
+        .reader()
         .await?
         .fetch(&query)
         .await

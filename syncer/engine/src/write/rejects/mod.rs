@@ -48,6 +48,13 @@ impl Rejects {
             true => Some(OwnTable::Rejects.open(&plan.target).await?),
             false => None,
         };
+        let found = Rejects::find(plan, spec, writer).await?;
+        Ok(Rejects { write, ..found })
+    }
+
+    /// It creates no table, and so can admit no row.
+    pub(super) async fn find(plan: &Plan, spec: &Common, writer: &str) -> Result<Self> {
+        let is_tolerant = OwnTable::needed(&plan.target, spec).contains(&OwnTable::Rejects);
         let tables = RejectTables::find(&plan.target, writer).await?;
         let discarded = match &tables {
             Some(tables) => tables.discarded().await?,
@@ -69,7 +76,7 @@ impl Rejects {
         let limit = spec.error_limit.clone().unwrap_or_default();
         Ok(Rejects {
             writer: writer.to_owned(),
-            write,
+            write: None,
             tables,
             mappings,
             discarded,
@@ -151,6 +158,19 @@ impl Rejects {
         pending.rows += 1;
         pending.recorded.insert(record.id);
         Ok(())
+    }
+
+    /// Whether a person has given the row up.
+    pub fn is_discarded(&self, mapping: &str, reject: &Reject) -> bool {
+        self.is_excused(&self.record(mapping, reject), &Tally::default())
+    }
+
+    /// The refusal that the row would meet after `earlier` others.
+    pub fn check_count(&self, mapping: &str, reject: &Reject, earlier: u64) -> Result<()> {
+        match earlier >= self.most_rows {
+            true => Err(self.refusal(&self.record(mapping, reject))),
+            false => Ok(()),
+        }
     }
 
     /// Counts the rejects against the limit, and gives a record for each that counts.
