@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs the release build into dist: the command's archive, the chart and the image.
+# Packs the release build into dist: the command's archive, the chart and the image, for this machine's architecture.
 #
 #   dist.sh VERSION [BINARIES]
 set -euo pipefail
@@ -21,6 +21,6 @@ helm package charts/redoflow --version "$version" --app-version "$version" --des
 scripts/stage-image.sh "$binaries" "$work/image"
 buildah=(buildah --root "$work/buildah" --runroot "$work/buildah-run" --storage-driver vfs)
 "${buildah[@]}" bud -q --isolation chroot -f Containerfile -t "redoflow:$version" "$work/image" >/dev/null
-"${buildah[@]}" push -q "redoflow:$version" "docker-archive:dist/$name-image.tar:redoflow:$version"
+"${buildah[@]}" push -q "redoflow:$version" "docker-archive:dist/$name-image-$(uname -m).tar:redoflow:$version"
 
 (cd dist && sha256sum -- * >"$work/sums" && mv "$work/sums" SHA256SUMS && ls -lh)
