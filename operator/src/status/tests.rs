@@ -1,6 +1,6 @@
 //! The states that take too long to reach in a cluster.
 
-use redoflow_crds::state::report::StreamReport;
+use redoflow_crds::state::report::{Run, StreamReport};
 use redoflow_crds::state::slot::SlotReport;
 use redoflow_crds::status::TableStatus;
 use redoflow_crds::{Kind, Reason};
@@ -90,6 +90,41 @@ fn a_run_that_does_not_start_shows_within_30_seconds() {
 fn a_run_that_holds_back_the_next_is_a_warning() {
     assert!(!hourly(&generation(2), None, "01:59:00").contains("Degraded"));
     assert!(hourly(&generation(2), None, "02:01:00").contains("Degraded=True RunsOverlapping"));
+}
+
+#[test]
+fn runs_of_one_table_never_outdate_a_failure_of_all() {
+    let mut report = Report::default();
+    for minute in 0..9 {
+        let time = at(&format!("01:0{minute}:00"));
+        let heartbeat = Heartbeat {
+            time,
+            finished: true,
+            failure: (minute == 0).then(|| Problem::new(Reason::RowRejected, "too long")),
+            ..Heartbeat::default()
+        };
+        let run = Run {
+            job: minute.to_string(),
+            table: (minute > 0).then(|| "t".into()),
+            inputs: generation(2),
+            started: time,
+            at: time,
+            workers: vec![Some(heartbeat)],
+        };
+        report.begin(Task::Run, run);
+    }
+    let jobs = Vec::from_iter(report.runs.iter().map(|run| run.job.as_str()));
+    assert_eq!(jobs, ["0", "5", "6", "7", "8"]);
+    let attempts = crate::observe::attempts(&report, &[], at("01:10:00"));
+    assert_eq!(
+        conditions(
+            &resource(Kind::SyncJob, json!({})),
+            &report,
+            attempts,
+            "01:10:00"
+        ),
+        "Ready=False RowRejected, Stalled=True RowRejected"
+    );
 }
 
 #[test]

@@ -270,7 +270,11 @@ impl<'a> Planner<'a> {
             ownership.refuse_unowned(&mut plan).await?;
         }
         if let Some(typed) = &self.table {
-            one_table::narrow(&mut plan, typed)?;
+            let mut tables = one_table::find(&plan, typed)?;
+            if self.ownership.is_some() {
+                one_table::add_triggered(&plan, &mut tables);
+            }
+            one_table::narrow(&mut plan, &tables);
         }
         Ok(plan)
     }

@@ -11,9 +11,7 @@ use redoflow_core::{Error, Result, bail, error, names};
 
 use super::Plan;
 
-pub(super) fn narrow(plan: &mut Plan, typed: &str) -> Result<()> {
-    let mut tables = find(plan, typed)?;
-    add_triggered(plan, &mut tables);
+pub(super) fn narrow(plan: &mut Plan, tables: &BTreeSet<TableName>) {
     let others = plan
         .target_plans
         .extract_if(.., |target_plan| !tables.contains(&target_plan.table.name));
@@ -27,12 +25,11 @@ pub(super) fn narrow(plan: &mut Plan, typed: &str) -> Result<()> {
     plan.passed_over.extend(others.map(|problem| problem.entry));
     Arc::get_mut(&mut plan.schema)
         .expect("it has just been designed")
-        .narrow(&tables);
-    Ok(())
+        .narrow(tables);
 }
 
 /// The target table of that name, or else those that get the rows of such a source table.
-fn find(plan: &Plan, typed: &str) -> Result<BTreeSet<TableName>> {
+pub(super) fn find(plan: &Plan, typed: &str) -> Result<BTreeSet<TableName>> {
     let planned = plan.target_plans.iter().map(|it| &it.table.name);
     let refused = plan.problems.iter().filter_map(|it| it.target.as_ref());
     let targets: BTreeSet<&TableName> = planned.chain(refused).collect();
@@ -72,7 +69,7 @@ fn only_match<'a>(typed: &str, tables: &BTreeSet<&'a TableName>) -> Result<Optio
 }
 
 /// A run copies again the tables that its triggers change. No later run would know of the need.
-fn add_triggered(plan: &Plan, tables: &mut BTreeSet<TableName>) {
+pub(super) fn add_triggered(plan: &Plan, tables: &mut BTreeSet<TableName>) {
     let is_reached = |table: &TableName, tables: &BTreeSet<TableName>| {
         let mut causes = plan.target_plans.iter();
         !tables.contains(table)

@@ -13,6 +13,7 @@ mod constraints;
 mod netting;
 mod report;
 mod sheet;
+mod steps;
 
 use caveats::Caveats;
 use redoflow_core::spool::Spool;

@@ -1,56 +1,23 @@
-//! Turns a draft into changes: sorts its rows by key, and applies those of each key to the stored
-//! row as the target would.
+//! Turns a draft into changes, by applying each key's steps to the stored row as the target would.
 
 use std::collections::{HashMap, HashSet};
 
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::{Action, KEYS_PER_LOOKUP, Relation, Scan};
-use redoflow_core::spool::{Sorted, Sorter, Spool};
+use redoflow_core::spool::{Sorted, Spool};
 use redoflow_crds::WriteMode;
 
 use super::caveats::Caveats;
 use super::conditions;
 use super::sheet::{Change, Sheet, pick};
-use crate::copy::{Intent, SORT_BYTES};
+use super::steps::{Step, Verb, encode, sort, spread};
 use crate::job::DryRun;
 use crate::verify::Form;
 use crate::write::key_bytes;
 
 const CHUNK_BYTES: usize = 4 << 20;
 const KEY_IS_TAKEN: &str = "a row outside `targetScope` has its key";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Verb {
-    /// The row is stored, and `Overwrite` deletes it.
-    Clear,
-    Write,
-    /// The row has only its key.
-    Remove,
-    /// The row has only the key that the target has for this one.
-    Rekey,
-}
-
-/// What one writer does to one row, which is in the sheet's columns.
-struct Step {
-    writer: usize,
-    verb: Verb,
-    row: Vec<u8>,
-}
-
-impl Step {
-    fn decode(bytes: &[u8]) -> Step {
-        Step {
-            writer: u16::from_be_bytes([bytes[0], bytes[1]]).into(),
-            verb: [Verb::Clear, Verb::Write, Verb::Remove, Verb::Rekey][usize::from(bytes[2])],
-            row: bytes[3..].to_vec(),
-        }
-    }
-
-    fn row(&self) -> Row<'_> {
-        Row::from_bytes(&self.row)
-    }
-}
 
 /// The steps with one key, in their order.
 struct Group {
@@ -101,70 +68,6 @@ pub(super) async fn net(
         group.steps.push(Step::decode(step));
     }
     netting.settle(&groups).await
-}
-
-/// The sort is stable, so the rows that are cleared come first under their keys.
-async fn sort(run: &DryRun, sheet: &Sheet, form: &Form, spool: &Spool) -> Result<Sorted> {
-    let mut sorter = Sorter::on(spool, SORT_BYTES);
-    let width = sheet.write.columns.len();
-    let mut key = Vec::new();
-    let mut push = |writer: usize, verb: Verb, filed_as: &[u8], row: &[u8]| {
-        form.key(Row::from_bytes(filed_as), &mut key);
-        sorter.push(
-            &key,
-            &[&(writer as u16).to_be_bytes()[..], &[verb as u8], row].concat(),
-        )
-    };
-    for (index, writer) in sheet.writers.iter().enumerate() {
-        let target_plan = &writer.target_plan;
-        if !run.draft.replaces_all_rows(target_plan) {
-            continue;
-        }
-        let scan = target_plan.owned_rows(run.plan.target.sql()?, &target_plan.write.columns);
-        let clear = |rows: Batch| {
-            run.copier.progress.advance();
-            rows.rows().try_for_each(|row| {
-                let row = spread(row.values(), &writer.places, width);
-                push(index, Verb::Clear, &row, &row)
-            })
-        };
-        run.draft.stored.read(&scan, clear).await?;
-    }
-    let key_places = &sheet.write.key;
-    for (index, writer) in sheet.writers.iter().enumerate() {
-        run.draft.each(&writer.target_plan, |intent, row| {
-            let (verb, places) = match intent {
-                Intent::Write => (Verb::Write, &writer.places),
-                Intent::Remove => (Verb::Remove, key_places),
-                Intent::Rekey => (Verb::Rekey, key_places),
-                Intent::Reject => return Ok(()),
-            };
-            let own = spread(row.values(), places, width);
-            if verb != Verb::Rekey {
-                return push(index, verb, &own, &own);
-            }
-            let former = spread(row.values().skip(places.len()), places, width);
-            push(index, verb, &own, &former)
-        })?;
-    }
-    sorter.finish()
-}
-
-/// A row of `width` with `values` at `places`, and `Absent` elsewhere.
-fn spread<'a>(values: impl Iterator<Item = Value<'a>>, places: &[usize], width: usize) -> Vec<u8> {
-    let mut all = vec![Value::Absent; width];
-    for (&place, value) in places.iter().zip(values) {
-        all[place] = value;
-    }
-    encode(&all)
-}
-
-fn encode(values: &[Value<'_>]) -> Vec<u8> {
-    let mut row = Vec::new();
-    for value in values {
-        value.encode(&mut row);
-    }
-    row
 }
 
 /// Rows are only ever added. One that `Overwrite` deletes and adds again is no change.
@@ -245,31 +148,51 @@ impl Netting<'_> {
         Ok(())
     }
 
+    /// A chunk is sized by the rows that are offered, so the values of one that is only removed,
+    /// which may be of any length, are not read.
     async fn look_up(&self, groups: &[Group]) -> Result<Batch> {
-        let write = &self.sheet.write;
-        let mut keys = Batch::new();
+        let [mut written, mut removed] = [Batch::new(), Batch::new()];
         for group in groups.iter().filter(|it| it.steps[0].verb != Verb::Clear) {
-            keys.push_values(pick(group.stored_key(), &write.key));
+            let is_written = group.steps.iter().any(|step| step.verb == Verb::Write);
+            let keys = if is_written {
+                &mut written
+            } else {
+                &mut removed
+            };
+            keys.push_values(pick(group.stored_key(), &self.sheet.write.key));
         }
+        let all = Vec::from_iter(0..self.sheet.write.columns.len());
+        let mut found = self.read_stored(&written, &all).await?;
+        found.append(&self.read_stored(&removed, &self.sheet.key_places()).await?);
+        Ok(found)
+    }
+
+    /// The rows with these keys, with `Absent` outside `places`.
+    async fn read_stored(&self, keys: &Batch, places: &[usize]) -> Result<Batch> {
+        let mut rows = Batch::new();
         let target = &self.run.plan.target;
-        let Some(dialect) = target.dialect().sql() else {
-            return Ok(Batch::new());
+        let Some(dialect) = target.dialect().sql().filter(|_| !keys.is_empty()) else {
+            return Ok(rows);
         };
+        let write = &self.sheet.write;
         let scan = Scan::new(
             dialect,
             Relation::Table(write.table.clone()),
-            &write.columns,
+            &self.sheet.columns(places),
         );
         let key = self.sheet.columns(&write.key);
         let mut connection = target.get().await?;
-        let found = self
-            .run
-            .draft
-            .stored
-            .look_up(&mut *connection, &scan, &key, &keys)
-            .await?;
+        let stored = &self.run.draft.stored;
+        let found = stored.look_up(&mut *connection, &scan, &key, keys).await?;
         connection.release();
-        Ok(found)
+        for row in found.rows() {
+            rows.push_row(Row::from_bytes(&spread(
+                row.values(),
+                places,
+                write.columns.len(),
+            )));
+        }
+        Ok(rows)
     }
 
     /// A file cannot be read, and gets a line for each delete.

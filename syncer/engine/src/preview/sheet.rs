@@ -1,5 +1,6 @@
 //! The changes of one target table, which may outgrow memory.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redoflow_core::Result;
@@ -33,7 +34,7 @@ pub(super) struct Writer {
 }
 
 /// What becomes of one row. Both rows are in the sheet's columns, with `Absent` for a value that is
-/// left to the target.
+/// left to the target, or was not read.
 #[derive(Clone, Copy)]
 pub(super) struct Change<'a> {
     /// The last of [`Sheet::writers`] to have a part in it.
@@ -119,6 +120,18 @@ impl Sheet {
             .iter()
             .map(|&place| self.write.columns[place].clone())
             .collect()
+    }
+
+    /// Of the columns in its own key, and in any unique or foreign key of the table.
+    pub fn key_places(&self) -> Vec<usize> {
+        let table = self.table();
+        let unique = table.indexes.iter().filter(|index| index.unique);
+        let names = unique
+            .flat_map(|index| &index.columns)
+            .chain(table.foreign_keys.iter().flat_map(|key| &key.columns))
+            .chain(table.referrers.iter().flat_map(|key| &key.parent_columns));
+        let places = names.filter_map(|name| self.place(name));
+        Vec::from_iter(BTreeSet::from_iter(places.chain(self.write.key.clone())))
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -3,7 +3,7 @@
 use redoflow_e2e::Outcome;
 
 use crate::case::{Guard, Row, World};
-use crate::model::{Expected, Snapshot};
+use crate::model::{Expected, Snapshot, mapped_columns};
 use crate::verdict::{Verdict, fault, message, reason};
 
 /// The rows that are inserted, updated and deleted.
@@ -44,7 +44,7 @@ pub fn agrees(world: &World, preview: &Outcome, run: &Outcome, target: [&Snapsho
     }
     for table in target[1].keys() {
         let foreseen = foreseen(preview, table);
-        let [before, after] = target.map(|snapshot| rows(snapshot, table));
+        let [before, after] = target.map(|snapshot| rows(world, snapshot, table));
         let ([inserted, updated, deleted], respelt) = match has_key(world, table) {
             true => changes_by_key(&before, &after),
             false => ([surplus(&after, &before), 0, surplus(&before, &after)], 0),
@@ -83,15 +83,23 @@ fn has_key(world: &World, table: &str) -> bool {
     writers.all(|entry| world.tables[entry.table].is_keyed())
 }
 
-/// Without the target's own column, which no preview speaks of.
-fn rows(snapshot: &Snapshot, table: &str) -> Vec<Row> {
+/// With only the columns that are written, since a preview speaks of no others.
+fn rows(world: &World, snapshot: &Snapshot, table: &str) -> Vec<Row> {
+    let loads = world.spec.loads(&world.tables);
+    let writers = Vec::from_iter(loads.iter().filter(|entry| entry.target == table));
+    let mut written = Vec::from_iter(
+        writers
+            .iter()
+            .flat_map(|entry| mapped_columns(world, entry)),
+    );
+    written.push("removed".into());
     let found = snapshot
         .get(table)
         .into_iter()
         .flat_map(|it| it.rows.values());
     let mut rows: Vec<Row> = found.cloned().collect();
     for row in &mut rows {
-        row.remove("own");
+        row.retain(|column, _| writers.is_empty() || written.contains(column));
     }
     rows
 }

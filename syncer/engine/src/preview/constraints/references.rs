@@ -1,5 +1,7 @@
 //! A change cannot refer to a missing row, nor take away one that others go on referring to.
 
+use std::collections::BTreeSet;
+
 use redoflow_core::db::{ForeignKey, TableName};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Result, bail, error};
@@ -8,6 +10,29 @@ use super::values::{ChangeId, Fact, Facts, Meaning, Question, Values};
 use crate::copy::StoredTables;
 use crate::preview::sheet::Sheet;
 
+/// The table whose rows `key` binds. A key of one partition stands for the whole table's if all
+/// have its like. `None` if only some have, since nothing tells which partition a row would go to.
+fn bound_table(sheets: &[Sheet], key: &ForeignKey) -> Option<TableName> {
+    let mut tables = sheets.iter().map(Sheet::table);
+    let Some(table) = tables.find(|it| it.name != key.child && it.foreign_keys.contains(key))
+    else {
+        return Some(key.child.clone());
+    };
+    let is_alike = |other: &&ForeignKey| {
+        (&other.columns, &other.parent, &other.parent_columns)
+            == (&key.columns, &key.parent, &key.parent_columns)
+    };
+    let holders = BTreeSet::from_iter(
+        table
+            .foreign_keys
+            .iter()
+            .filter(is_alike)
+            .map(|it| &it.child),
+    );
+    let binds_all = !table.family.has_heirs() && holders.len() == table.family.members.len();
+    binds_all.then(|| table.name.clone())
+}
+
 /// Gives the number of changes that it has refused.
 pub(super) async fn foresee(
     stored: &StoredTables,
@@ -15,8 +40,10 @@ pub(super) async fn foresee(
     key: &ForeignKey,
     spool: &Spool,
 ) -> Result<u64> {
+    let child = bound_table(sheets, key)
+        .ok_or_else(|| error!(Unsupported, "it binds only some partitions"))?;
     let of_parents = question(stored, &key.parent, &key.parent_columns, Fact::HasOwner).await?;
-    let of_children = question(stored, &key.child, &key.columns, Fact::HasReferrer).await?;
+    let of_children = question(stored, &child, &key.columns, Fact::HasReferrer).await?;
     let in_parent = Meaning {
         old_value: (Fact::LosesOwner, Some(&of_children)),
         new_value: (Fact::GainsOwner, None),
@@ -34,8 +61,7 @@ pub(super) async fn foresee(
         {
             values.add(index, sheet, &places, &in_parent).await?;
         }
-        // A key that one partition declares is not for all of the table's rows.
-        if sheet.write.table == key.child
+        if sheet.write.table == child
             && let Some(places) = places(sheet, &key.columns)?
         {
             values.add(index, sheet, &places, &in_child).await?;
