@@ -102,7 +102,7 @@ differential: tools dev
 	@echo "DIFFERENTIAL_SEED=$(DIFFERENTIAL_SEED)"
 	$(CARGO_TEST) --test differential -- --nocapture --test-threads=1 $(DIFFERENTIAL_KIND)
 
-## The long form of the fault campaign: CHAOS_FAULTS for each of its fifteen tests. CHAOS_SEED replays one.
+## The long form of the fault campaign: CHAOS_FAULTS for each of its nineteen tests. CHAOS_SEED replays one.
 chaos: export CHAOS_FAULTS ?= 90
 chaos: export CHAOS_SEED ?= $(shell date +%s)
 chaos: tools dev

@@ -822,6 +822,17 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              undo:
+                description: >-
+                  Keeps what each run replaces, deletes and inserts in the target's table
+                  `redoflow_undo`, so that `redoflow undo` can take the run back.
+                properties:
+                  keep:
+                    description: "For how long a run can be undone. A later run removes what is older. Default: `7d`."
+                    minLength: 2
+                    pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
+                    type: string
+                type: object
               variables:
                 description: Values for `${name}` in any SQL and in a table's `target`.
                 items:

@@ -61,6 +61,25 @@ pub struct SyncJobSpec {
     #[schemars(range(min = 1, max = 64))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workers: Option<i32>,
+    /// Keeps what each run replaces, deletes and inserts in the target's table `redoflow_undo`, so that
+    /// `redoflow undo` can take the run back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Undo>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Undo {
+    /// For how long a run can be undone. A later run removes what is older. Default: `7d`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Duration>,
+}
+
+impl Undo {
+    pub fn keep(&self) -> std::time::Duration {
+        self.keep
+            .map_or(std::time::Duration::from_hours(7 * 24), Duration::get)
+    }
 }
 
 pub(crate) const SCHEDULE_PATTERN: &str = r"^\s*(@(yearly|annually|monthly|weekly|daily|midnight|hourly)|([-0-9A-Za-z*?,/]+\s+){4}[-0-9A-Za-z*?,/]+)\s*$";

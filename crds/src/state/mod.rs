@@ -7,6 +7,7 @@ pub mod job;
 pub mod report;
 pub mod slot;
 pub mod stream;
+pub mod undo;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,9 @@ pub struct Checkpoint {
     pub job: Option<job::JobCheckpoint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<stream::StreamCheckpoint>,
+    /// It outlasts a reset, as the rows that are kept in the target do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<undo::UndoCheckpoint>,
 }
 
 impl Checkpoint {
@@ -60,6 +64,7 @@ impl Checkpoint {
         }
         // A position from another resource must not bring that one's slot along.
         new.log_reader = std::mem::take(&mut self.log_reader);
+        new.undo = self.undo.as_ref().map(|_| Default::default());
         new.epoch = new.epoch.max(self.epoch);
         new.renew();
         *self = new;

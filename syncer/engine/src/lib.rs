@@ -17,6 +17,7 @@ pub mod schema;
 pub mod state;
 pub mod stream;
 mod transform;
+pub mod undo;
 pub mod verify;
 pub mod write;
 

@@ -23,6 +23,8 @@ pub struct Figures {
     /// The transient failure that is being retried.
     pub retrying: Option<Error>,
     pub stream: Option<StreamFigures>,
+    /// With `undo`, the name under which the work can be taken back.
+    pub run: Option<redoflow_crds::state::undo::RunId>,
     pub last_advance: Option<Instant>,
 }
 

@@ -189,14 +189,24 @@ impl Local {
         .await
     }
 
-    /// Adds the resource's name, its warnings and its errors to what a command found.
+    /// Adds the resource's name, the run's ID, its warnings and its errors to what a command found.
     pub fn answer(&self, found: Answer, errors: impl IntoIterator<Item = Error>) -> Answer {
         let mut json = json!({"kind": self.resource.kind().name(), "name": self.resource.name()});
         for (name, value) in found.json.as_object().into_iter().flatten() {
             json[name] = value.clone();
         }
         json["warnings"] = json!(warnings(&self.context.progress));
-        Answer { json, ..found }.with_errors(errors.into_iter().map(|error| error.at(self.title())))
+        let mut text = found.text.clone();
+        if let Some(run) = self.context.progress.figures().run {
+            json["run"] = json!(run);
+            text += &format!("\nThis was run {run}, which `redoflow undo` can take back.");
+        }
+        Answer {
+            text,
+            json,
+            ..found
+        }
+        .with_errors(errors.into_iter().map(|error| error.at(self.title())))
     }
 }
 

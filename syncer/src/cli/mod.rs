@@ -11,6 +11,7 @@ mod rejects;
 mod reset;
 mod run;
 mod terminal;
+mod undo;
 mod verify;
 
 use std::process::ExitCode;
@@ -57,6 +58,9 @@ enum Command {
     /// Compare source and target row by row
     #[command(after_help = verify::EXAMPLES)]
     Verify(verify::Args),
+    /// Take back the last run of a SyncJob with `undo`, or all from one on
+    #[command(after_help = undo::EXAMPLES)]
+    Undo(undo::Args),
     /// List the rejected rows that the target still lacks, or give them up
     #[command(after_help = rejects::EXAMPLES)]
     Rejects(rejects::Args),
@@ -112,6 +116,7 @@ async fn perform(command: Command, format: Format) -> Result<Answer> {
         Command::Check(args) => check::check(args, format).await,
         Command::Init(args) => init::init(args).await,
         Command::Verify(args) => verify::verify(args).await,
+        Command::Undo(args) => undo::undo(args).await,
         Command::Rejects(args) => rejects::rejects(args).await,
         Command::Disown(args) => disown::disown(args).await,
         Command::Import(args) => import::import(args),

@@ -198,7 +198,7 @@ impl Job {
         )
     }
 
-    /// `redoflow ARGS -f FILE`, and for `run` also `--state DIR`.
+    /// `redoflow ARGS -f FILE`, and for `run` and `undo` also `--state DIR`.
     pub fn command(&self, args: &[&str]) -> Command {
         let file = self.folder.path().join("manifest.yaml");
         let draft = self.folder.path().join("draft");
@@ -219,7 +219,7 @@ impl Job {
             .arg(file)
             .envs(&self.env)
             .current_dir(&self.folder);
-        if args.first() == Some(&"run") {
+        if matches!(args.first(), Some(&("run" | "undo"))) {
             command.arg("--state").arg(self.state_dir());
         }
         command

@@ -247,6 +247,11 @@ impl Types for PostgresDialect {
 }
 
 impl Queries for PostgresDialect {
+    /// Others can still add rows that refer to these.
+    fn row_lock(&self) -> Option<&'static str> {
+        Some("FOR NO KEY UPDATE")
+    }
+
     fn length(&self, sql: &str, column: &Column) -> Option<String> {
         match column.ty {
             Type::Bytes { .. } => Some(format!("octet_length({sql})")),

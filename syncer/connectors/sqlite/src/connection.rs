@@ -14,7 +14,7 @@ use redoflow_core::db::{
 use rusqlite::types::Value as Owned;
 
 use super::session::{Interrupter, Session};
-use super::{catalog, footing, types, values, write};
+use super::{catalog, footing, spelling, types, values, write};
 use crate::classify;
 
 pub struct SqliteConnection {
@@ -195,6 +195,17 @@ impl Sink for SqliteConnection {
         let batch = batch.clone();
         self.session
             .call(move |session| write::apply(session.writer()?, &write, &batch))
+            .await
+    }
+
+    async fn as_stored(&mut self, write: &Write, batch: &Batch) -> Result<Option<Batch>> {
+        if !spelling::applies_to(write) {
+            return Ok(None);
+        }
+        let write = write.clone();
+        let batch = batch.clone();
+        self.session
+            .call(move |session| spelling::as_stored(session.writer()?, &write, &batch))
             .await
     }
 

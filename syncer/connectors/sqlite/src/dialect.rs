@@ -145,6 +145,10 @@ impl Types for SqliteDialect {
 }
 
 impl Queries for SqliteDialect {
+    fn row_lock(&self) -> Option<&'static str> {
+        None
+    }
+
     /// In other columns a number may stand for a text. The division is for files in UTF-16.
     fn length(&self, sql: &str, column: &Column) -> Option<String> {
         let is_text = matches!(column.ty, Type::Text { .. });

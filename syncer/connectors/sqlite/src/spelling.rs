@@ -26,9 +26,13 @@ fn has_spellings(column: &Column) -> bool {
     column.ty.is_point_in_time() || matches!(column.ty, Type::Uuid | Type::Time { .. })
 }
 
+pub fn applies_to(write: &Write) -> bool {
+    write.action != Action::Rekey && write.key_columns().any(has_spellings)
+}
+
 /// `batch` with each key as the table spells it. `None` if that changes nothing.
 pub fn as_stored(file: &Connection, write: &Write, batch: &Batch) -> Result<Option<Batch>> {
-    if write.action == Action::Rekey || !write.key_columns().any(has_spellings) {
+    if !applies_to(write) {
         return Ok(None);
     }
     let table = quote(&write.table.name);

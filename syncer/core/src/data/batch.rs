@@ -1,7 +1,7 @@
 //! Rows packed one after another in one buffer.
 //!
 //! A value is a tag byte and its payload, so a row is a plain byte string: it can be hashed, sorted
-//! and spooled as it is. The encoding is never saved beyond the life of a process.
+//! and spooled as it is. Targets keep rows in it for `undo`, so the encoding must never change.
 
 use std::ops::Range;
 

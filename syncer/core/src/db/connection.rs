@@ -255,6 +255,12 @@ pub trait Sink: Send {
         self.write(write, batch).await
     }
 
+    /// For a sink that also finds rows under other spellings of their keys: the batch with the keys
+    /// that it would write to. `None` if they are the given ones.
+    async fn as_stored(&mut self, _write: &Write, _batch: &Batch) -> Result<Option<Batch>> {
+        Ok(None)
+    }
+
     /// After a `RowRejected`: the places, ascending, of the rows that seem to be at fault. Only
     /// speed rests on it.
     async fn suspects(&mut self, _write: &Write, _batch: &Batch) -> Result<Vec<usize>> {

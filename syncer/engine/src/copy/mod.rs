@@ -37,7 +37,7 @@ pub use lookup::lookups;
 pub use overlay::Overlay;
 pub use prune::Deleting;
 pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
-pub use read::{read_batches, read_first, read_with};
+pub use read::{read_batches, read_first, read_in_order, read_with};
 use redoflow_core::Result;
 use redoflow_core::data::Batch;
 use redoflow_core::db::{Counts, Scan, SqlPool, Write};

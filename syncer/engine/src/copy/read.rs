@@ -40,6 +40,18 @@ pub async fn read_first(
     read_query(pool, query, |batches| take_each(batches, take)).await
 }
 
+/// [`read_batches`] in the order of these columns, which are quoted.
+pub async fn read_in_order(
+    pool: &Pool,
+    scan: &Scan,
+    order: &str,
+    take: impl FnMut(Batch) -> Result<()>,
+) -> Result<()> {
+    let mut query = scan.query(pool.sql()?);
+    query.sql += &format!(" ORDER BY {order}");
+    read_query(pool, query, |batches| take_each(batches, take)).await
+}
+
 async fn take_each(
     mut batches: mpsc::Receiver<Batch>,
     mut take: impl FnMut(Batch) -> Result<()>,

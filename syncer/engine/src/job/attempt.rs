@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use redoflow_core::db::TableName;
 use redoflow_core::{Error, Reason, Result};
-use redoflow_crds::SyncJobSpec;
+use redoflow_crds::{JobTable, SyncJobSpec};
 
 use super::outstanding::Outstanding;
 use super::positions::{Positions, mapping_of};
@@ -27,6 +27,7 @@ use crate::Context;
 use crate::copy::Copier;
 use crate::plan::{Plan, Planner, Problem, TargetPlan};
 use crate::schema::Finisher;
+use crate::write::journal::{Occasion, RunFacts};
 use crate::write::{Takeover, Target};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -90,12 +91,18 @@ pub(super) async fn run(
     let altered = tables(&plan, |target_plan| !target_plan.ddl.is_empty());
     let created = tables(&plan, |target_plan| !target_plan.exists);
     let plan = planner.prepare(plan).await?;
+    let has_statements = |entry: &JobTable| !entry.pre_sql.is_empty() || !entry.post_sql.is_empty();
+    let facts = RunFacts {
+        has_statements: spec.tables.iter().any(has_statements),
+        altered: altered.iter().map(ToString::to_string).collect(),
+    };
+    let occasion = Occasion::Run(times.at, facts);
     let Takeover {
         target,
         checkpoint,
         markers,
         last_append,
-    } = Target::take_over(&plan, &spec.common, context).await?;
+    } = Target::take_over_for(&occasion, &plan, &spec.common, context).await?;
     let positions = slot
         .insert(Arc::new(Positions::new(&checkpoint, times.at, context)))
         .clone();

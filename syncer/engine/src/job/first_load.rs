@@ -43,6 +43,7 @@ pub(super) async fn postpone_key(run: &Run, task: &Task) -> Result<bool> {
         WriteMode::Upsert | WriteMode::Insert
     ) && target_plan.mappings[0].table.estimated_rows >= Some(WORTHWHILE_ROWS)
         && target_plan.entry.deleted_when.is_none()
+        && !run.copier.target.reads_back(&target_plan.write)
         && run.entry(task).pre_sql.is_empty()
         && (1..=4).contains(&target_plan.write.key.len())
         && target_plan.write.key_columns().all(is_short);

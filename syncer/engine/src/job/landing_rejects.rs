@@ -119,10 +119,7 @@ async fn write_and_forget(rejects: &Rejects<'_>, task: &Task, scans: Vec<Scan>) 
         .filter(|id| !target.rejects().has_recorded(id))
         .collect();
     let mut session = target.session().await?;
-    let tables = target.rejects().tables().expect("it has records");
-    tables
-        .remove(session.transaction().await?, &outdated)
-        .await?;
+    session.forget_rejects(&outdated).await?;
     backlog.settle(&mut session).await?;
     session.finish(&[]).await.map(drop)
 }

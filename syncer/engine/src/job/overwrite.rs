@@ -218,6 +218,8 @@ impl<'a> Overwrite<'a> {
         let can_roll_back = dialect.capabilities().has_transactions();
         let mut session = self.copier.target.session().await?;
         session.check_at_once(&self.plan.table);
+        let replaced = session.before_replacing(&self.plan.write).await?;
+        let mut deleted = 0;
         for (place, statement) in dialect
             .publish_stage(&self.plan.write, stage)
             .into_iter()
@@ -232,6 +234,9 @@ impl<'a> Overwrite<'a> {
                 }
                 outcome => outcome?,
             };
+            if place == 0 {
+                deleted = matched;
+            }
             // A trigger that keeps an old row and drops its replacement would pass the count below.
             let is_short_delete = can_roll_back && place == 0 && matched < old;
             if is_short_delete && self.count_in_scope(&mut session).await? > 0 {
@@ -241,6 +246,9 @@ impl<'a> Overwrite<'a> {
         if can_roll_back && self.count_in_scope(&mut session).await? != staged {
             return Ok(false);
         }
+        session
+            .after_replacing(&self.plan.write, replaced, [deleted, staged])
+            .await?;
         session.finish(&[]).await.map(|_| true)
     }
 
@@ -269,7 +277,8 @@ impl<'a> Overwrite<'a> {
     pub async fn clear(&self, session: &mut Session) -> Result<()> {
         let table = &self.plan.table.name;
         let dialect = self.copier.target.pool().sql()?;
-        session
+        let replaced = session.before_replacing(&self.plan.write).await?;
+        let deleted = session
             .execute(
                 table,
                 &dialect.delete_all(table, self.plan.write.scope.as_deref()),
@@ -281,7 +290,9 @@ impl<'a> Overwrite<'a> {
                 "a trigger or rule keeps rows of {table} from being deleted, so Overwrite cannot replace them; use Upsert"
             );
         }
-        Ok(())
+        session
+            .after_replacing(&self.plan.write, replaced, [deleted, 0])
+            .await
     }
 
     /// The last checks before an `Overwrite` that went through the backlog commits.

@@ -137,6 +137,13 @@ impl Positions {
                 );
             }
             job.runs.insert(self.worker, own.run.clone());
+            let undo = state.checkpoint.undo.as_mut();
+            if let Some(kept) = undo.and_then(|undo| undo.run.as_mut())
+                && own.run.outcome != Outcome::Open
+                && kept.id.0 <= own.run.epoch
+            {
+                kept.ended.insert(self.worker);
+            }
             // A position from another number of workers would be wrong if that number ever came
             // back.
             let mappings: BTreeSet<_> = own

@@ -54,9 +54,9 @@ impl Rejects<'_> {
         all_tasks: &[Arc<Task>],
     ) -> Result<()> {
         let target = &self.run.copier.target;
-        let Some(tables) = target.rejects().tables() else {
+        if target.rejects().tables().is_none() {
             return Ok(());
-        };
+        }
         let mut outdated = Vec::new();
         let mut seen = BTreeSet::new();
         for task in all_tasks
@@ -100,9 +100,7 @@ impl Rejects<'_> {
             return Ok(());
         }
         let mut session = target.session().await?;
-        tables
-            .remove(session.transaction().await?, &outdated)
-            .await?;
+        session.forget_rejects(&outdated).await?;
         session.finish(&[]).await.map(drop)
     }
 

@@ -375,7 +375,7 @@ fn is_ours(table: &str) -> bool {
     let name = table.to_ascii_lowercase();
     let is_own = |kind: &str| {
         [
-            "state", "rejects", "discards", "writers", "claims", "moves", "schema",
+            "state", "rejects", "discards", "writers", "claims", "moves", "schema", "undo",
         ]
         .contains(&kind)
             || kind.starts_with("stage_")

@@ -32,6 +32,8 @@ pub struct Entry {
     /// `watermark` lists those of `firstOf`, of which each table takes one.
     pub picks_watermark: bool,
     pub split_by: Option<String>,
+    /// `undo.keep`.
+    pub keeps_undo: Option<std::time::Duration>,
 }
 
 impl Entry {
@@ -60,6 +62,7 @@ impl Entry {
                 picks_watermark: !watermark.first_of.is_empty(),
                 watermark: [watermark.columns, watermark.first_of].concat(),
                 split_by: table.split_by.clone(),
+                keeps_undo: spec.undo.as_ref().map(redoflow_crds::Undo::keep),
             }
         });
         entries.map(Arc::new).collect()

@@ -23,6 +23,7 @@ mod sql_text;
 mod target_plan;
 mod triggers;
 mod unconverted;
+mod undo;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,6 +44,7 @@ use redoflow_core::{Error, Reason, Result, bail};
 use redoflow_crds::{Common, WriteMode};
 pub use sql_text::{CLOCKS, lasting_part};
 pub use target_plan::{DeletionMark, DroppedTable, Filled, TableMapping, TargetPlan};
+pub use undo::{restoring_plans, whole_rows, with_triggers};
 
 use crate::Context;
 use crate::progress::Progress;
@@ -267,6 +269,7 @@ impl<'a> Planner<'a> {
             .collect();
         if let Some(ownership) = &self.ownership {
             plan.set_aside_unsafe()?;
+            plan.set_aside_beyond_undo().await?;
             ownership.refuse_unowned(&mut plan).await?;
         }
         if let Some(typed) = &self.table {

@@ -81,6 +81,9 @@ impl Privileges {
                     .into_iter()
                     .filter_map(|(needed, right)| needed.then_some(right)),
             );
+            if plan.keeps_undo().is_some() && target_plan.exists {
+                needs.target.extend(rights_to_undo(&target_plan.table));
+            }
             if spec.copy_schema() {
                 needs
                     .target
@@ -115,6 +118,9 @@ impl Privileges {
         }) {
             own_tables.push(OwnTable::Moves.definition(&plan.target)?);
         }
+        if plan.keeps_undo().is_some() {
+            own_tables.push(OwnTable::Undo.definition(&plan.target)?);
+        }
         let registers = plan
             .target_plans
             .iter()
@@ -143,4 +149,13 @@ impl Privileges {
         connection.release();
         Ok(needs)
     }
+}
+
+/// A run locks the rows that it keeps, and its undo may have to write them in any way.
+pub(super) fn rights_to_undo(table: &Table) -> Vec<Privilege> {
+    let own = [Privilege::Insert, Privilege::Update, Privilege::Delete];
+    let own = own.map(|right| right(table.name.clone()));
+    let children = table.referrers.iter().map(|key| key.child.clone());
+    let rights = own.into_iter().chain(children.map(Privilege::Select));
+    rights.chain([Privilege::SeeAllKeys]).collect()
 }

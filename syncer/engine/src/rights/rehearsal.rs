@@ -44,7 +44,8 @@ pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
             )?;
         }
     }
-    for own in OwnTable::needed(&plan.target, spec) {
+    let undo = plan.keeps_undo().map(|_| OwnTable::Undo);
+    for own in OwnTable::needed(&plan.target, spec).into_iter().chain(undo) {
         let table = own.definition(&plan.target)?;
         let rights = match own.find(&plan.target).await? {
             Some(_) => vec![
@@ -150,6 +151,11 @@ fn rights_for(target_plan: &TargetPlan, blueprint: &Blueprint) -> Vec<Privilege>
     let overwrites = target_plan.entry.mode == WriteMode::Overwrite;
     let updates =
         matches!(write.action, Action::Upsert | Action::Update) && !write.update_columns.is_empty();
+    let mut to_undo = super::grants::rights_to_undo(&target_plan.table);
+    to_undo.retain(|right| {
+        target_plan.entry.keeps_undo.is_some()
+            && !matches!(right, Privilege::Select(_) | Privilege::SeeAllKeys)
+    });
     let rights = [
         (
             write.action != Action::Update,
@@ -172,5 +178,6 @@ fn rights_for(target_plan: &TargetPlan, blueprint: &Blueprint) -> Vec<Privilege>
     rights
         .into_iter()
         .filter_map(|(is_needed, right)| is_needed.then_some(right))
+        .chain(to_undo)
         .collect()
 }

@@ -47,6 +47,15 @@ pub struct SavedMarker {
     pub text: String,
 }
 
+/// A commit marker's row. `redoflow_undo` holds it as JSON.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct StoredMarker {
+    pub part: String,
+    /// Of the writer that committed it.
+    pub epoch: i64,
+    note: String,
+}
+
 pub(super) struct Ledger {
     write: Write,
     share: Share,
@@ -159,33 +168,61 @@ impl Ledger {
         pool: &Pool,
         writer: &str,
     ) -> Result<BTreeMap<String, SavedMarker>> {
+        let parse = |stored: StoredMarker| {
+            let (lineage, text) = stored.note.split_once(' ').unwrap_or_default();
+            let marker = SavedMarker {
+                lineage: lineage.to_owned(),
+                text: text.to_owned(),
+            };
+            (stored.part, marker)
+        };
+        let stored = self.stored_markers(pool, writer).await?;
+        Ok(stored.into_iter().map(parse).collect())
+    }
+
+    pub async fn stored_markers(&self, pool: &Pool, writer: &str) -> Result<Vec<StoredMarker>> {
         let dialect = pool.sql()?;
-        let found = pool
-            .fetch(
-                &self
-                    .scan(dialect, self.is_writer(dialect, writer))
-                    .query(dialect),
-            )
-            .await?;
-        let mut markers = BTreeMap::new();
-        for row in found.rows() {
-            let part = row.get(PART).to_string();
-            if !part.starts_with("fence/") && !part.starts_with("table/") {
-                let (lineage, text) = row
-                    .get(NOTE)
-                    .as_str()
-                    .and_then(|marker| marker.split_once(' '))
-                    .unwrap_or_default();
-                markers.insert(
-                    part,
-                    SavedMarker {
-                        lineage: lineage.to_owned(),
-                        text: text.to_owned(),
-                    },
-                );
+        let own_rows = self.scan(dialect, self.is_writer(dialect, writer));
+        let found = pool.fetch(&own_rows.query(dialect)).await?;
+        let all = found.rows().map(|row| StoredMarker {
+            part: row.get(PART).to_string(),
+            epoch: row.get(EPOCH).as_i64().unwrap_or(0),
+            note: row.get(NOTE).as_str().unwrap_or_default().to_owned(),
+        });
+        let is_marker =
+            |row: &StoredMarker| !row.part.starts_with("fence/") && !row.part.starts_with("table/");
+        Ok(all.filter(is_marker).collect())
+    }
+
+    /// Within the open transaction, removes the markers in `later` and writes those in `earlier`.
+    pub async fn put_back(
+        &self,
+        connection: &mut dyn Connection,
+        writer: &Writer,
+        later: &[StoredMarker],
+        earlier: &[StoredMarker],
+    ) -> Result<()> {
+        let name = Value::Text(&writer.name);
+        let mut keys = Batch::new();
+        for marker in later {
+            keys.push_values([name, Value::Text(&marker.part)]);
+        }
+        let mut rows = Batch::new();
+        for StoredMarker { part, epoch, note } in earlier {
+            rows.push_values([
+                name,
+                Value::Text(part),
+                Value::Int(*epoch),
+                Value::Text(note),
+            ]);
+        }
+        let removal = self.write.by_key(Action::Delete);
+        for (write, batch) in [(&removal, keys), (&self.write, rows)] {
+            if !batch.is_empty() {
+                connection.write(write, &batch).await?;
             }
         }
-        Ok(markers)
+        Ok(())
     }
 
     /// Whether a resource of this name has claimed the table, with whatever saved state.

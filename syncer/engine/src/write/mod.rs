@@ -3,6 +3,7 @@
 mod backlog;
 mod claimant;
 mod claims;
+pub mod journal;
 mod key;
 mod ledger;
 mod ledger_reader;
@@ -29,9 +30,10 @@ pub use backlog::{Backlog, Destination, Heir, Move, MoveLog, Moves, Owners, refe
 use claimant::Claimant;
 use claims::Stake;
 pub use claims::register_beside;
+use journal::{Journal, Log, Occasion};
 pub use key::{key_bytes, key_of};
 use ledger::Ledger;
-pub use ledger::{CommitMarker, SavedMarker};
+pub use ledger::{CommitMarker, SavedMarker, StoredMarker};
 pub use ledger_reader::LedgerReader;
 pub use own_table::OwnTable;
 use redoflow_core::db::{Counts, Pool, TableName, Writer};
@@ -80,6 +82,8 @@ struct Shared {
     replacing: Mutex<()>,
     guards: Guards,
     rejects: Rejects,
+    /// With `undo`.
+    journal: Option<Journal>,
     batch_rows: usize,
     max_delete_percent: u64,
     progress: Arc<Progress>,
@@ -102,7 +106,17 @@ impl Target {
     /// Raises the epoch, in the saved state and then in the target, after which no earlier writer
     /// can commit.
     pub async fn take_over(plan: &Plan, spec: &Common, context: &Context) -> Result<Takeover> {
-        Target::take_over_again(plan, spec, context, &AtomicI64::new(0)).await
+        Target::take_over_for(&Occasion::Other, plan, spec, context).await
+    }
+
+    /// [`Target::take_over`] for a run, or to undo one.
+    pub async fn take_over_for(
+        occasion: &Occasion,
+        plan: &Plan,
+        spec: &Common,
+        context: &Context,
+    ) -> Result<Takeover> {
+        Target::succeed(occasion, plan, spec, context, &AtomicI64::new(0)).await
     }
 
     /// For a process that takes over at each attempt, and must not take the target back from its
@@ -114,7 +128,18 @@ impl Target {
         context: &Context,
         own_epoch: &AtomicI64,
     ) -> Result<Takeover> {
+        Target::succeed(&Occasion::Other, plan, spec, context, own_epoch).await
+    }
+
+    async fn succeed(
+        occasion: &Occasion,
+        plan: &Plan,
+        spec: &Common,
+        context: &Context,
+        own_epoch: &AtomicI64,
+    ) -> Result<Takeover> {
         let pool = plan.target.clone();
+        let keeps_undo = plan.keeps_undo();
         let needed = OwnTable::needed(&pool, spec);
         let mut ledger = match needed.contains(&OwnTable::State) {
             true => Some(Ledger::open(&pool, context).await?),
@@ -140,6 +165,9 @@ impl Target {
             if checkpoint.origin.is_empty() {
                 checkpoint.origin = format!("{:016x}", rand::random::<u64>());
             }
+            if let Some(keep) = keeps_undo {
+                journal::enter(checkpoint, occasion, context.options.share.index, keep);
+            }
             Ok(())
         };
         let checkpoint = context.store.update(&raise).await?.checkpoint;
@@ -152,20 +180,26 @@ impl Target {
         };
         // It may be refused, and so comes before any claim.
         let rejects = Rejects::open(plan, spec, &context.writer).await?;
+        let mut journal = None;
+        if let Some(keep) = keeps_undo {
+            let log = Log::of_run(&pool, context, &checkpoint, keep).await?;
+            journal = Some(Journal::open(plan, log).await?);
+        }
         let claimant = Claimant::of(plan, context).await?;
-        let is_first_worker = context.options.share.index == 0;
+        // An undo plans no tables, and leaves the claims on them as they are.
+        let makes_claims = context.options.share.index == 0 && !matches!(occasion, Occasion::Undo);
         let mut markers = None;
         let mut stakes = Vec::new();
         if let Some(ledger) = &mut ledger {
             let table = ledger.table().clone();
             let no_change = Change::default();
-            if is_first_worker {
+            if makes_claims {
                 stakes.push(Stake::of(plan, &claimant, &table, claimant.claims().collect()).await?);
             }
             let claims = stakes.first().map_or(&no_change, |stake| &stake.change);
             let fence = ledger.take_over(&pool, &writer, &checkpoint.lineage, claims);
             markers = Some(watch_for_locks(&pool, &context.progress, &table, fence).await?);
-            if is_first_worker {
+            if makes_claims {
                 Register::post(&pool, &table).await?;
             }
         }
@@ -174,7 +208,7 @@ impl Target {
             let worker = of_worker(&writer, context.options.share.index);
             last_append = shut_out::predecessors(plan, &worker, &checkpoint.lineage).await?;
         }
-        if is_first_worker {
+        if makes_claims {
             stakes.extend(claims::stake_beside(plan, &claimant, &writer).await?);
         }
         // Looked for after claiming, so that of two which start together at least one sees the
@@ -200,6 +234,7 @@ impl Target {
             replacing: Mutex::default(),
             guards: Guards::of(plan, context),
             rejects,
+            journal,
             stakes,
             rivals,
             lookout: Lookout::new(claimant),
@@ -219,6 +254,10 @@ impl Target {
         {
             target.withdraw_claims(&BTreeSet::new()).await?;
             return Err(refusal);
+        }
+        // Without a table there is nothing to keep, nor to tell whether the spec has `undo`.
+        if !plan.target_plans.is_empty() {
+            journal::begin(&target, &checkpoint, occasion, context).await?;
         }
         Ok(Takeover {
             target,
@@ -281,6 +320,24 @@ impl Target {
             idempotency_key,
             ..of_worker(&self.0.writer, worker)
         }
+    }
+
+    /// The resource's commit markers, as `redoflow_state` has them. It takes a connection.
+    pub async fn stored_markers(&self) -> Result<Vec<StoredMarker>> {
+        match &self.0.ledger {
+            Some(ledger) => {
+                ledger
+                    .stored_markers(self.pool(), &self.0.writer.name)
+                    .await
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Whether `undo` looks up the rows that `write` adds, for which their key must be in place.
+    pub fn reads_back(&self, write: &redoflow_core::db::Write) -> bool {
+        let journal = self.0.journal.as_ref();
+        journal.is_some_and(|journal| journal.reads_back(write))
     }
 
     pub fn rejects(&self) -> &Rejects {

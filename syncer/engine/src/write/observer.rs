@@ -53,6 +53,7 @@ impl Target {
             guards: Guards::of(plan, context),
             rejects: Rejects::find(plan, spec, &context.writer).await?,
             batch_rows: spec.batch_size().unwrap_or(usize::MAX),
+            journal: None,
             max_delete_percent: spec.max_delete_percent(),
             progress: context.progress.clone(),
             pool,

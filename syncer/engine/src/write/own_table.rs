@@ -17,6 +17,8 @@ pub enum OwnTable {
     Moves,
     /// What `copySchema` has created and built.
     Schema,
+    /// See [`super::journal`].
+    Undo,
 }
 
 const STATE: [(&str, Type); 4] = [
@@ -56,6 +58,21 @@ const SCHEMA: [(&str, Type); 6] = [
     ("name", Type::varchar(255)),
 ];
 
+const UNDO: [(&str, Type); 7] = [
+    ("kind", Type::varchar(8)),
+    ("writer_digest", Type::varchar(16)),
+    ("run", Type::BIGINT),
+    ("epoch", Type::BIGINT),
+    ("piece", Type::BIGINT),
+    ("expires", Type::BIGINT),
+    (
+        "data",
+        Type::Bytes {
+            length: Some(super::journal::PIECE_BYTES as u32),
+        },
+    ),
+];
+
 impl OwnTable {
     pub fn needed(target: &Pool, spec: &Common) -> Vec<OwnTable> {
         let tolerant = spec.error_limit.as_ref().is_some_and(|limit| {
@@ -85,6 +102,7 @@ impl OwnTable {
             OwnTable::Rejects => ("redoflow_rejects", &REJECTS, 1),
             OwnTable::Schema => ("redoflow_schema", &SCHEMA, 2),
             OwnTable::Moves => ("redoflow_moves", &MOVES, 2),
+            OwnTable::Undo => ("redoflow_undo", &UNDO, 5),
             OwnTable::Discards => ("redoflow_discards", &DISCARDS, 1),
         }
     }

@@ -10,7 +10,7 @@ use redoflow_core::{Error, Reason, RejectKind, Result, bail, error};
 use super::backlog::guards;
 use super::rejects::{Fidelity, Record, Tally};
 use super::search::Search;
-use super::{CommitMarker, Target, watch_for_locks};
+use super::{CommitMarker, RecordId, StoredMarker, Target, watch_for_locks};
 use crate::plan::TargetPlan;
 use crate::transform::Reject;
 
@@ -58,6 +58,8 @@ pub struct Session {
     pub expected: Expected,
     /// Off while a settlement, which has judged its rows before, gives them passing values.
     pub(super) checks_guards: bool,
+    /// The last batch changed nearly all of its rows, as far as `undo` has looked.
+    pub(super) changes_most_rows: bool,
     /// They reach the progress figures when they commit.
     uncommitted: MappingCounts,
     /// The statements with which each transaction begins.
@@ -75,6 +77,7 @@ impl Session {
             idempotency_key: None,
             expected: Expected::Either,
             checks_guards: true,
+            changes_most_rows: false,
             uncommitted: BTreeMap::new(),
             preamble: Vec::new(),
             examples: BTreeMap::new(),
@@ -171,16 +174,58 @@ impl Session {
         {
             return Err(Error::new(Reason::RowRejected, cause));
         }
-        let target = self.target.clone();
-        let expected = self.expected;
-        let writing = self
-            .transaction()
-            .await?
-            .write_expecting(write, batch, expected);
-        let counts =
-            watch_for_locks(&target.0.pool, &target.0.progress, &write.table, writing).await?;
+        let counts = self.apply(write, batch).await?;
         self.count(mapping, counts);
         guards::confirm_scope(self, mapping, write, batch).await
+    }
+
+    /// Every change to the resource's rows passes here, so that `undo` can keep what it replaces.
+    async fn apply(&mut self, write: &Write, batch: &Batch) -> Result<Counts> {
+        let target = self.target.clone();
+        match &target.0.journal {
+            Some(journal) => Box::pin(journal.write(self, write, batch)).await,
+            None => self.send(write, batch, self.expected).await,
+        }
+    }
+
+    pub(super) async fn send(
+        &mut self,
+        write: &Write,
+        batch: &Batch,
+        expected: Expected,
+    ) -> Result<Counts> {
+        let target = self.target.clone();
+        let connection = self.transaction().await?;
+        let writing = connection.write_expecting(write, batch, expected);
+        watch_for_locks(&target.0.pool, &target.0.progress, &write.table, writing).await
+    }
+
+    /// Removes these records from `redoflow_rejects`.
+    pub async fn forget_rejects(&mut self, ids: &[RecordId]) -> Result<()> {
+        let target = self.target.clone();
+        let Some(tables) = target.rejects().tables() else {
+            return Ok(());
+        };
+        for (delete, keys) in tables.removals(ids) {
+            let deleted = self.apply(&delete, &keys).await;
+            deleted.map_err(|error| error.at(&delete.table))?;
+        }
+        Ok(())
+    }
+
+    /// For an undo: replaces the commit markers in `later` with those in `earlier`.
+    pub async fn put_markers_back(
+        &mut self,
+        later: &[StoredMarker],
+        earlier: &[StoredMarker],
+    ) -> Result<()> {
+        let shared = self.target.0.clone();
+        let Some(ledger) = &shared.ledger else {
+            return Ok(());
+        };
+        let connection = self.transaction().await?;
+        let written = ledger.put_back(connection, &shared.writer, later, earlier);
+        written.await.map_err(|error| error.at(ledger.table()))
     }
 
     /// Deletes the rows with these keys, or marks them.
@@ -272,7 +317,7 @@ impl Session {
                 return Ok(Err(misfit.cause.to_string()));
             }
         }
-        match self.transaction().await?.write(write, &rows).await {
+        match self.apply(write, &rows).await {
             Ok(_) => Ok(Ok(())),
             Err(error) if error.reason == Reason::RowRejected => Ok(Err(error.message)),
             Err(error) => Err(error.at(&write.table)),

@@ -106,8 +106,7 @@ pub struct Victim<'a> {
 }
 
 impl<'a> Victim<'a> {
-    pub fn start(stage: &'a Stage, random: StdRng) -> Self {
-        let job = stage.job();
+    pub fn start(stage: &'a Stage, job: Job, random: StdRng) -> Self {
         Victim {
             stage,
             running: job.spawn(&["run"]),

@@ -9,12 +9,13 @@
 mod campaign;
 mod fault;
 mod stage;
+mod undo;
 mod verdict;
 mod workload;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use redoflow_e2e::{Logged, Options, setting};
+use redoflow_e2e::{Job, Logged, Options, setting};
 
 use crate::campaign::{beside_a_reader, beside_writers, deal};
 use crate::fault::{Fault, Victim};
@@ -26,26 +27,27 @@ const FAULTS_IN_A_ROUND: usize = 60;
 const FAULTS_IN_THE_FIRST_COPY: usize = 4;
 
 macro_rules! campaigns {
-    ($module:ident = $resource:expr => $($target:ident),+) => {
+    ($module:ident = $resource:expr, $round:ident => $($target:ident),+) => {
         mod $module {
             use super::*;
 
             $(#[test]
             fn $target() {
-                campaign($resource, stringify!($target));
+                campaign($resource, stringify!($target), $round);
             })+
         }
     };
 }
 
-campaigns!(sync = Resource::Sync => postgres, mariadb, oracle, sqlite, doris, starrocks);
-campaigns!(stream = Resource::Stream(None) => postgres, mariadb, oracle, sqlite, doris, starrocks);
-campaigns!(from_postgres = Resource::Stream(Some(Logged::Postgres)) => mariadb);
-campaigns!(from_mysql = Resource::Stream(Some(Logged::MySql)) => postgres);
-campaigns!(from_mariadb = Resource::Stream(Some(Logged::MariaDb)) => doris);
+campaigns!(sync = Resource::Sync, round => postgres, mariadb, oracle, sqlite, doris, starrocks);
+campaigns!(undone = Resource::Sync, round_and_undo => postgres, mariadb, oracle, sqlite);
+campaigns!(stream = Resource::Stream(None), round => postgres, mariadb, oracle, sqlite, doris, starrocks);
+campaigns!(from_postgres = Resource::Stream(Some(Logged::Postgres)), round => mariadb);
+campaigns!(from_mysql = Resource::Stream(Some(Logged::MySql)), round => postgres);
+campaigns!(from_mariadb = Resource::Stream(Some(Logged::MariaDb)), round => doris);
 
 /// Each round has the next seed, and so can be repeated alone.
-fn campaign(resource: Resource, target: &str) {
+fn campaign(resource: Resource, target: &str, round: fn(&Stage, usize, StdRng)) {
     let mut seed = setting("CHAOS_SEED", 1);
     let mut stage = Stage::new(resource, target, Options::default(), seed);
     let each_once = FAULTS_IN_THE_FIRST_COPY + Fault::all_for(&stage).len();
@@ -63,7 +65,29 @@ fn campaign(resource: Resource, target: &str) {
     }
 }
 
-fn round(stage: &Stage, count: usize, mut random: StdRng) {
+fn round(stage: &Stage, count: usize, random: StdRng) {
+    let job = strike(stage, stage.job(), count, random);
+    judge(stage, &job);
+}
+
+/// After the undo, runs must bring all rows again, and each once.
+fn round_and_undo(stage: &Stage, count: usize, mut random: StdRng) {
+    let before = undo::furnish(stage.sql_target().unwrap());
+    let mut job = stage.job();
+    job.spec += "\n    undo: {}";
+    let job = strike(stage, job, count, StdRng::from_rng(&mut random));
+    judge(stage, &job);
+    undo::take_all_back(stage, &job, &before, &mut random);
+    judge(stage, &job);
+}
+
+fn judge(stage: &Stage, job: &Job) {
+    verdict::judge(stage, || {
+        job.run().succeeds().stdout.contains("RowsRejected")
+    });
+}
+
+fn strike(stage: &Stage, job: Job, count: usize, mut random: StdRng) -> Job {
     let early_faults = deal(
         Fault::all_for_the_first_copy(stage),
         count.min(FAULTS_IN_THE_FIRST_COPY),
@@ -74,16 +98,13 @@ fn round(stage: &Stage, count: usize, mut random: StdRng) {
         count - early_faults.len(),
         &mut random,
     );
-    let job = beside_writers(stage, || {
-        let mut victim = Victim::start(stage, random);
+    beside_writers(stage, || {
+        let mut victim = Victim::start(stage, job, random);
         suffer_all(&mut victim, &early_faults);
         victim.finish_the_first_copy();
         beside_a_reader(stage, || suffer_all(&mut victim, &later_faults));
         victim.stop()
-    });
-    verdict::judge(stage, || {
-        job.run().succeeds().stdout.contains("RowsRejected")
-    });
+    })
 }
 
 fn suffer_all(victim: &mut Victim<'_>, faults: &[Fault]) {

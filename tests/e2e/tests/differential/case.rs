@@ -229,6 +229,8 @@ pub struct Case {
     pub target: System,
     /// The servers and the product are in zones other than UTC.
     pub zoned: bool,
+    /// The spec has `undo`; see [`crate::undo`].
+    pub undoes: bool,
     /// The family of each column, by its lower-case name.
     pub families: BTreeMap<String, Family>,
     pub steps: Vec<Step>,
@@ -246,6 +248,12 @@ impl Display for Case {
             "seed {}: {:?} to {:?}{zones}",
             self.seed, self.source, self.target
         )?;
+        if self.undoes {
+            writeln!(
+                out,
+                "with `undo: {{}}`: each write is undone and repeated, and at the end all are"
+            )?;
+        }
         let mut shown_spec = String::new();
         for (index, step) in self.steps.iter().enumerate() {
             write!(out, "{index:>3} ")?;

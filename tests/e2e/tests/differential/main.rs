@@ -30,6 +30,7 @@ mod spec;
 mod sql;
 mod stream;
 mod types;
+mod undo;
 mod verdict;
 
 #[test]

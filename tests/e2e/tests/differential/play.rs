@@ -10,8 +10,10 @@ use tempfile::TempDir;
 use crate::campaign::Generated;
 use crate::case::{Action, Case, Step, World};
 use crate::lab::{Lab, Site};
+use crate::model::{self, Snapshot};
+use crate::preview;
+use crate::undo::{self, Start};
 use crate::verdict::{self, Fault, Verdict};
-use crate::{model, preview};
 
 /// Seconds after which a command counts as hung.
 const TIMEOUT: &str = "120";
@@ -42,6 +44,8 @@ impl Generated for Case {
                     tally,
                     tag,
                     has_succeeded: false,
+                    last_run: None,
+                    start: None,
                 };
                 let verdict = player.all_steps();
                 player.source.commit();
@@ -98,17 +102,70 @@ struct Player<'a> {
     /// Part of each resource's name, since Doris remembers the labels of earlier cases' loads.
     tag: u32,
     has_succeeded: bool,
+    /// The ID that the last command printed.
+    last_run: Option<String>,
+    start: Option<Start>,
 }
 
 impl Player<'_> {
     fn all_steps(&mut self) -> Verdict {
         for (index, step) in self.case.steps.iter().enumerate() {
-            self.step(step).map_err(|fault| Fault {
+            self.step_and_undo(step).map_err(|fault| Fault {
                 detail: format!("at step {index}: {}", fault.detail),
                 ..fault
             })?;
         }
-        Ok(())
+        let last = self.case.steps.iter().rev().find_map(|step| match step {
+            Step::Product(Action::Run | Action::FullRun, world) => Some(world),
+            _ => None,
+        });
+        match self.start.take().zip(last) {
+            Some((start, world)) => {
+                self.count("histories that are undone");
+                self.undo(world, &["undo", "--run", &start.run], &start.before)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn step_and_undo(&mut self, step: &Step) -> Verdict {
+        let world = match step {
+            Step::Product(Action::Run | Action::FullRun | Action::Repair, world) => world,
+            Step::Target(_) | Step::TargetIfCopied { .. } | Step::RestoreState => {
+                self.start = None;
+                return self.step(step);
+            }
+            _ => return self.step(step),
+        };
+        if !self.case.undoes {
+            return self.step(step);
+        }
+        self.start
+            .take_if(|start| start.resource != world.spec.name);
+        let before = self.target.snapshot(&self.case.families);
+        let had_succeeded = self.has_succeeded;
+        self.last_run = None;
+        self.step(step)?;
+        let Some(run) = self.last_run.take() else {
+            return Ok(());
+        };
+        self.count("runs that are undone");
+        self.undo(world, &["undo"], &before)?;
+        self.start.get_or_insert(Start {
+            resource: world.spec.name.clone(),
+            run,
+            before,
+        });
+        self.has_succeeded = had_succeeded;
+        self.step(step).map_err(|fault| Fault {
+            symptom: format!("in a second go, {}", fault.symptom),
+            ..fault
+        })
+    }
+
+    fn undo(&mut self, world: &World, args: &[&str], before: &Snapshot) -> Verdict {
+        let outcome = self.command(world, args);
+        undo::judge(&outcome, before, &self.target.snapshot(&self.case.families))
     }
 
     fn step(&mut self, step: &Step) -> Verdict {
@@ -245,14 +302,16 @@ impl Player<'_> {
         format!("{}-{:x}", world.spec.name, self.tag)
     }
 
-    fn command(&self, world: &World, args: &[&str]) -> Outcome {
-        let mut job = Job::sync(
-            self.source.endpoint(),
-            self.target.endpoint(),
-            &world.spec.yaml(&world.tables),
-        );
+    fn command(&mut self, world: &World, args: &[&str]) -> Outcome {
+        let mut spec = world.spec.yaml(&world.tables);
+        if self.case.undoes {
+            spec += "\nundo: {}";
+        }
+        let mut job = Job::sync(self.source.endpoint(), self.target.endpoint(), &spec);
         job.name = self.name(world);
-        command(&job, self.folder.path(), self.case.zoned, args)
+        let outcome = command(&job, self.folder.path(), self.case.zoned, args);
+        self.last_run = outcome.json["run"].as_str().map(str::to_owned);
+        outcome
     }
 
     fn copy_folder(&self, from: &str, to: &str) {

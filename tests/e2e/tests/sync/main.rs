@@ -73,6 +73,7 @@ mod statements;
 mod terminal;
 mod text;
 mod triggers;
+mod undo;
 mod views;
 mod voiding;
 mod warnings;

@@ -30,6 +30,12 @@ pub trait Queries: Spelling {
         sql.to_owned()
     }
 
+    /// Ends a SELECT whose rows no other session may change until the commit. `None` where a writer
+    /// has the database to itself.
+    fn row_lock(&self) -> Option<&'static str> {
+        Some("FOR UPDATE")
+    }
+
     /// Selects the rows whose time in `column` stands for none, without being NULL.
     fn zero_time(&self, _column: &Column) -> Option<String> {
         None

@@ -26,6 +26,10 @@ pub(super) async fn only_going_rows_refer(
     session: &mut Session,
     sets: &mut [Held],
 ) -> Result<bool> {
+    // `undo` could not bring them back, since none of them can be the first.
+    if session.target().0.journal.is_some() {
+        return Ok(false);
+    }
     let Some(all) = going_rows(session, sets)? else {
         return Ok(false);
     };

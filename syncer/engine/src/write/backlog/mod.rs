@@ -22,7 +22,7 @@ pub use held::Destination;
 use held::{Fate, Held, cascades};
 pub use moves::{Heir, Move, MoveLog, Moves, Owners};
 use redoflow_core::Result;
-use redoflow_core::data::Batch;
+use redoflow_core::data::{Batch, Row};
 use redoflow_core::db::{Action, TableName};
 use redoflow_core::spool::Spool;
 use references::Guard;
@@ -290,6 +290,24 @@ impl Backlog {
         let first_cause =
             |held: Held| Some((held.to.target_plan, held.causes.into_values().next()?));
         Ok(settled.into_iter().filter_map(first_cause).collect())
+    }
+
+    /// As [`Backlog::settle_what_fits`], but it gives `take` each refused row, with its cause.
+    pub async fn settle_and_list(
+        &self,
+        session: &mut Session,
+        mut take: impl FnMut(&Destination, Row<'_>, &str),
+    ) -> Result<()> {
+        let target = session.target().clone();
+        let settled = Settlement::run(session, self.take(), Limit::None).await?;
+        for mut held in settled.into_iter().filter(Held::has_refusals) {
+            while let Some(chunk) = held.next_chunk(&target, |state| state.fate == Fate::Refused)? {
+                for (row, place) in chunk.rows.rows().zip(&chunk.places) {
+                    take(&held.to, row, &held.causes[place]);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// As [`Backlog::forget`], once those of the rows that can do without the others are written.

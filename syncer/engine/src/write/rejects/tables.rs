@@ -103,14 +103,20 @@ impl RejectTables {
 
     /// Within the connection's open transaction.
     pub async fn remove(&self, connection: &mut dyn Connection, ids: &[RecordId]) -> Result<()> {
-        for part in ids.chunks(40 * KEYS_PER_LOOKUP) {
-            let delete = self.rejects.by_key(Action::Delete);
-            connection
-                .write(&delete, &keys_of(part))
-                .await
-                .map_err(|error| error.at(&delete.table))?;
+        for (delete, keys) in self.removals(ids) {
+            let deleted = connection.write(&delete, &keys).await;
+            deleted.map_err(|error| error.at(&delete.table))?;
         }
         Ok(())
+    }
+
+    /// The writes that remove these records.
+    pub(in crate::write) fn removals(
+        &self,
+        ids: &[RecordId],
+    ) -> impl Iterator<Item = (Write, Batch)> {
+        let parts = ids.chunks(40 * KEYS_PER_LOOKUP);
+        parts.map(|part| (self.rejects.by_key(Action::Delete), keys_of(part)))
     }
 
     /// Both tables have the writer in their second column.

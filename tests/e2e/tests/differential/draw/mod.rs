@@ -89,6 +89,7 @@ pub fn case(seed: u64, allowed: Option<&[String]>) -> Case {
         .collect();
     families.insert(events::ADDED_COLUMN.into(), types::INT.family);
 
+    let undoes = crate::undo::is_possible(&world) && dice.chance("undo", 30);
     let steps = History::draw(&frame, world);
     let zoned = dice.chance("zones", 35);
     Case {
@@ -97,6 +98,7 @@ pub fn case(seed: u64, allowed: Option<&[String]>) -> Case {
         source,
         target,
         zoned,
+        undoes,
         families,
         steps,
     }

@@ -1,0 +1,359 @@
+//! Writes a batch, or replaces a table's rows, and keeps what that changes.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use redoflow_core::data::{Batch, Column, Row, Type, Value, comparable};
+use redoflow_core::db::{Action, Counts, Dialect, Expected, Spellings, TableName, Write};
+use redoflow_core::{Error, Result, error};
+
+use super::reading::{Locking, look_up, read};
+use super::{Images, Journal, KeptTable};
+use crate::write::{Session, key_of, respell_rows};
+
+/// What the table has under the key of a row that is to be written.
+#[derive(Clone, Copy, PartialEq)]
+enum Stored {
+    Nothing,
+    /// A row that the write would leave as it is.
+    Same,
+    Other,
+}
+
+/// One write to a table whose changes are kept.
+struct Keeping<'a> {
+    session: &'a mut Session,
+    table: &'a KeptTable,
+    write: &'a Write,
+    /// See [`KeptTable::places_of`].
+    places: Vec<usize>,
+    images: Images,
+}
+
+impl Journal {
+    /// [`Session::send`], which keeps what it changes unless that is a stage.
+    pub(in crate::write) async fn write(
+        &self,
+        session: &mut Session,
+        write: &Write,
+        batch: &Batch,
+    ) -> Result<Counts> {
+        let Some(table) = self.tables.get(&write.table) else {
+            return session.send(write, batch, session.expected).await;
+        };
+        let respelt = session.transaction().await?.as_stored(write, batch).await?;
+        let batch = respelt.as_ref().unwrap_or(batch);
+        let mut keeping = Keeping {
+            images: Images::new(&table.whole, session.target().spool()),
+            places: table.places_of(write),
+            session,
+            table,
+            write,
+        };
+        let counts = match write.action {
+            _ if write.key.is_empty() => keeping.append_without_key(batch).await?,
+            Action::Rekey => keeping.rekey(batch).await?,
+            _ => keeping.write_by_key(batch).await?,
+        };
+        keeping.images.record(session, &self.log).await?;
+        Ok(counts)
+    }
+}
+
+impl Session {
+    /// Locks and notes the rows in `write`'s scope, before one statement deletes them all. `None`
+    /// without `undo`.
+    pub async fn before_replacing(&mut self, write: &Write) -> Result<Option<Images>> {
+        let target = self.target().clone();
+        let Some(journal) = &target.0.journal else {
+            return Ok(None);
+        };
+        let whole = &journal.tables[&write.table].whole;
+        let mut images = Images::new(whole, target.spool());
+        let scope = write.scope.clone();
+        let reading = read(self, whole, scope, Locking::Rows, |row| images.before(row));
+        reading.await.map_err(|error| error.at(&write.table))?;
+        Ok(Some(images))
+    }
+
+    /// Keeps what differs, now that `deleted` rows have made way for `inserted` ones.
+    pub async fn after_replacing(
+        &mut self,
+        write: &Write,
+        images: Option<Images>,
+        [deleted, inserted]: [u64; 2],
+    ) -> Result<()> {
+        let target = self.target().clone();
+        let Some((journal, mut images)) = target.0.journal.as_ref().zip(images) else {
+            return Ok(());
+        };
+        let whole = &journal.tables[&write.table].whole;
+        let mut found = 0;
+        let reading = read(self, whole, write.scope.clone(), Locking::None, |row| {
+            found += 1;
+            images.after(row)
+        });
+        reading.await.map_err(|error| error.at(&write.table))?;
+        if images.earlier_rows != deleted || found != inserted {
+            return Err(overtaken(&write.table));
+        }
+        images.record(self, &journal.log).await
+    }
+}
+
+impl Keeping<'_> {
+    /// No lookup could find such rows. So they are known by what was written, and by the columns
+    /// that must be NULL.
+    async fn append_without_key(&mut self, batch: &Batch) -> Result<Counts> {
+        let counts = self.send(batch, Expected::New).await?;
+        let target = self.session.target().clone();
+        let whole = &self.table.whole;
+        let is_known =
+            |place: &usize| self.places.contains(place) || !whole.columns[*place].has_default;
+        let known: Vec<usize> = (0..whole.columns.len()).filter(is_known).collect();
+        let columns = known.iter().map(|&place| whole.columns[place].clone());
+        let form = Write::new(
+            whole.table.clone(),
+            Action::Append,
+            columns.collect(),
+            Vec::new(),
+        );
+        let mut rows = self.arrange(&self.as_stored(batch), &known);
+        respell_rows(target.pool(), &form, &mut rows).await?;
+        self.images = Images::new(&form, target.spool());
+        rows.rows().try_for_each(|row| self.images.after(row))?;
+        Ok(counts)
+    }
+
+    async fn rekey(&mut self, batch: &Batch) -> Result<Counts> {
+        let width = self.write.columns.len();
+        let mut keys = Batch::new();
+        for row in batch.rows() {
+            keys.push_values(row.values().take(width));
+            keys.push_values(row.values().skip(width));
+        }
+        self.read_images(&keys, Images::before).await?;
+        let counts = self.send(batch, Expected::Stored).await?;
+        self.read_images(&keys, Images::after).await?;
+        Ok(counts)
+    }
+
+    async fn write_by_key(&mut self, batch: &Batch) -> Result<Counts> {
+        let (due, stored) = self.note_due_rows(batch).await?;
+        let skipped = Counts::written(batch.len() - due.len(), 0);
+        if due.is_empty() {
+            return Ok(skipped);
+        }
+        let expected = match stored {
+            0 => Expected::New,
+            _ if stored == due.len() as u64 => Expected::Stored,
+            _ => Expected::Either,
+        };
+        let mut counts = self.send(&due, expected).await?;
+        let earlier_rows = self.images.earlier_rows;
+        if counts.updated + counts.deleted > earlier_rows {
+            return Err(overtaken(&self.write.table));
+        }
+        let is_as_foreseen = earlier_rows == stored
+            && match self.write.action {
+                Action::Delete => counts.deleted == stored,
+                _ => counts.written == due.len() as u64 && self.table.can_foresee(self.write),
+            };
+        if !is_as_foreseen {
+            self.read_images(&self.keys_of(&due), Images::after).await?;
+        } else if self.write.action != Action::Delete {
+            let all = Vec::from_iter(0..self.places.len());
+            let rows = self.arrange(&self.as_stored(&due), &all);
+            rows.rows().try_for_each(|row| self.images.after(row))?;
+        }
+        counts += skipped;
+        Ok(counts)
+    }
+
+    /// Locks and notes the stored rows that the batch may change. Gives the rows that are worth
+    /// writing, and how many of those have a stored one.
+    async fn note_due_rows<'b>(&mut self, batch: &'b Batch) -> Result<(Cow<'b, Batch>, u64)> {
+        let is_loose = self.write.key_columns().any(|it| it.loose_collation);
+        // Its success will prove that there were none.
+        if self.write.action == Action::Append && !is_loose {
+            return Ok((Cow::Borrowed(batch), 0));
+        }
+        let target = self.session.target().clone();
+        let has_locks = target.pool().sql()?.row_lock().is_some();
+        let may_skip = !matches!(self.write.action, Action::Delete | Action::Append);
+        let mut due = Cow::Borrowed(batch);
+        // Rows that stay as they are should not be locked, but a second look takes time.
+        if has_locks && may_skip && !self.session.changes_most_rows {
+            let found = self.compare(batch, Locking::None).await?;
+            due = without_same(due, &found);
+        }
+        let found = self.compare(&due, Locking::Rows).await?;
+        due = without_same(due, &found);
+        self.session.changes_most_rows = due.len() * 10 > batch.len() * 9;
+        let stored = found.iter().filter(|it| **it == Stored::Other).count();
+        Ok((due, stored as u64))
+    }
+
+    /// With locks, it also notes the rows that are not the same.
+    async fn compare(&mut self, batch: &Batch, locking: Locking) -> Result<Vec<Stored>> {
+        let write = self.write;
+        let whole = &self.table.whole;
+        let given = self.as_stored(batch);
+        let keys = self.keys_of(batch);
+        let mut key = Vec::new();
+        let mut indexes = HashMap::with_capacity(given.len());
+        for (index, row) in given.rows().enumerate() {
+            key_of(write, row, &mut key);
+            indexes.insert(key.clone(), index);
+        }
+        let (columns, places) = match locking {
+            Locking::Rows => (whole.columns.clone(), self.places.clone()),
+            Locking::None => {
+                let columns = self.places.iter().map(|&it| whole.columns[it].clone());
+                (columns.collect(), Vec::from_iter(0..self.places.len()))
+            }
+        };
+        let key_places = write.key.iter().map(|&index| places[index]).collect();
+        let wanted = Write::new(whole.table.clone(), write.action, columns, key_places);
+        let mut found = vec![Stored::Nothing; batch.len()];
+        let images = &mut self.images;
+        let take = |row: Row<'_>| {
+            key_of(&wanted, row, &mut key);
+            if let Some(&index) = indexes.get(&key) {
+                if leaves_alone(write, given.row(index), row, &places) {
+                    found[index] = Stored::Same;
+                    return Ok(());
+                }
+                found[index] = Stored::Other;
+            }
+            match locking {
+                Locking::Rows => images.before(row),
+                Locking::None => Ok(()),
+            }
+        };
+        let key_columns = Vec::from_iter(write.key_columns().cloned());
+        look_up(self.session, &wanted, (&key_columns, &keys), locking, take).await?;
+        Ok(found)
+    }
+
+    async fn read_images(
+        &mut self,
+        keys: &Batch,
+        note: fn(&mut Images, Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let columns = Vec::from_iter(self.write.key_columns().cloned());
+        let whole = &self.table.whole;
+        // The rows that a write has changed are locked already.
+        let locking = match self.write.action {
+            Action::Rekey => Locking::Rows,
+            _ => Locking::None,
+        };
+        let take = |row: Row<'_>| note(&mut self.images, row);
+        look_up(self.session, whole, (&columns, keys), locking, take).await
+    }
+
+    async fn send(&mut self, batch: &Batch, expected: Expected) -> Result<Counts> {
+        self.session.send(self.write, batch, expected).await
+    }
+
+    fn keys_of(&self, batch: &Batch) -> Batch {
+        let mut keys = Batch::new();
+        for row in batch.rows() {
+            keys.push_values(self.write.key.iter().map(|&place| row.get(place)));
+        }
+        keys
+    }
+
+    /// A database whose columns take any value gives one back as it has stored it.
+    fn as_stored<'b>(&self, batch: &'b Batch) -> Cow<'b, Batch> {
+        let target = self.session.target();
+        let dialect = target.pool().dialect();
+        if !dialect.capabilities().limits.any_value {
+            return Cow::Borrowed(batch);
+        }
+        let spell = |(index, &place): (usize, &usize)| {
+            let mut values = Batch::new();
+            for row in batch.rows() {
+                values.push_values([match self.write.key.contains(&index) {
+                    true => row.get(index).canonical(),
+                    false => row.get(index),
+                }]);
+            }
+            spelt(dialect, values, &self.table.whole.columns[place])
+        };
+        let columns: Vec<Batch> = self.places.iter().enumerate().map(spell).collect();
+        let mut rows = Batch::with_capacity(batch.byte_size());
+        for index in 0..batch.len() {
+            rows.push_values(columns.iter().map(|values| values.row(index).get(0)));
+        }
+        Cow::Owned(rows)
+    }
+
+    /// The rows with the values for these places of a whole row, and NULL where none is written.
+    fn arrange(&self, batch: &Batch, wanted: &[usize]) -> Batch {
+        if wanted == self.places {
+            return batch.clone();
+        }
+        let origin = |place: &usize| self.places.iter().position(|written| written == place);
+        let origins = Vec::from_iter(wanted.iter().map(origin));
+        let mut rows = Batch::with_capacity(batch.byte_size());
+        for row in batch.rows() {
+            let values = Vec::from_iter(row.values());
+            let value = |origin: &Option<usize>| origin.map_or(Value::Null, |it| values[it]);
+            rows.push_values(origins.iter().map(value));
+        }
+        rows
+    }
+}
+
+fn spelt(dialect: &dyn Dialect, values: Batch, column: &Column) -> Batch {
+    match dialect.spellings(&values, column) {
+        Spellings::Known(spellings) => spellings,
+        Spellings::Ask(_) => values,
+    }
+}
+
+fn without_same<'b>(batch: Cow<'b, Batch>, found: &[Stored]) -> Cow<'b, Batch> {
+    if !found.contains(&Stored::Same) {
+        return batch;
+    }
+    let due = batch.rows().zip(found).filter(|it| *it.1 != Stored::Same);
+    Cow::Owned(due.map(|(row, _)| row).collect())
+}
+
+/// Whether it is certain that writing `given` would not change `stored`, in which its columns have
+/// these `places`.
+fn leaves_alone(write: &Write, given: Row<'_>, stored: Row<'_>, places: &[usize]) -> bool {
+    match write.action {
+        Action::Insert => true,
+        Action::Upsert | Action::Update => {
+            let given = Vec::from_iter(given.values());
+            let stored = Vec::from_iter(stored.values());
+            let mut set = write.update_columns.iter().chain(&write.key);
+            set.all(|&it| is_same(given[it], stored[places[it]], &write.columns[it]))
+        }
+        _ => false,
+    }
+}
+
+fn is_same(given: Value<'_>, stored: Value<'_>, column: &Column) -> bool {
+    if let (Value::Float(given), Value::Float(stored)) = (given, stored) {
+        return given.to_bits() == stored.to_bits();
+    }
+    let has_spellings = matches!(column.ty, Type::Decimal { .. } | Type::Int { .. })
+        || matches!(column.ty, Type::Text { padded: true, .. });
+    let bytes = |value| {
+        let mut bytes = Vec::new();
+        comparable(value, column.ty, &mut bytes);
+        bytes
+    };
+    given == stored || has_spellings && !column.keeps_spelling && bytes(given) == bytes(stored)
+}
+
+/// A row that was not there to be locked has appeared. The next attempt sees it.
+fn overtaken(table: &TableName) -> Error {
+    error!(
+        DatabaseBusy,
+        "another session added rows to {table} while they were being kept for `undo`"
+    )
+}
