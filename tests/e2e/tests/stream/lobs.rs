@@ -434,6 +434,36 @@ fn a_mirror_that_stops_has_the_edits_of_a_row_that_has_moved_since() {
 }
 
 #[test]
+fn a_look_ahead_past_ddl_gives_a_marked_row_its_own_lob() {
+    let db = Pair::simulated(&[]);
+    db.create(
+        "t",
+        "id NUMBER(10) PRIMARY KEY, name VARCHAR2(20), body CLOB",
+    );
+    db.source.insert("t", ["1, 'a', 'first'"]);
+    db.create_target(
+        "t",
+        "id {int}, name {varchar}(3), body {text}, gone {varchar}(1) DEFAULT 'N'",
+    );
+    let job = db.started("tables: [{source: t, markDeleted: {column: gone, value: 'Y'}}]");
+    for change in [
+        "INSERT INTO t VALUES (2, 'too long', 'second')",
+        "ALTER TABLE t ADD note NUMBER(1)",
+        "DELETE FROM t WHERE id = 1",
+        "UPDATE t SET id = 1, name = 'b'",
+        "DELETE FROM t",
+    ] {
+        db.source.execute(change);
+    }
+    expire_undo(&db);
+    job.run().succeeds();
+    assert_eq!(
+        db.rows("SELECT name, body, gone FROM t WHERE id = 1"),
+        ["b|second|Y"]
+    );
+}
+
+#[test]
 fn a_lob_of_a_change_that_is_held_back_stays_out() {
     let db = Pair::simulated(&[]);
     db.create("t", DOCS);

@@ -200,7 +200,16 @@ impl Committer {
             self.open_move_log(&tables.routes).await?;
         }
         let truncated: Vec<usize> = journal.truncated.keys().copied().collect();
+        let may_be_early =
+            journal.witnessed == AsOf::Today && self.witness_rule != WitnessRule::TakeToday;
         let work = net(journal, mode, &mut self.outstanding, &self.spool)?;
+        if may_be_early && work.has_witnesses {
+            self.setback = Some(Setback::WitnessFromToday);
+            bail!(
+                SnapshotTooOld,
+                "the source cannot show which row had a shared key at this commit"
+            );
+        }
         let with_detours = work.groups_with_detours.clone();
 
         let rules = self.rules.clone();
@@ -365,14 +374,7 @@ impl Committer {
             present,
             ..self.rereader(tables, journal)
         };
-        let latest = WitnessSearch::new(rereader).run(vacated).await?;
-        if latest == AsOf::Today && self.witness_rule != WitnessRule::TakeToday {
-            self.setback = Some(Setback::WitnessFromToday);
-            bail!(
-                SnapshotTooOld,
-                "the source cannot show which row had a shared key at this commit"
-            );
-        }
+        journal.witnessed = WitnessSearch::new(rereader).run(vacated).await?;
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use super::recorder::Recorder;
 use super::tables::Tables;
 use crate::stream::positions::is_untouched;
 use crate::stream::renamed::note_rename;
+use crate::stream::route::Route;
 use crate::write::Target;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +52,14 @@ impl DdlFollower {
             return Ok(Some(Replan::IfTablesDiffer));
         };
         for route in tables.by_table[table].clone() {
-            follow_columns(tables, route, &respelt(tables, route, effects));
+            let spelt = respelt(tables, route, effects);
+            if spelt
+                .iter()
+                .any(|it| may_change_unlogged_values(&tables.routes[route], it))
+            {
+                tables.generations[route] += 1;
+            }
+            follow_columns(tables, route, &spelt);
             for effect in effects {
                 match effect {
                     Effect::Truncate => self.truncate(tables, recorder, route).await?,
@@ -141,6 +149,28 @@ impl DdlFollower {
         // The transaction may go on to fill the table, and those rows are to stay.
         recorder.journal.begin_transaction();
         Ok(())
+    }
+}
+
+/// A look ahead does not commit before DDL, so only memory has the values that it has passed.
+fn may_change_unlogged_values(route: &Route, effect: &Effect) -> bool {
+    let is_unlogged = |name: &String| {
+        let mut inputs = route.inputs.iter().enumerate();
+        inputs.any(|(input, column)| column.name == *name && !route.is_logged(input))
+    };
+    match effect {
+        Effect::Add(name, _)
+        | Effect::AddFilled(name)
+        | Effect::Modify(name, _)
+        | Effect::Drop(name)
+        | Effect::SetUnused(name) => is_unlogged(name),
+        Effect::Rename(old, new) => is_unlogged(old) || is_unlogged(new),
+        Effect::DropUnused
+        | Effect::PartitionAdded
+        | Effect::ConstraintLifted
+        | Effect::IndexDropped
+        | Effect::Altered => false,
+        _ => true,
     }
 }
 

@@ -39,11 +39,6 @@ impl Decoder {
         self.filler.note_commit();
     }
 
-    /// See [`Filler::forget_rows`].
-    pub fn forget_rows(&mut self) {
-        self.filler.forget_rows();
-    }
-
     /// Whether it is time to [`Decoder::flush`].
     pub fn is_full(&self) -> bool {
         self.changes.is_full()

@@ -9,6 +9,7 @@ use redoflow_core::spool::{Sorter, Spool};
 
 use super::event::{Event, Image};
 use super::key;
+use super::reread::AsOf;
 use super::rules::Rules;
 use super::witness::VacatedKeys;
 use super::work::{Step, Work};
@@ -29,6 +30,8 @@ pub(super) struct Journal {
     /// What needs no netting.
     pub work: Work,
     pub vacated: VacatedKeys,
+    /// The latest moment from which it has a witness.
+    pub witnessed: AsOf,
     /// The routes whose source did not enforce its key at the time of some change, though it does
     /// now.
     pub doubtful_keys: BTreeSet<usize>,
@@ -52,6 +55,7 @@ impl Journal {
             events: Sorter::on(spool, SORT_BYTES),
             work: Work::new(rules, spool),
             vacated: VacatedKeys::new(spool),
+            witnessed: AsOf::Position,
             doubtful_keys: BTreeSet::new(),
             truncated: BTreeMap::new(),
             whole_moves: Vec::new(),

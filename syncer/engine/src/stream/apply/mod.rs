@@ -145,7 +145,6 @@ impl Applier {
         table: Option<usize>,
         effects: &[Effect],
     ) -> Result<Option<Replan>> {
-        self.decoder.forget_rows();
         // A restart must not decode the earlier changes by the new layout.
         if table.is_some()
             && self.committer.has_changes()

@@ -199,6 +199,7 @@ impl Netting<'_> {
     }
 
     fn write_witness(&mut self, event: Event<'_>) -> Result<()> {
+        self.work.has_witnesses = true;
         // The row that is marked is still there, so the conditions apply to it.
         let step = if self.rules[event.route].marks() {
             Step::Write

@@ -135,7 +135,7 @@ impl Slot {
                 let holder = self.take(before);
                 self.has_lost_stored_row |= holder.origin == Origin::Here;
                 let Some(number) = event.move_number else {
-                    self.deleted = holder.row.or(self.deleted.take());
+                    self.deleted = holder.last_values().or(self.deleted.take());
                     self.deleted_in = self.transaction;
                     return None;
                 };
@@ -335,7 +335,7 @@ impl Slot {
             self.deleted = self
                 .holder
                 .take()
-                .and_then(|holder| holder.row)
+                .and_then(Holder::last_values)
                 .or(self.deleted.take());
         }
     }
@@ -344,6 +344,20 @@ impl Slot {
 impl Holder {
     fn fills(&self) -> bool {
         self.row.is_some() || matches!(self.origin, Origin::Move(_))
+    }
+
+    /// For a row that is deleted. One that has come from elsewhere must not get its unknown values
+    /// from the row that the target has here.
+    fn last_values(self) -> Option<Vec<u8>> {
+        let row = self.row?;
+        if self.origin == Origin::Here || !Row::from_bytes(&row).has_absent_value() {
+            return Some(row);
+        }
+        let mut bytes = Vec::new();
+        for value in Row::from_bytes(&row).values() {
+            value.or(Value::Null).encode(&mut bytes);
+        }
+        Some(bytes)
     }
 
     fn version(&self, place: Option<usize>) -> Value<'_> {

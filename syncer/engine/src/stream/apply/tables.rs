@@ -30,6 +30,9 @@ pub(in crate::stream) struct Tables {
     pub(super) views: Vec<View>,
     /// The routes of each captured table.
     pub(super) by_table: Vec<Vec<usize>>,
+    /// By route, how often DDL may have changed values that its log lacks. What was remembered of
+    /// its rows before is void.
+    pub(super) generations: Vec<u32>,
     /// The mappings of each dropped table whose changes cannot be applied, until a change of it has
     /// been reported.
     dropped: BTreeMap<usize, Vec<String>>,
@@ -74,6 +77,7 @@ impl Tables {
             by_table[route.table].push(index);
         }
         Tables {
+            generations: vec![0; routes.len()],
             routes,
             positions,
             planned_scn,

@@ -22,8 +22,8 @@ const MOST_UNINDEXED_KEYS: usize = 2 * KEYS_PER_LOOKUP;
 /// What a commit does where the source cannot show the stream's position.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::stream) enum WitnessRule {
-    /// It goes ahead if the source has no witness today. One that it has may be from a later
-    /// transaction, so the commit then fails.
+    /// It goes ahead unless it would write a witness. That may be from a later transaction, so the
+    /// commit then fails.
     ExpectNone,
     /// It waits until the stream has come to a snapshot of the present.
     AwaitPresent,

@@ -98,6 +98,8 @@ pub(super) struct Work {
     pub routes: BTreeSet<usize>,
     /// The [`Rules::group`]s in which some row has held a unique value in passing.
     pub groups_with_detours: BTreeSet<usize>,
+    /// It writes a [`super::witness`].
+    pub has_witnesses: bool,
 }
 
 impl Work {
@@ -107,6 +109,7 @@ impl Work {
             sorter: Sorter::on(spool, SORT_BYTES),
             routes: BTreeSet::new(),
             groups_with_detours: BTreeSet::new(),
+            has_witnesses: false,
         }
     }
 

@@ -205,7 +205,7 @@ impl Kept {
             if has_moved || is_edited || value != Value::Absent {
                 self.outdate(&value_name(address, input), change.row_id)?;
             }
-            let is_lost = unknown.contains(&input) && (is_edited || change.verb == Verb::Insert);
+            let is_lost = unknown.contains(&input) && (is_edited || has_moved);
             if is_lost
                 && route.target_plan.keeps_deleted_rows()
                 && self.reported.insert((change.route, input))

@@ -350,6 +350,7 @@ fn row_name(tables: &Tables, address: &Address, gaps: &Gaps) -> Vec<u8> {
         &address.name[..],
         gaps.row_id.as_bytes(),
         &since.get().to_be_bytes(),
+        &tables.generations[address.route].to_be_bytes(),
     ]
     .concat()
 }
