@@ -151,13 +151,19 @@ pub fn split_schema(typed: &str) -> (Option<&str>, &str) {
 /// A short, stable stand-in for some texts, in hex. Saved state holds these, so the recipe must
 /// never change.
 pub fn digest<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
+    let parts = Vec::from_iter(parts);
+    long_digest(parts.iter().map(|part| part.as_ref()))[..16].to_owned()
+}
+
+/// [`digest`] in 32 characters, for where there is one for each row.
+pub fn long_digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     use sha2::Digest;
     let mut hasher = sha2::Sha256::new();
     for part in parts {
         hasher.update((part.as_ref().len() as u64).to_be_bytes());
         hasher.update(part.as_ref());
     }
-    hex::encode(&hasher.finalize()[..8])
+    hex::encode(&hasher.finalize()[..16])
 }
 
 /// `text` without the ` #DIGEST` that keeps apart the saved positions of entries which share a

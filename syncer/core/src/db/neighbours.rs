@@ -32,7 +32,8 @@ pub trait Neighbours: Send + Sync {
     /// The triggers and rules that fire for this session, at least in `schemas`: the table's schema
     /// and name, the events as words, and the code. That is NULL where this login may not read it.
     /// Then the trigger's name, and `Y` if it runs for each row, without a column list or a
-    /// condition, and at a time when it can change that row.
+    /// condition, and at a time when it can change that row. A condition that is no part of the
+    /// code follows the events, after the word `on`.
     fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
         None
     }

@@ -376,6 +376,7 @@ fn is_ours(table: &str) -> bool {
     let is_own = |kind: &str| {
         [
             "state", "rejects", "discards", "writers", "claims", "moves", "schema", "undo",
+            "outcomes",
         ]
         .contains(&kind)
             || kind.starts_with("stage_")

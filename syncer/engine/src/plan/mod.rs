@@ -44,6 +44,7 @@ use redoflow_core::{Error, Reason, Result, bail};
 use redoflow_crds::{Common, WriteMode};
 pub use sql_text::{CLOCKS, lasting_part};
 pub use target_plan::{DeletionMark, DroppedTable, Filled, TableMapping, TargetPlan};
+pub use triggers::Rewriting;
 pub use undo::{restoring_plans, whole_rows, with_triggers};
 
 use crate::Context;

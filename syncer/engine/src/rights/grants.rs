@@ -121,6 +121,10 @@ impl Privileges {
         if plan.keeps_undo().is_some() {
             own_tables.push(OwnTable::Undo.definition(&plan.target)?);
         }
+        let mut triggered = plan.target_plans.iter().map(|it| &it.triggered);
+        if triggered.any(|it| it.tracked().is_some()) {
+            own_tables.push(OwnTable::Outcomes.definition(&plan.target)?);
+        }
         let registers = plan
             .target_plans
             .iter()

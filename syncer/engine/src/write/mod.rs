@@ -8,6 +8,7 @@ mod key;
 mod ledger;
 mod ledger_reader;
 mod observer;
+mod outcomes;
 mod own_table;
 mod register;
 mod rejects;
@@ -35,6 +36,7 @@ pub use key::{key_bytes, key_of};
 use ledger::Ledger;
 pub use ledger::{CommitMarker, SavedMarker, StoredMarker};
 pub use ledger_reader::LedgerReader;
+use outcomes::Outcomes;
 pub use own_table::OwnTable;
 use redoflow_core::db::{Counts, Pool, TableName, Writer};
 use redoflow_core::{Reason, Result, bail};
@@ -81,6 +83,7 @@ struct Shared {
     sharing: Vec<Arc<TargetPlan>>,
     replacing: Mutex<()>,
     guards: Guards,
+    outcomes: Outcomes,
     rejects: Rejects,
     /// With `undo`.
     journal: Option<Journal>,
@@ -233,6 +236,7 @@ impl Target {
             sharing: sharing.cloned().collect(),
             replacing: Mutex::default(),
             guards: Guards::of(plan, context),
+            outcomes: Outcomes::open(plan, spec, &context.writer).await?,
             rejects,
             journal,
             stakes,

@@ -7,7 +7,9 @@ use redoflow_core::db::Writer;
 use redoflow_crds::{Common, WriteMode};
 use tokio::sync::Mutex;
 
-use super::{Claimant, Guards, LedgerReader, Lookout, Rejects, Rivals, Shared, Takeover, Target};
+use super::{
+    Claimant, Guards, LedgerReader, Lookout, Outcomes, Rejects, Rivals, Shared, Takeover, Target,
+};
 use crate::Context;
 use crate::plan::Plan;
 
@@ -51,6 +53,7 @@ impl Target {
             sharing: sharing.cloned().collect(),
             replacing: Mutex::default(),
             guards: Guards::of(plan, context),
+            outcomes: Outcomes::default(),
             rejects: Rejects::find(plan, spec, &context.writer).await?,
             batch_rows: spec.batch_size().unwrap_or(usize::MAX),
             journal: None,

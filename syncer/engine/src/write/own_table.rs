@@ -19,6 +19,8 @@ pub enum OwnTable {
     Schema,
     /// See [`super::journal`].
     Undo,
+    /// What triggers have made of the rows that they changed.
+    Outcomes,
 }
 
 const STATE: [(&str, Type); 4] = [
@@ -41,6 +43,11 @@ const REJECTS: [(&str, Type); 7] = [
 const DISCARDS: [(&str, Type); 2] = [
     ("row_digest", Type::varchar(32)),
     ("writer", Type::varchar(128)),
+];
+
+const OUTCOMES: [(&str, Type); 2] = [
+    ("row_digest", Type::varchar(32)),
+    ("outcome", Type::varchar(32)),
 ];
 
 const MOVES: [(&str, Type); 3] = [
@@ -101,6 +108,7 @@ impl OwnTable {
             OwnTable::Claims => ("redoflow_claims", &STATE, 2),
             OwnTable::Rejects => ("redoflow_rejects", &REJECTS, 1),
             OwnTable::Schema => ("redoflow_schema", &SCHEMA, 2),
+            OwnTable::Outcomes => ("redoflow_outcomes", &OUTCOMES, 1),
             OwnTable::Moves => ("redoflow_moves", &MOVES, 2),
             OwnTable::Undo => ("redoflow_undo", &UNDO, 5),
             OwnTable::Discards => ("redoflow_discards", &DISCARDS, 1),

@@ -8,6 +8,7 @@ use redoflow_core::db::{Connection, Counts, Expected, Pooled, Table, TableName, 
 use redoflow_core::{Error, Reason, RejectKind, Result, bail, error};
 
 use super::backlog::guards;
+use super::outcomes::Due;
 use super::rejects::{Fidelity, Record, Tally};
 use super::search::Search;
 use super::{CommitMarker, RecordId, StoredMarker, Target, watch_for_locks};
@@ -174,8 +175,11 @@ impl Session {
         {
             return Err(Error::new(Reason::RowRejected, cause));
         }
-        let counts = self.apply(write, batch).await?;
+        let due = Due::of(self, mapping, write, batch).await?;
+        let counts = self.apply(write, &due.rows).await?;
         self.count(mapping, counts);
+        self.count(mapping, due.skipped);
+        due.record_outcomes(self).await?;
         guards::confirm_scope(self, mapping, write, batch).await
     }
 

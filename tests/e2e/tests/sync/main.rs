@@ -65,6 +65,7 @@ mod reading;
 mod rejects;
 mod resuming;
 mod retries;
+mod rewriting;
 mod rivals;
 mod schema;
 mod scopes;

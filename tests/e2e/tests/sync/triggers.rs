@@ -400,66 +400,6 @@ fn a_change_that_a_second_copy_would_not_undo_is_refused() {
     db.assert_equal("audit");
 }
 
-on!(a_trigger_that_stamps_our_rows_is_named_and_they_are_not_rewritten:
-    postgres = Postgres, mariadb = MariaDb, oracle = Oracle, sqlite = Sqlite);
-
-fn a_trigger_that_stamps_our_rows_is_named_and_they_are_not_rewritten(db: Pair) {
-    db.both("CREATE TABLE t (id {int} PRIMARY KEY, n {int}, stamp {int}, rare {int})");
-    let triggers: &[&str] = match db.kind {
-        Kind::Postgres => &["CREATE FUNCTION put() RETURNS trigger LANGUAGE plpgsql
-                 AS 'BEGIN NEW.stamp := OLD.stamp + 100; RETURN NEW; END';
-             CREATE FUNCTION clear() RETURNS trigger LANGUAGE plpgsql
-                 AS 'BEGIN NEW.rare := 0; RETURN NEW; END';
-             CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION put();
-             CREATE TRIGGER seldom BEFORE UPDATE OF id ON t FOR EACH ROW EXECUTE FUNCTION clear()"],
-        Kind::MariaDb => &[
-            "CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW SET NEW.stamp = OLD.stamp + 100",
-            "CREATE TRIGGER seldom BEFORE UPDATE ON t FOR EACH ROW SET @seen = NEW.rare = 0",
-        ],
-        Kind::Oracle => &[
-            "CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW
-             BEGIN :NEW.stamp := :OLD.stamp + 100; END;",
-            "CREATE TRIGGER seldom BEFORE UPDATE ON t FOR EACH ROW WHEN (NEW.id < 0)
-             BEGIN :NEW.rare := 0; END;",
-        ],
-        Kind::Sqlite => &["CREATE TRIGGER touch AFTER UPDATE ON t
-                 BEGIN UPDATE t SET stamp = 101 WHERE id = NEW.id; END;
-             CREATE TRIGGER seldom AFTER UPDATE OF id ON t
-                 BEGIN UPDATE t SET rare = 0 WHERE id = NEW.id; END"],
-    };
-    triggers.iter().for_each(|sql| db.target.execute(sql));
-    db.source.insert("t", ["1, 1, 1, 1"]);
-    let job = db.job("tables: [{source: t}]");
-    let check = job.check().succeeds().says("disable it until the cut-over");
-    assert!(check.output().to_lowercase().contains("t.stamp by touch"));
-    job.run().succeeds();
-
-    db.source.execute("UPDATE t SET rare = 2, stamp = 2");
-    assert_eq!(crate::figure(&job.run().succeeds(), "written"), 1);
-    assert_eq!(crate::figure(&job.run().succeeds(), "written"), 0);
-    assert_eq!(db.rows(), ["1|1|101|2"]);
-}
-
-#[test]
-fn a_version_that_a_trigger_overwrites_is_refused() {
-    let db = Pair::new(Kind::Postgres);
-    db.both("CREATE TABLE t (id int PRIMARY KEY, changed timestamp)");
-    let trigger = "CREATE OR REPLACE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW";
-    db.target.execute(&format!(
-        "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.changed := now(); RETURN NEW; END';
-         {trigger} EXECUTE FUNCTION touch()"
-    ));
-    let job = db.job("tables: [{source: t, versionColumn: changed}]");
-    job.check()
-        .fails("Unsupported")
-        .says("overwrites its `versionColumn`");
-    db.target.execute(&format!(
-        "{trigger} WHEN (current_user <> '{}') EXECUTE FUNCTION touch()",
-        db.target.name
-    ));
-    job.run().succeeds();
-}
-
 #[test]
 fn rows_that_a_deferred_trigger_judges_together_commit_together() {
     let db = Pair::new(Kind::Postgres);

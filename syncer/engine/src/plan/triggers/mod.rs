@@ -1,7 +1,9 @@
 //! Finds the target's triggers and rules by which writing one of a resource's rows changes others
 //! of them.
 
+mod own_row;
 mod program;
+mod rewriting;
 mod stamps;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +14,7 @@ use redoflow_core::{Result, bail};
 use redoflow_crds::WriteMode;
 
 use self::program::{Change, Program, tokens};
+pub use self::rewriting::Rewriting;
 pub(super) use self::stamps::allow_for_stamps;
 use super::TargetPlan;
 
@@ -31,11 +34,19 @@ pub struct Triggered {
     pub stamped: BTreeSet<usize>,
     /// Those of them that were taken out of [`redoflow_core::db::Write::update_columns`].
     pub spared: BTreeSet<usize>,
+    rewriting: Option<Rewriting>,
+    /// What they make of each row is remembered, so that it is not written again.
+    keeps_outcomes: bool,
 }
 
 impl Triggered {
     pub fn may_change(&self, table: &TableName) -> bool {
         self.changed.contains(table) || self.suspected.contains(table)
+    }
+
+    /// For a table whose rows get an entry in `redoflow_outcomes`.
+    pub fn tracked(&self) -> Option<&Rewriting> {
+        self.rewriting.as_ref().filter(|_| self.keeps_outcomes)
     }
 }
 
@@ -47,8 +58,16 @@ struct Trigger {
     /// In lower case.
     table: TableName,
     events: Vec<String>,
+    /// The events, and all else that decides whether it fires.
+    heading: String,
     /// `None` if this login may not read it.
     program: Option<Program>,
+}
+
+impl Trigger {
+    fn fires_on(&self, event: &str) -> bool {
+        self.events.iter().any(|own| own == event)
+    }
 }
 
 struct Programs {
@@ -77,6 +96,7 @@ pub(super) async fn trace(target: &Pool, target_plans: &mut [TargetPlan]) -> Res
             stamps_version: programs.stamp_version(&target_plans[index]),
             rewritten: programs.rewritten_columns(&target_plans[index]),
             stamped: programs.stamped_columns(&target_plans[index]),
+            rewriting: programs.rewriting(&target_plans[index]),
             ..Triggered::default()
         };
         for other in target_plans
@@ -263,6 +283,7 @@ impl Programs {
                     .into_iter()
                     .take_while(|word| word != "on")
                     .collect(),
+                heading: events,
                 program: row.get(3).as_str().map(Program::parse),
             });
         }

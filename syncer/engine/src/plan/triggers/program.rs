@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use redoflow_core::db::TableName;
+use redoflow_core::names;
 use regex::Regex;
+
+use super::own_row::OwnRow;
 
 /// What may stand between a verb and its table.
 const FILLERS: [&str; 12] = [
@@ -47,10 +50,9 @@ pub(super) struct Program {
     pub is_dynamic: bool,
     /// The columns of its own row that it overwrites, whatever they held.
     pub stamps: BTreeSet<String>,
-    /// The columns of its own row that some statement of it assigns to.
-    pub assigned: BTreeSet<String>,
-    /// Those whose new value it reads.
-    pub read: BTreeSet<String>,
+    pub own_row: OwnRow,
+    /// Of its text.
+    pub digest: String,
     /// Each without its strings.
     statements: Vec<Vec<String>>,
 }
@@ -90,7 +92,6 @@ impl Program {
         let stamps = stamps(&tokens);
         let statements = tokens.split(|token| token == ";" || token == "begin");
         let statements: Vec<Vec<String>> = statements.map(<[_]>::to_vec).collect();
-        let (assigned, read) = uses_of_new_row(&statements);
         let mut words = BTreeSet::from_iter(tokens);
         if is_dynamic {
             words.extend(
@@ -105,8 +106,8 @@ impl Program {
             bare_calls,
             is_dynamic,
             stamps,
-            assigned,
-            read,
+            own_row: OwnRow::of(&statements),
+            digest: names::digest([text]),
             statements,
         }
     }
@@ -144,29 +145,6 @@ impl Program {
         let statements = self.statements.iter().filter(|_| !has_condition);
         statements.filter_map(stamp).collect()
     }
-}
-
-/// The columns of `NEW` that are assigned to, and those that are read. Elsewhere than at the start
-/// of a statement, or in MySQL's `SET`, an equals sign compares.
-fn uses_of_new_row(statements: &[Vec<String>]) -> (BTreeSet<String>, BTreeSet<String>) {
-    let mut assigned = BTreeSet::new();
-    let mut read = BTreeSet::new();
-    let parts = statements.iter().flat_map(|statement| {
-        statement.split(|token| matches!(token.as_str(), "then" | "else" | "loop"))
-    });
-    for part in parts {
-        let words: Vec<&str> = part.iter().map(String::as_str).collect();
-        for place in 0..words.len() {
-            let is_in_set = words[0] == "set" && !words[..place].contains(&"select");
-            let may_assign = place == 0 || is_in_set && !matches!(words[place - 1], "=" | "(");
-            match words[place..] {
-                ["new", ".", column, "=", ..] if may_assign => assigned.insert(column.to_owned()),
-                ["new", ".", column, ..] => read.insert(column.to_owned()),
-                _ => false,
-            };
-        }
-    }
-    (assigned, read)
 }
 
 /// Words, names, strings with their quotes, and the punctuation that matters here.
