@@ -12,8 +12,8 @@ use redoflow_core::db::oversize::STAND_IN;
 use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
     Additions, Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Narrowing,
-    Neighbours, Postponement, Privilege, Queries, Query, Retype, Rights, Spelling, Spellings,
-    SqlDialect, Table, TableName, Types, Write, Writes,
+    Neighbours, Postponement, Privilege, Queries, Query, Rehearsal, Retype, Rights, Spelling,
+    Spellings, SqlDialect, Table, TableName, Types, Write, Writes,
 };
 use redoflow_core::log::LogDialect;
 
@@ -443,5 +443,21 @@ impl Rights for MysqlDialect {
     /// completes it.
     fn rehearsal(&self, right: &Privilege, table: &TableName, column: &str) -> Option<String> {
         rights::rehearsal(right, table, column)
+    }
+
+    /// A temporary table has the limits of any other, but no partitions and no new sequence.
+    fn creation_rehearsal(&self, table: &Table, statements: &[String]) -> Option<Rehearsal> {
+        let creation = match statements {
+            [only] if !only.contains("PARTITION BY") => only.clone(),
+            _ => self.create_table_with(table, &Additions::default()),
+        };
+        let (before, after) = creation.split_once("CREATE TABLE ")?;
+        Some(Rehearsal {
+            statements: vec![
+                format!("{before}CREATE TEMPORARY TABLE {after}"),
+                format!("DROP TEMPORARY TABLE {}", qualified(&table.name)),
+            ],
+            needs_more: true,
+        })
     }
 }

@@ -12,8 +12,8 @@ use redoflow_core::data::{Batch, Column, Interval, Limits, Type, TypeName, Value
 use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
     Action, Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, Family, ForeignKey,
-    Neighbours, Postponement, Privilege, Queries, Query, Rights, Spelling, Spellings, SqlDialect,
-    Table, TableName, Types, Write, Writes,
+    Neighbours, Postponement, Privilege, Queries, Query, Rehearsal, Rights, Spelling, Spellings,
+    SqlDialect, Table, TableName, Types, Write, Writes,
 };
 
 use self::neighbours::PostgresNeighbours;
@@ -391,6 +391,10 @@ impl Rights for PostgresDialect {
 
     fn write_rehearsals(&self, write: &Write) -> Vec<String> {
         rights::write_rehearsals(self, write)
+    }
+
+    fn creation_rehearsal(&self, _table: &Table, statements: &[String]) -> Option<Rehearsal> {
+        Some(rights::creation_rehearsal(statements))
     }
 }
 

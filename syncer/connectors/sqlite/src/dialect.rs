@@ -8,8 +8,8 @@ use redoflow_core::db::oversize::STAND_IN;
 use redoflow_core::db::schema::SchemaSql;
 use redoflow_core::db::{
     Capabilities, ColumnUse, Ddl, Definitions, Delivery, Dialect, ForeignKey, Neighbours,
-    Postponement, Privilege, Queries, Rights, Spelling, Spellings, SqlDialect, Table, TableName,
-    Types, Write, Writes,
+    Postponement, Privilege, Queries, Rehearsal, Rights, Spelling, Spellings, SqlDialect, Table,
+    TableName, Types, Write, Writes,
 };
 use rusqlite::types::ValueRef;
 
@@ -226,6 +226,14 @@ impl Writes for SqliteDialect {
 impl Rights for SqliteDialect {
     fn grants(&self, _user: &str, _privileges: &[Privilege]) -> Vec<String> {
         Vec::new()
+    }
+
+    /// `EXPLAIN` compiles a statement, and does not run it.
+    fn creation_rehearsal(&self, _table: &Table, statements: &[String]) -> Option<Rehearsal> {
+        Some(Rehearsal {
+            statements: vec![format!("EXPLAIN {}", statements.first()?)],
+            needs_more: false,
+        })
     }
 }
 

@@ -28,7 +28,7 @@ pub use connection::{
 pub use ddl::{Ddl, Retype};
 pub use dialect::{
     Additions, Capabilities, ColumnUse, Definitions, Delivery, Dialect, LetterCase, Narrowing,
-    Privilege, Queries, Rights, Spelling, Spellings, SqlDialect, Types, Writes,
+    Privilege, Queries, Rehearsal, Rights, Spelling, Spellings, SqlDialect, Types, Writes,
 };
 pub use family::{Family, Member};
 pub use footing::{Footing, History, Segment, words_of};

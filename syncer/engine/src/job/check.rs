@@ -10,13 +10,14 @@ use redoflow_crds::state::job::TableCheckpoint;
 use redoflow_crds::{JobTable, LateCommits, SyncJobSpec, WriteMode};
 
 use super::endless;
-use super::resume::foreseen;
+use super::resume::{Evidence, Resumption, foreseen};
+use super::shares::Part;
 use super::survey::Survey;
 use super::watermark::Watcher;
 use crate::Context;
 use crate::plan::{Entry, Plan, Planner, Problem, TargetPlan};
 use crate::rights::{Privileges, try_rights};
-use crate::write::{ClaimedOwnership, require_own_scope};
+use crate::write::{ClaimedOwnership, LedgerReader, SavedMarker, require_own_scope};
 
 /// The plan, with every problem in it.
 pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
@@ -27,14 +28,13 @@ pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
     super::attempt::recall_layouts(&mut planner, context).await?;
     let mut plan = planner.resolve().await?;
     plan.problems.extend(spec_problems(written, &plan));
-    let saved = context
-        .store
-        .load()
-        .await?
-        .checkpoint
-        .job
-        .unwrap_or_default()
-        .tables;
+    let checkpoint = context.store.load().await?.checkpoint;
+    let saved = checkpoint.job.unwrap_or_default().tables;
+    let evidence = Evidence {
+        markers: markers_for_resuming(&plan, &saved, context).await?,
+        lineage: checkpoint.lineage,
+        last_append: None,
+    };
     let source = plan.source.clone();
     let survey = Survey::take(&spec, &plan).await?;
     let watcher = Watcher {
@@ -43,7 +43,13 @@ pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
         progress: &context.progress,
     };
     for target_plan in plan.target_plans.clone() {
-        for error in probe(&spec, &plan, &target_plan, watcher, &saved).await {
+        let mut errors = probe(&spec, &plan, &target_plan, watcher, &saved).await;
+        if errors.is_empty() {
+            let entry = &spec.tables[target_plan.entry.index];
+            let resumed = try_resuming(&plan, entry, &target_plan, &evidence, &saved).await;
+            errors.extend(resumed.err());
+        }
+        for error in errors {
             if error.reason.is_transient() {
                 return Err(error);
             }
@@ -133,6 +139,59 @@ async fn probe(
         }
     }
     errors
+}
+
+/// They matter only to an interrupted load.
+async fn markers_for_resuming(
+    plan: &Plan,
+    saved: &BTreeMap<String, TableCheckpoint>,
+    context: &Context,
+) -> Result<Option<BTreeMap<String, SavedMarker>>> {
+    let target = &plan.target;
+    let is_interrupted = saved.values().any(|table| table.pass.is_some());
+    if !is_interrupted || !target.dialect().capabilities().has_transactions() {
+        return Ok(None);
+    }
+    let ledger = LedgerReader::open(target, context).await?;
+    ledger.markers(target).await.map(Some)
+}
+
+/// Fails if a run could not finish the interrupted load of a table without a key.
+async fn try_resuming(
+    plan: &Plan,
+    entry: &JobTable,
+    target_plan: &TargetPlan,
+    evidence: &Evidence,
+    saved: &BTreeMap<String, TableCheckpoint>,
+) -> Result<()> {
+    // `preSql` may empty the table.
+    if !target_plan.exists || target_plan.is_idempotent() || !entry.pre_sql.is_empty() {
+        return Ok(());
+    }
+    let resumption = Resumption {
+        plan,
+        entry,
+        target_plan,
+        evidence,
+        target_is_empty: false,
+        has_post_sql: false,
+        after_pre_sql: false,
+    };
+    for mapping in &target_plan.mappings {
+        let interrupted = saved.get(&mapping.name).filter(|it| it.pass.is_some());
+        let part = Part {
+            name: mapping.name.clone(),
+            scan: mapping.rows.scan.clone(),
+        };
+        let Err(refusal) = resumption.position(mapping, &part, interrupted.cloned()) else {
+            continue;
+        };
+        let rows = target_plan.owned_rows(plan.target.sql()?, []);
+        if plan.target.has_rows(&rows).await? {
+            return Err(refusal);
+        }
+    }
+    Ok(())
 }
 
 pub async fn privileges(spec: &SyncJobSpec, plan: &Plan) -> Result<Privileges> {

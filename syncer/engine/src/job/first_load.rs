@@ -34,9 +34,10 @@ pub(super) async fn postpone_key(run: &Run, task: &Task) -> Result<bool> {
     let target_plan = &task.target_plan;
     let target = run.copier.target.pool();
     // Nothing may bring a key twice: not another writer, nor a row that moves from one range to the
-    // next.
+    // next. A worker that starts late would take the key for lost, and add it.
     let each_key_comes_once = target_plan.keys_are_unique
-        && !(target_plan.shared || task.is_shared() || target_plan.entry.split_by.is_some())
+        && run.context.options.share.workers == 1
+        && !(target_plan.shared || target_plan.entry.split_by.is_some())
         && !run.copier.source.dialect().capabilities().limits.any_value;
     let is_worthwhile = matches!(
         target_plan.entry.mode,

@@ -1,5 +1,6 @@
 //! The rights that a plan needs, and whether the logins have them.
 
+mod creation;
 mod grants;
 mod rehearsal;
 

@@ -7,6 +7,7 @@ use redoflow_core::db::{Action, Pool, Privilege, TableName};
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::{Common, WriteMode};
 
+use super::creation::try_creation;
 use crate::plan::{Plan, Problem, TargetPlan};
 use crate::schema::{Blueprint, sequences_to_move};
 use crate::write::OwnTable;
@@ -34,15 +35,19 @@ pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
             )?;
         }
         try_sequences(plan, &target_plan).await?;
-        if plan.problems.len() == known_problems && target_plan.exists && target_plan.ddl.is_empty()
-        {
-            let refusal = try_writes(&plan.target, &target_plan).await.err();
-            plan.add_problems(
-                &target_plan.entry,
-                Some(&target_plan.table.name),
-                Vec::from_iter(refusal),
-            )?;
+        if plan.problems.len() > known_problems {
+            continue;
         }
+        let refusal = match target_plan.exists && target_plan.ddl.is_empty() {
+            true => try_writes(&plan.target, &target_plan).await.err(),
+            false if lacks_a_right(plan) => None,
+            false => try_creation(&plan.target, &target_plan).await?,
+        };
+        plan.add_problems(
+            &target_plan.entry,
+            Some(&target_plan.table.name),
+            Vec::from_iter(refusal),
+        )?;
     }
     let undo = plan.keeps_undo().map(|_| OwnTable::Undo);
     for own in OwnTable::needed(&plan.target, spec).into_iter().chain(undo) {
@@ -68,6 +73,12 @@ pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Each further table would most likely be refused for the same reason.
+fn lacks_a_right(plan: &Plan) -> bool {
+    let mut reasons = plan.problems.iter().map(|problem| problem.error.reason);
+    reasons.any(|reason| reason == Reason::PermissionDenied)
 }
 
 async fn try_writes(target: &Pool, target_plan: &TargetPlan) -> Result<()> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use redoflow_core::db::{Pool, TableName};
-use redoflow_core::{Error, Result};
+use redoflow_core::{Error, Result, bail};
 
-use super::record::Record;
+use super::record::{Claim, Record};
 use super::{Blueprint, Step};
 use crate::progress::Progress;
 use crate::write::OwnTable;
@@ -49,12 +49,23 @@ pub(crate) async fn record_new_tables(
     }
     let record = open_record(blueprint, target, writer).await?;
     for table in &blueprint.new_tables {
+        if record.has_table(table) && !exists(target, table).await? {
+            record.forget_table(table, &blueprint.marks).await?;
+        }
         record.add_table(table).await?;
     }
     for mark in &blueprint.marks {
         record.add_mark(mark).await?;
     }
     Ok(())
+}
+
+/// Another worker may have created it since our plan was made.
+async fn exists(target: &Pool, table: &TableName) -> Result<bool> {
+    let mut session = target.get().await?;
+    let found = session.describe(table).await?;
+    session.release();
+    Ok(found.is_some())
 }
 
 /// The record, or a sequence, may be the first thing in its schema. A sequence is claimed before
@@ -67,12 +78,23 @@ async fn open_record(blueprint: &Blueprint, target: &Pool, writer: &str) -> Resu
     }
     OwnTable::Schema.open(target).await?;
     let record = Record::read(target, writer).await?;
+    if blueprint.claims.is_empty() {
+        return Ok(record);
+    }
     for claim in &blueprint.claims {
         if record.origins_of(&claim.sequence).is_none() {
             record.add_claim(claim).await?;
         }
     }
-    Ok(record)
+    // Of two resources that claim one name, only the first gets its row in.
+    let record = Record::read(target, writer).await?;
+    match blueprint.claims.iter().find(|claim| !record.grants(claim)) {
+        Some(Claim { sequence, .. }) => bail!(
+            DatabaseBusy,
+            "another resource has just taken the name {sequence} for its sequence"
+        ),
+        None => Ok(record),
+    }
 }
 
 /// A lasting failure stops nothing: a row that it keeps out is rejected in the usual way.

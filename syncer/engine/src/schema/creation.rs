@@ -1,7 +1,9 @@
 //! Puts into `CREATE TABLE` what costs a load nothing, and what the target cannot add later.
 
 use redoflow_core::data::{Column, Type};
-use redoflow_core::db::schema::{ColumnDefinition, Counter, Rule, RuleKind, Sequence};
+use redoflow_core::db::schema::{
+    Code, ColumnDefinition, Counter, Formula, Rule, RuleKind, Sequence,
+};
 use redoflow_core::db::{Additions, ColumnUse, Ddl, Table, TableName};
 use redoflow_core::names;
 
@@ -14,6 +16,7 @@ use super::{Blueprint, Obstacle, naming, not_copied};
 use crate::plan::{Notes, TargetPlan};
 
 pub(super) const CREATED_WITHOUT: &str = "the copy was created without it";
+pub(super) const CHANGED_SINCE: &str = "the source has changed it after the copy was created";
 const NO_COUNTER: &str = "the target cannot number such a column in that way";
 
 /// What the creations of all tables share.
@@ -111,15 +114,17 @@ impl Creation<'_, '_> {
             let clause = self.comment(None, text, subject);
             self.additions.options.extend(clause);
         }
-        let partitioning = pairing.partitioning.iter();
-        let option = partitioning.map(|key| format!("PARTITION BY {key}"));
-        self.additions.options.extend(option);
-        let partitions = pairing.partitions.iter();
-        let partitions = partitions.filter_map(|(_, partition)| sql.create_partition(partition));
-        self.before
-            .push(sql.create_table_with(&self.table, &self.additions));
-        let rest = partitions.chain(self.after);
-        self.before.into_iter().chain(rest).collect()
+        let mut partitions = Vec::new();
+        if let Some(partitioning) = &pairing.partitioning {
+            let clause = sql.partition_clause(&partitioning.key, &partitioning.partitions);
+            self.additions.options.push(clause);
+            if sql.features().partitions_are_tables {
+                let all = partitioning.partitions.iter();
+                partitions.extend(all.filter_map(|partition| sql.create_partition(partition)));
+            }
+        }
+        let creation = sql.create_table_with(&self.table, &self.additions);
+        [self.before, vec![creation], partitions, self.after].concat()
     }
 
     fn define(&mut self, column: &ColumnDefinition) {
@@ -209,8 +214,7 @@ impl Creation<'_, '_> {
         let lacks_that_of_type = has_none && column.default.is_none() && code.is_some();
         match self.record.marked(table, &part) {
             Some(given) if Some(given) != value.as_deref() => {
-                let obstacle = "the source has changed it after the copy was created";
-                self.note_drift(obstacle, "default", name);
+                self.note_drift(CHANGED_SINCE, "default", name);
             }
             None if is_added || lacks_that_of_type => {
                 self.note_drift(CREATED_WITHOUT, "default", name);
@@ -263,13 +267,11 @@ impl Creation<'_, '_> {
         if is_needed || !entry.columns.is_empty() || !self.translator.is_unchanged(&column.name) {
             return Err("the entry writes that column".into());
         }
-        let sql = self.translator.verbatim(&formula.code)?;
-        let storage = if formula.is_stored {
-            "STORED"
-        } else {
-            "VIRTUAL"
+        let copy = Formula {
+            code: Code::new(self.translator.verbatim(&formula.code)?),
+            is_stored: formula.is_stored,
         };
-        let clause = format!("GENERATED ALWAYS AS ({sql}) {storage}");
+        let clause = self.translator.languages.target.formula_clause(&copy);
         self.additions.add_clause(name, &clause);
         Ok(true)
     }

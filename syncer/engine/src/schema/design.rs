@@ -52,14 +52,14 @@ async fn copy_schema(
         rules::ignore_final_blanks(pairing, languages);
         rules::compare_exactly(pairing, languages);
     }
-    references::align_types(&mut pairings, languages);
-    partitions::choose(&mut pairings, languages, &mut plan.notes);
-    rules::translate(&mut pairings, languages, &mut plan.notes);
-
     let mut blueprint = Blueprint {
         writer: planner.writer.clone(),
         ..Blueprint::default()
     };
+    references::align_types(&mut pairings, languages);
+    partitions::choose(&mut pairings, languages, &mut plan.notes, &mut blueprint);
+    rules::translate(&mut pairings, languages, &mut plan.notes);
+
     let mut sequences = SequenceNames::read(planner, &pairings, &record, languages).await?;
     let mut creator = Creator {
         pairings: &pairings,

@@ -8,9 +8,10 @@ use redoflow_core::db::{Counts, Pool, SqlPool, TableName};
 use redoflow_core::{Error, Reason, Result};
 
 use super::build::Builder;
+use super::naming::Names;
 use super::record::Record;
 use super::sequences::Mover;
-use super::{Blueprint, Step};
+use super::{Blueprint, Part, Step};
 use crate::Context;
 use crate::plan::{Plan, TargetPlan};
 
@@ -19,6 +20,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// It spends no more than one part in so many on looking, or on a step that keeps failing.
 const PATIENCE: u32 = 50;
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// What another worker gets to note a step that it has built.
+const TIME_TO_RECORD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Finisher {
     source: SqlPool,
@@ -142,13 +145,8 @@ impl Finisher {
             record: &record,
             progress: &self.context.progress,
         };
-        let mut failures = builder.build(steps).await?;
-        if self.context.options.share.workers > 1 && !failures.is_empty() {
-            // Two workers that end together both build, and the later one fails.
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let record = Record::read(&self.target, &self.context.writer).await?;
-            failures.retain(|(step, _)| !record.has(&step.part.table, &step.part.digest));
-        }
+        let failures = builder.build(steps).await?;
+        let failures = self.without_those_built_elsewhere(failures).await?;
         let open = held.iter().chain(failures.iter().map(|(step, _)| step));
         let open: BTreeSet<&TableName> = open.map(|step| &step.part.table).collect();
         for table in &self.blueprint.unfinished {
@@ -158,6 +156,42 @@ impl Finisher {
         }
         let built = count - failures.len();
         Ok((built, failures.into_iter().map(explain).collect()))
+    }
+
+    /// Two workers that end together both build, and the later one fails. So does a run whose
+    /// killed predecessor has left a statement running.
+    async fn without_those_built_elsewhere(
+        &self,
+        failures: Vec<(Step, Error)>,
+    ) -> Result<Vec<(Step, Error)>> {
+        if failures.is_empty() {
+            return Ok(failures);
+        }
+        if self.context.options.share.workers > 1 {
+            tokio::time::sleep(TIME_TO_RECORD).await;
+        }
+        let record = Record::read(&self.target, &self.context.writer).await?;
+        let mut left = Vec::new();
+        for (step, error) in failures {
+            if record.has(&step.part.table, &step.part.digest) {
+                continue;
+            }
+            match self.is_in_catalog(&step.part).await? {
+                true => record.add(&step.part).await?,
+                false => left.push((step, error)),
+            }
+        }
+        Ok(left)
+    }
+
+    async fn is_in_catalog(&self, part: &Part) -> Result<bool> {
+        let Some((sql, kind)) = self.target.sql()?.schema().zip(part.kind) else {
+            return Ok(false);
+        };
+        let mut session = self.target.get().await?;
+        let present = sql.used_names(&mut *session, &part.table.schema).await?;
+        session.release();
+        Ok(present.contains(&Names::used(&part.holder, kind, &part.name)))
     }
 
     /// Gives the tables that must wait, since they have failed or another worker still loads them.

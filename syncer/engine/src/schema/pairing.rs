@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use redoflow_core::Result;
 use redoflow_core::data::Column;
-use redoflow_core::db::schema::{Body, Check, Code, Counter, Definition, Partition, Rule, texts};
-use redoflow_core::db::{Table, TableKind, TableName};
+use redoflow_core::db::schema::{Body, Check, Code, Counter, Definition, Rule, texts};
+use redoflow_core::db::{Table, TableKind};
 use redoflow_crds::WriteMode;
 
+use super::partitions::Partitioning;
 use super::record::Record;
 use super::translator::Languages;
 use super::{Obstacle, not_copied};
@@ -34,12 +35,11 @@ pub(super) struct Pairing {
     pub counters: Vec<Counter>,
     /// The descriptions of what the definition's code needs, and the target has.
     pub met_needs: BTreeSet<String>,
-    /// The checks of a copy that exists. They are read only where no step keeps track of them.
-    pub present_checks: Vec<Check>,
-    /// In the target's terms, as are the following.
-    pub partitioning: Option<String>,
-    /// By the source's name for each.
-    pub partitions: Vec<(TableName, Partition)>,
+    /// That of a copy that exists. It is read only for checks and partitions that no step keeps
+    /// track of.
+    pub present: Option<Definition>,
+    /// In the target's terms, as are the rules.
+    pub partitioning: Option<Partitioning>,
     pub rules: Vec<Rule>,
 }
 
@@ -86,17 +86,28 @@ impl Pairing {
         if languages.are_the_same {
             pairing.met_needs = met_needs(planner, &pairing.definition).await?;
         }
+        if pairing.exists && pairing.has_untracked_parts(languages) {
+            let mut session = planner.target.get().await?;
+            let present = languages.target.definition(&mut *session, &pairing.target);
+            pairing.present = Some(present.await?);
+            session.release();
+        }
+        Ok(pairing)
+    }
+
+    fn has_untracked_parts(&self, languages: Languages<'_>) -> bool {
+        let features = languages.target.features();
         let is_untracked = |rule: &Rule| match &rule.body {
             Body::Check(check) => {
                 let comes_with_type = check.of_domain.is_some() && languages.are_the_same;
-                comes_with_type || !languages.target.features().adds_constraints
+                comes_with_type || !features.adds_constraints
             }
             _ => false,
         };
-        if pairing.exists && pairing.definition.rules.iter().any(is_untracked) {
-            pairing.present_checks = checks_of(planner, &pairing.target, languages).await?;
-        }
-        Ok(pairing)
+        let has_partition_clauses = self.definition.partitioning.is_some()
+            && languages.are_like()
+            && !features.partitions_are_tables;
+        has_partition_clauses || self.definition.rules.iter().any(is_untracked)
     }
 
     fn new(target_plan: &TargetPlan, record: &Record) -> Pairing {
@@ -136,9 +147,8 @@ impl Pairing {
             definition: Definition::default(),
             counters: Vec::new(),
             met_needs: BTreeSet::new(),
-            present_checks: Vec::new(),
+            present: None,
             partitioning: None,
-            partitions: Vec::new(),
             rules: Vec::new(),
         }
     }
@@ -179,8 +189,9 @@ impl Pairing {
 
     pub fn has_check(&self, wanted: &Check) -> bool {
         let words = |check: &Check| check.condition.sql.split_whitespace().collect::<String>();
-        let mut present = self.present_checks.iter();
-        present.any(|it| it.of_domain == wanted.of_domain && words(it) == words(wanted))
+        let is_it = |it: &Check| it.of_domain == wanted.of_domain && words(it) == words(wanted);
+        let mut rules = self.present.iter().flat_map(|present| &present.rules);
+        rules.any(|rule| matches!(&rule.body, Body::Check(check) if is_it(check)))
     }
 
     /// A source column, and the one that it is copied into.
@@ -243,21 +254,6 @@ impl Pairing {
 /// A column that is yet to be created has its collation in its declaration.
 pub(super) fn bare_type(declared: &str) -> &str {
     declared.split(" COLLATE ").next().unwrap_or_default()
-}
-
-async fn checks_of(
-    planner: &Planner<'_>,
-    copy: &Table,
-    languages: Languages<'_>,
-) -> Result<Vec<Check>> {
-    let mut session = planner.target.get().await?;
-    let definition = languages.target.definition(&mut *session, copy).await?;
-    session.release();
-    let check = |rule: Rule| match rule.body {
-        Body::Check(check) => Some(check),
-        _ => None,
-    };
-    Ok(definition.rules.into_iter().filter_map(check).collect())
 }
 
 async fn met_needs(planner: &Planner<'_>, definition: &Definition) -> Result<BTreeSet<String>> {

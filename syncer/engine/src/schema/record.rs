@@ -124,6 +124,12 @@ impl Record {
         self.claims.get(&sequence_digest(sequence))
     }
 
+    /// Whether the sequence is noted as the copy that `claim` takes it for.
+    pub fn grants(&self, claim: &Claim) -> bool {
+        let mut origins = self.origins_of(&claim.sequence).into_iter().flatten();
+        origins.any(|origin| claim.origins.contains(origin))
+    }
+
     pub fn parts(&self, table: &TableName) -> Vec<Part> {
         let rows = self.rows.get(&self.digest(table)).into_iter().flatten();
         let steps = rows.filter(|(_, [kind, ..])| kind != NOTHING);
@@ -137,12 +143,21 @@ impl Record {
         steps.map(part).collect()
     }
 
-    /// It forgets all about an earlier table of that name.
     pub async fn add_table(&self, table: &TableName) -> Result<()> {
-        if self.rows.contains_key(&self.digest(table)) {
-            self.delete(&[&self.digest(table)]).await?;
-        }
         self.mark(table, CREATED).await
+    }
+
+    /// Removes what was noted of an earlier table of that name. Rows that the new one is to get
+    /// stay, since another worker may have just added them and rely on them.
+    pub async fn forget_table(&self, table: &TableName, marks: &[Mark]) -> Result<()> {
+        let digest = self.digest(table);
+        for (part, [.., value]) in self.rows.get(&digest).into_iter().flatten() {
+            let is_it = |it: &Mark| it.table == *table && it.part == *part && it.value == *value;
+            if part != CREATED && !marks.iter().any(is_it) {
+                self.delete(&digest, part).await?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn mark_loaded(&self, table: &TableName, share: Share) -> Result<()> {
@@ -189,8 +204,7 @@ impl Record {
     }
 
     pub async fn remove(&self, part: &Part) -> Result<()> {
-        self.delete(&[&self.digest(&part.table), &part.digest])
-            .await
+        self.delete(&self.digest(&part.table), &part.digest).await
     }
 
     async fn mark(&self, table: &TableName, part: &str) -> Result<()> {
@@ -251,17 +265,18 @@ impl Record {
         }
     }
 
-    /// `key` has the values of the first columns.
-    async fn delete(&self, key: &[&str]) -> Result<()> {
+    async fn delete(&self, digest: &str, part: &str) -> Result<()> {
         let sql = self.target.sql()?;
-        let columns = self.columns()?.into_iter().zip(1..=key.len());
-        let tests = columns.map(|(column, place)| format!("{column} = {}", sql.placeholder(place)));
+        let columns = self.columns()?;
         let statement = format!(
-            "DELETE FROM {} WHERE {}",
+            "DELETE FROM {} WHERE {} = {} AND {} = {}",
             sql.table(&self.own_table.name),
-            Vec::from_iter(tests).join(" AND ")
+            columns[0],
+            sql.placeholder(1),
+            columns[1],
+            sql.placeholder(2)
         );
-        self.execute(&statement, key).await
+        self.execute(&statement, &[digest, part]).await
     }
 
     async fn execute(&self, statement: &str, values: &[&str]) -> Result<()> {

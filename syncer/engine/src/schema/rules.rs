@@ -161,8 +161,9 @@ fn carry(
     };
     carried.rule.name = languages.name(&rule.name);
     if let Some(partition) = &rule.partition {
-        let copy = pairing.partitions.iter().find(|(its, _)| its == partition);
-        let (_, copy) = copy.ok_or("it belongs to one partition, and the copy has none")?;
+        let partitioning = pairing.partitioning.as_ref();
+        let copy = partitioning.and_then(|it| it.copy_of(partition));
+        let copy = copy.ok_or("it belongs to one partition, and the copy has none")?;
         carried.rule.partition = Some(copy.name.clone());
     }
     let body = match &rule.body {

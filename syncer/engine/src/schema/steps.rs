@@ -118,11 +118,9 @@ impl<'a> Scheduler<'a> {
         }
         wanted.retain(|step| !built.iter().any(|part| part.digest == step.part.digest));
         blueprint.steps.extend(wanted);
-        for (_, partition) in pairing.partitions.iter().filter(|_| pairing.exists) {
-            if !table.family.has_member(&partition.name) {
-                blueprint.additions.extend(sql.create_partition(partition));
-            }
-        }
+        let missing = pairing.partitioning.iter().flat_map(|it| &it.missing);
+        let creations = missing.filter_map(|partition| sql.create_partition(partition));
+        blueprint.additions.extend(creations);
     }
 
     fn names_of(&mut self, table: &TableName) -> &mut Names {

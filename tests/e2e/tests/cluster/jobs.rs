@@ -204,3 +204,46 @@ fn four_pods_share_a_run_and_one_of_them_is_killed() {
     scene.cluster.redoflow("trigger sj/test --wait").succeeds();
     eventually_eq(|| scene.target.count("t WHERE name = 'y'"), 400);
 }
+
+#[test]
+fn workers_build_a_schema_although_one_is_killed_at_an_index() {
+    let scene = Scene::new("builders", Kind::Postgres);
+    let (source, target) = (&scene.source, &scene.target);
+    source.execute(&format!(
+        "INSERT INTO t SELECT n + 1, n::text FROM {}; ALTER TABLE t ADD UNIQUE (name);
+         CREATE TABLE u (id serial PRIMARY KEY, t int REFERENCES t CHECK (t > 0) DEFAULT 1);
+         CREATE INDEX ON u (t); COMMENT ON TABLE u IS 'children';
+         INSERT INTO u (t) SELECT id FROM t WHERE id % 100 = 0; ANALYZE",
+        source.series(30_000)
+    ));
+    target.admin(
+        "CREATE TABLE gate (); GRANT ALL ON gate TO PUBLIC;
+         CREATE FUNCTION hold() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN LOCK gate; END';
+         CREATE EVENT TRIGGER hold ON ddl_command_end WHEN TAG IN ('CREATE INDEX')
+             EXECUTE FUNCTION hold()",
+    );
+    let mut holder = target.begin();
+    holder.execute("LOCK gate");
+    let job = scene.job("workers: 3\ncopySchema: true\ntables: [{source: '*'}]");
+    scene.cluster.apply(&job);
+    eventually("the index is being built", || {
+        target.count("pg_locks WHERE relation = 'gate'::regclass AND NOT granted") > 0
+    });
+    assert_eq!(target.count("t"), 30_001, "every worker's rows come first");
+    let running = "--field-selector=status.phase=Running";
+    let kill =
+        format!("delete pod -l batch.kubernetes.io/job-name {running} --grace-period=0 --force");
+    scene.cluster.kubectl(&kill).says("deleted");
+    holder.commit();
+    scene.cluster.await_condition(JOB, "Ready=True Succeeded");
+
+    target.admin("DROP EVENT TRIGGER hold; DROP TABLE gate");
+    assert_eq!(
+        redoflow_e2e::catalog::differences(source, target).concat(),
+        [""; 0]
+    );
+    assert_eq!(
+        target.value("INSERT INTO u DEFAULT VALUES RETURNING id"),
+        "301"
+    );
+}

@@ -1,6 +1,6 @@
 //! What `check` prints for a person.
 
-use redoflow_e2e::Kind;
+use redoflow_e2e::{Db, Job, Kind};
 
 use crate::Pair;
 
@@ -114,5 +114,29 @@ fn a_wrong_schedule_gets_a_sentence() {
     for (schedule, words) in [("daily", "five fields"), ("61 * * * *", "minute (0-59)")] {
         let job = db.job(&format!("schedule: '{schedule}'\ntables: [{{source: t}}]"));
         job.check().exits(2).says(words);
+    }
+}
+
+#[test]
+fn a_table_that_the_target_would_not_create_is_found_and_none_is_left() {
+    let source = Db::new(Kind::Sqlite);
+    source.execute(
+        "CREATE TABLE fine (id INTEGER PRIMARY KEY);
+         CREATE TABLE odd (id INTEGER PRIMARY KEY, db_row_id INTEGER)",
+    );
+    // Each finds a name taken.
+    for (kind, entry) in [
+        (Kind::Postgres, "source: odd"),
+        (Kind::MariaDb, "source: odd"),
+        (Kind::Sqlite, "source: odd, target: sqlite_odd"),
+    ] {
+        let target = Db::new(kind);
+        if kind == Kind::Postgres {
+            target.execute("CREATE TYPE odd AS ENUM ()");
+        }
+        let spec = format!("tables: [{{source: fine}}, {{{entry}}}]");
+        let check = Job::sync(&source, &target, &spec).plain(&["check"]);
+        check.exits(1).says("1 problem").says("creating");
+        assert!(!target.has_table("fine"));
     }
 }

@@ -230,7 +230,7 @@ fn mariadb_gets_what_its_catalog_blurs() {
     db.source.execute(
         r"CREATE TABLE t (id varchar(9) PRIMARY KEY, s varchar(9) CHECK (s <> 'é''\\'),
               b binary(2) DEFAULT 0x00ff, f float DEFAULT 1234567, e enum('a', 'b') NOT NULL,
-              h int INVISIBLE)",
+              h int INVISIBLE, g varchar(20) AS (CONCAT(id, '\\é''\n')) STORED)",
     );
     db.job(ALL).run().succeeds().says("INVISIBLE on h");
     db.target.execute("INSERT INTO t (id) VALUES ('a')");
@@ -238,6 +238,10 @@ fn mariadb_gets_what_its_catalog_blurs() {
         .target
         .value("SELECT HEX(b), CAST(f AS SIGNED), e FROM t");
     assert_eq!(defaults, "00FF|1234567|a");
+    db.source.execute("INSERT INTO t (id) VALUES ('a')");
+    let computed = "SELECT HEX(g) FROM t";
+    assert_eq!(db.target.value(computed), db.source.value(computed));
+    db.source.execute("DELETE FROM t");
     assert!(db.target.try_execute(r"UPDATE t SET s = 'é''\\'").is_err());
 
     let target = Db::new(Kind::Sqlite);

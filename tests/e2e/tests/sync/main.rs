@@ -60,6 +60,7 @@ mod one_table;
 mod oracle;
 mod overrides;
 mod overwrite;
+mod partitions;
 mod preview;
 mod reading;
 mod rejects;

@@ -99,16 +99,27 @@ fn a_damaged_note_repeats_no_range() {
     db.source.execute(USERS);
     db.target.execute("CREATE TABLE t (id int, name text)");
     db.fill("t", "n, 'n'", 20_000);
-    let job = db.job("parallelism: 1\nrateLimit: {rowsPerSecond: 4000}\ntables: [{source: t, writeMode: Insert}]");
+    let mut job = db.job("parallelism: 1\nrateLimit: {rowsPerSecond: 4000}\ntables: [{source: t, writeMode: Insert}]");
+    let check = |job: &Job| {
+        let state = job.state_dir().display().to_string();
+        job.spawn(&["check", "--state", &state]).finish()
+    };
     let run = job.spawn(&["run"]);
     eventually("a range is in", || db.target.count("t") > 0);
     run.kill();
+    check(&job).succeeds();
+    let edited = job.spec.replace("Insert", "Insert, where: id > 0");
+    let original = std::mem::replace(&mut job.spec, edited);
+    check(&job).fails("SourceChanged").says("added twice");
+
+    job.spec = original;
     db.target
         .execute("UPDATE redoflow_state SET note = '?' WHERE part LIKE '%range/%'");
-    job.run()
-        .fails("StateDamaged")
-        .says("empty the target table");
+    for outcome in [check(&job), job.run()] {
+        outcome.fails("StateDamaged").says("empty the target table");
+    }
     db.target.execute("DELETE FROM t");
+    check(&job).succeeds();
     job.run().succeeds();
     db.assert_equal("t");
 }

@@ -98,6 +98,38 @@ fn namesakes_stay_apart_and_follow_their_sources_after_the_script() {
 }
 
 #[test]
+fn two_resources_that_want_one_name_at_once_get_a_sequence_each() {
+    let db = Pair::new(Kind::Postgres);
+    db.source.execute("CREATE TABLE first (id int PRIMARY KEY)");
+    db.job("copySchema: true\ntables: [{source: first}]")
+        .run()
+        .succeeds();
+    let mut holder = db.target.begin();
+    holder.execute("LOCK redoflow_schema IN SHARE MODE");
+    let jobs = [("eu", 10), ("us", 500)].map(|(schema, start)| {
+        db.source.execute(&format!(
+            "CREATE SCHEMA {schema}; CREATE SEQUENCE {schema}.ids START {start};
+             CREATE TABLE {schema}.t (id int PRIMARY KEY DEFAULT nextval('{schema}.ids'));
+             INSERT INTO {schema}.t DEFAULT VALUES"
+        ));
+        let entry = format!("source: {schema}.t, target: public.{schema}_t");
+        let mut job = db.job(&format!("copySchema: true\ntables: [{{{entry}}}]"));
+        job.name = schema.into();
+        job
+    });
+    let running = jobs.each_ref().map(|job| job.spawn(&["run"]));
+    let waiting = "pg_locks WHERE relation = 'redoflow_schema'::regclass AND NOT granted";
+    redoflow_e2e::eventually_eq(|| db.target.count(waiting), 2);
+    holder.commit();
+    for run in running {
+        run.finish().succeeds();
+    }
+    let insert = |it| format!("INSERT INTO {it}_t DEFAULT VALUES RETURNING id");
+    let next = ["eu", "us"].map(|it| db.target.value(&insert(it)));
+    assert_eq!(next, ["11", "501"]);
+}
+
+#[test]
 fn a_missing_schema_is_created_and_a_view_that_is_left_out_is_named() {
     let source = Db::new(Kind::Sqlite);
     source.execute(

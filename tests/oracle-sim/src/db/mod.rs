@@ -12,7 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use catalog::{Key, Kind, Object, Sequence};
-pub use partitions::Partition;
+pub use partitions::{Bound, Partition};
 pub use table::{
     Column, Constraint, ConstraintKind, Generation, Index, Record, Slot, State, Table, TableId,
 };

@@ -1,5 +1,5 @@
-//! Range partitions on one column. Each has its own ids, but all rows share the table's slots and
-//! ROWIDs.
+//! Range, list and hash partitions on one column. Each has its own ids, but all rows share the
+//! table's slots and ROWIDs.
 
 use super::Table;
 use crate::error::Result;
@@ -8,11 +8,32 @@ use crate::value::Value;
 #[derive(Clone)]
 pub struct Partition {
     pub name: String,
-    /// It takes the values below this. `None` is MAXVALUE.
-    pub bound: Option<Value>,
+    pub bound: Bound<Value>,
     pub logging: bool,
     pub object_id: u32,
     pub data_object_id: u32,
+}
+
+/// The values that a partition takes.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Bound<T> {
+    Below(T),
+    /// MAXVALUE.
+    Highest,
+    Among(Vec<T>),
+    /// DEFAULT.
+    Others,
+    Hashed,
+}
+
+impl<T> Bound<T> {
+    pub fn method(&self) -> &'static str {
+        match self {
+            Bound::Below(_) | Bound::Highest => "RANGE",
+            Bound::Among(_) | Bound::Others => "LIST",
+            Bound::Hashed => "HASH",
+        }
+    }
 }
 
 impl Table {
@@ -22,18 +43,20 @@ impl Table {
             return Ok(None);
         };
         let value = &row[self.column(key)?];
-        let takes = |partition: &&Partition| {
-            partition
-                .bound
-                .as_ref()
-                .is_none_or(|it| !value.is_null() && value < it)
+        // Not the server's own hash, which it does not document.
+        let hash = || format!("{value:?}").bytes().map(usize::from).sum::<usize>();
+        let takes = |(place, partition): &(usize, &Partition)| match &partition.bound {
+            Bound::Below(limit) => !value.is_null() && value < limit,
+            Bound::Among(values) => values.contains(value),
+            Bound::Highest | Bound::Others => true,
+            Bound::Hashed => hash() % self.partitions.len() == *place,
         };
-        match self.partitions.iter().find(takes) {
+        match self.partitions.iter().enumerate().find(takes) {
             None => bail!(
                 14400,
                 "inserted partition key does not map to any partition"
             ),
-            found => Ok(found),
+            Some((_, partition)) => Ok(Some(partition)),
         }
     }
 

@@ -2,10 +2,29 @@
 //! table's version.
 
 use super::Definer;
-use crate::db::{Partition, Slot, TableId};
+use crate::db::{Bound, Partition, Slot, TableId};
 use crate::error::Result;
 use crate::sql::ast::{Expr, Name, PartitionChange, PartitionDefinition};
 use crate::value::Value;
+
+fn check_order(earlier: &Bound<Value>, later: &Bound<Value>) -> Result<()> {
+    match (earlier, later) {
+        (Bound::Below(lower), Bound::Below(upper)) if lower < upper => Ok(()),
+        (Bound::Below(_), Bound::Highest) | (Bound::Hashed, Bound::Hashed) => Ok(()),
+        (Bound::Among(taken), Bound::Among(values)) => {
+            if values.iter().any(|value| taken.contains(value)) {
+                bail!(14312, "Value already exists in partition");
+            }
+            Ok(())
+        }
+        (Bound::Among(_), Bound::Others) => Ok(()),
+        (Bound::Others, _) => bail!(14323, "cannot add partition when DEFAULT partition exists"),
+        _ => bail!(
+            14074,
+            "partition bound must collate higher than that of the last partition"
+        ),
+    }
+}
 
 impl Definer<'_> {
     pub(super) fn add_partition(
@@ -13,22 +32,21 @@ impl Definer<'_> {
         id: TableId,
         definition: &PartitionDefinition,
     ) -> Result<()> {
-        let bound = definition
-            .bound
-            .as_ref()
-            .map(|bound| self.bound(id, bound))
-            .transpose()?;
-        let is_in_the_way =
-            |last: &Partition| last.bound.is_none() || bound.is_some() && bound <= last.bound;
-        if self.db.tables[id]
-            .partitions
-            .last()
-            .is_some_and(is_in_the_way)
-        {
-            bail!(
-                14074,
-                "partition bound must collate higher than that of the last partition"
-            );
+        let bound = match &definition.bound {
+            Bound::Below(limit) => Bound::Below(self.bound(id, limit)?),
+            Bound::Among(values) => {
+                let values = values.iter().map(|value| self.bound(id, value));
+                Bound::Among(values.collect::<Result<_>>()?)
+            }
+            Bound::Highest => Bound::Highest,
+            Bound::Others => Bound::Others,
+            Bound::Hashed => Bound::Hashed,
+        };
+        for earlier in &self.db.tables[id].partitions {
+            if earlier.name == definition.name {
+                bail!(14013, "duplicate partition name");
+            }
+            check_order(&earlier.bound, &bound)?;
         }
         let mut partition = self.new_partition(id, &definition.name, bound);
         partition.logging = definition.logging.unwrap_or(partition.logging);
@@ -65,7 +83,7 @@ impl Definer<'_> {
             } => {
                 let place = table.partition(name)?;
                 let top = table.partitions[place].bound.clone();
-                let middle = Some(self.bound(id, at)?);
+                let middle = Bound::Below(self.bound(id, at)?);
                 let halves = vec![
                     self.new_partition(id, lower, middle),
                     self.new_partition(id, upper, top),
@@ -106,7 +124,7 @@ impl Definer<'_> {
         bound.expr.eval(&mut self.env(planner.frames))
     }
 
-    fn new_partition(&mut self, id: TableId, name: &str, bound: Option<Value>) -> Partition {
+    fn new_partition(&mut self, id: TableId, name: &str, bound: Bound<Value>) -> Partition {
         let object_id = self.new_id();
         let logging = self.db.tables[id].logging;
         Partition {

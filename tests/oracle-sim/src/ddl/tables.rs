@@ -118,6 +118,10 @@ impl Definer<'_> {
             Element::Column(column) => self.add_column(id, column),
             Element::Constraint(constraint) => self.add_constraint(id, constraint),
             Element::Logging(level) => self.add_log_group(id, *level),
+            Element::RowMovement => {
+                self.db.tables[id].allows_row_movement = true;
+                Ok(())
+            }
             Element::NeverInRow(name) => {
                 let table = &mut self.db.tables[id];
                 let at = table.column(name)?;

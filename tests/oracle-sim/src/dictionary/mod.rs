@@ -4,6 +4,7 @@ mod definitions;
 mod dynamic;
 mod instance;
 mod metadata;
+mod partitions;
 mod programs;
 mod schema;
 
@@ -54,6 +55,7 @@ fn find(name: &str) -> Option<Opened> {
             let mut views = [
                 schema::VIEWS,
                 definitions::VIEWS,
+                partitions::VIEWS,
                 programs::VIEWS,
                 dynamic::VIEWS,
                 instance::VIEWS,

@@ -67,22 +67,6 @@ pub const VIEWS: &[View] = &[
         rows: |_, _| vec![row!["SYS", "XMLTYPE", "XMLTYPE"]],
     },
     View {
-        name: "ALL_PART_TABLES",
-        columns: "OWNER TABLE_NAME DEF_LOGGING",
-        rows: partitioned_tables,
-    },
-    View {
-        name: "ALL_TAB_PARTITIONS",
-        columns: "TABLE_OWNER TABLE_NAME PARTITION_NAME LOGGING",
-        rows: partitions,
-    },
-    // No subpartition can be created here.
-    View {
-        name: "ALL_TAB_SUBPARTITIONS",
-        columns: "TABLE_OWNER TABLE_NAME PARTITION_NAME SUBPARTITION_NAME LOGGING",
-        rows: |_, _| Vec::new(),
-    },
-    View {
         name: "ALL_VIEWS",
         columns: "OWNER VIEW_NAME TEXT_VC",
         rows: views,
@@ -112,7 +96,8 @@ pub const VIEWS: &[View] = &[
     },
     View {
         name: "ALL_INDEXES",
-        columns: "OWNER TABLE_NAME TABLE_OWNER INDEX_NAME UNIQUENESS STATUS INDEX_TYPE DISTINCT_KEYS# LEAF_BLOCKS#",
+        columns: "OWNER TABLE_NAME TABLE_OWNER INDEX_NAME UNIQUENESS STATUS INDEX_TYPE DISTINCT_KEYS# LEAF_BLOCKS# \
+                  PARTITIONED",
         rows: indexes,
     },
     View {
@@ -253,22 +238,6 @@ fn all_tables(env: &Env, name: Option<&str>) -> Rows {
         ];
         row.extend(row![Value::Null, Value::Null]);
         vec![row]
-    })
-}
-
-fn partitioned_tables(env: &Env, name: Option<&str>) -> Rows {
-    per_table(env, name, |table| {
-        Vec::from_iter((!table.partitions.is_empty()).then(|| row![yes_no(table.logging)]))
-    })
-}
-
-fn partitions(env: &Env, name: Option<&str>) -> Rows {
-    per_table(env, name, |table| {
-        table
-            .partitions
-            .iter()
-            .map(|it| row![&it.name, yes_no(it.logging)])
-            .collect()
     })
 }
 
@@ -568,7 +537,8 @@ fn indexes(env: &Env, name: Option<&str>) -> Rows {
                         "NORMAL"
                     },
                     Value::Null,
-                    Value::Null
+                    Value::Null,
+                    "NO"
                 ]
             })
             .collect()

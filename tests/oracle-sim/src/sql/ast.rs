@@ -386,6 +386,8 @@ pub enum Element {
     Logging(Logging),
     /// A BasicFile LOB with `DISABLE STORAGE IN ROW`.
     NeverInRow(String),
+    /// `ENABLE ROW MOVEMENT`, after the partitions.
+    RowMovement,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -462,8 +464,7 @@ pub enum Alteration {
 #[derive(Debug, Clone)]
 pub struct PartitionDefinition {
     pub name: String,
-    /// `None` is MAXVALUE.
-    pub bound: Option<Expr>,
+    pub bound: crate::db::Bound<Expr>,
     pub logging: Option<bool>,
 }
 

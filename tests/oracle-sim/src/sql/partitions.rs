@@ -1,28 +1,42 @@
-//! The clauses that make and maintain range partitions.
+//! The clauses that make and maintain partitions.
 
 use super::Parser;
-use super::ast::{PartitionChange, PartitionDefinition};
+use super::ast::{Expr, PartitionChange, PartitionDefinition};
+use crate::db::Bound;
 use crate::error::Result;
 
 impl Parser<'_> {
-    /// The key column and the partitions.
-    pub(super) fn range_partitions(&mut self) -> Result<(String, Vec<PartitionDefinition>)> {
+    /// After `PARTITION BY`: the key column and the partitions.
+    pub(super) fn partitioning(&mut self) -> Result<(String, Vec<PartitionDefinition>)> {
+        let methods = ["RANGE", "LIST", "HASH"].map(|method| (method, method));
+        let method = self.choose(&methods).ok_or_else(|| self.unimplemented())?;
         let key = self.enclosed(Self::identifier)?;
-        Ok((key, self.enclosed_list(Self::partition_definition)?))
+        let partitions = self.enclosed_list(Self::partition_definition)?;
+        if partitions.iter().any(|it| it.bound.method() != method) {
+            return Err(self.unimplemented());
+        }
+        Ok((key, partitions))
     }
 
     fn partition_definition(&mut self) -> Result<PartitionDefinition> {
-        let name = self.partition_name()?;
-        self.expect("VALUES LESS THAN")?;
-        let bound = self.enclosed(|parser| {
-            (!parser.take("MAXVALUE"))
-                .then(|| parser.expr())
-                .transpose()
-        })?;
         Ok(PartitionDefinition {
-            name,
-            bound,
+            name: self.partition_name()?,
+            bound: self.partition_bound()?,
             logging: self.logging_clause(),
+        })
+    }
+
+    fn partition_bound(&mut self) -> Result<Bound<Expr>> {
+        Ok(if self.take("VALUES LESS THAN ( MAXVALUE )") {
+            Bound::Highest
+        } else if self.take("VALUES LESS THAN") {
+            Bound::Below(self.enclosed(Self::expr)?)
+        } else if self.take("VALUES ( DEFAULT )") {
+            Bound::Others
+        } else if self.take("VALUES") {
+            Bound::Among(self.enclosed_list(Self::expr)?)
+        } else {
+            Bound::Hashed
         })
     }
 

@@ -173,8 +173,11 @@ impl Parser<'_> {
             self.expect("STORE AS")?;
             self.identifier()?;
         }
-        let partitioning = self.after("PARTITION BY RANGE", Self::range_partitions)?;
-        if self.at("PARTITION BY") || self.at("ORGANIZATION") {
+        let partitioning = self.after("PARTITION BY", Self::partitioning)?;
+        if self.take("ENABLE ROW MOVEMENT") {
+            elements.push(Element::RowMovement);
+        }
+        if self.at("ORGANIZATION") {
             return Err(self.unimplemented());
         }
         let query = self.after("AS", Self::query)?;

@@ -9,7 +9,7 @@ use redoflow_core::db::schema::{
 use redoflow_core::db::{Connection, Query, Table, TableName};
 use redoflow_core::{Result, error};
 
-use super::defaults;
+use super::{defaults, partitions};
 use crate::{portable_text, qualified, quote};
 
 pub async fn statement(session: &mut dyn Connection, table: &TableName) -> Result<String> {
@@ -48,11 +48,10 @@ pub async fn read(session: &mut dyn Connection, table: &Table) -> Result<Definit
         }
     }
     defaults::restore_floats(session, table, &mut definition).await?;
-    for option in ["PARTITION BY", "SYSTEM VERSIONING"] {
-        let in_comment = |term: &Term<'_>| term.string().is_none() && term.text().contains(option);
-        if options.after(option).is_some() || options.iter().any(in_comment) {
-            definition.others.push(Object::new("option", option));
-        }
+    partitions::read(&options, &table.name, &mut definition);
+    if options.after("SYSTEM VERSIONING").is_some() {
+        let option = Object::new("option", "SYSTEM VERSIONING");
+        definition.others.push(option);
     }
     let triggers = format!(
         "SELECT trigger_name FROM information_schema.triggers \
@@ -131,7 +130,7 @@ fn read_column(name: &str, attributes: &[Term<'_>], definition: &mut Definition)
 }
 
 /// It means the same whatever `sql_mode` says about quotes and backslashes.
-fn code(terms: &[Term<'_>]) -> Code {
+pub fn code(terms: &[Term<'_>]) -> Code {
     let has_backslash = |term: &Term<'_>| term.string().is_some() && term.text().contains('\\');
     let mut code = Code::new(terms.rewrite(&|rest| match rest {
         [charset, text, ..] if charset.text().starts_with('_') && has_backslash(text) => {

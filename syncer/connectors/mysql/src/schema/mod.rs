@@ -3,14 +3,15 @@
 mod defaults;
 mod definition;
 mod indexes;
+mod partitions;
 mod sequences;
 
 use async_trait::async_trait;
 use redoflow_core::Result;
 use redoflow_core::data::{Column, Length, Type, Value};
 use redoflow_core::db::schema::{
-    Body, Counter, Definition, Features, Now, Object, Phrase, Reaction, Rule, RuleKind, SchemaSql,
-    Sequence, Term, UsedName, standard, texts,
+    Body, Counter, Definition, Features, Formula, Now, Object, Partition, Phrase, Reaction, Rule,
+    RuleKind, SchemaSql, Sequence, Term, UsedName, standard, texts,
 };
 use redoflow_core::db::{Additions, Connection, Product, Spelling, Syntax, Table, TableName};
 
@@ -90,6 +91,7 @@ impl SchemaSql for MysqlDialect {
             syntax: syntax(),
             adds_constraints: true,
             builds_indexes_together: false,
+            partitions_are_tables: false,
             shares_index_names: false,
             shares_constraint_names: true,
             defers_references: false,
@@ -234,6 +236,10 @@ impl SchemaSql for MysqlDialect {
         }
     }
 
+    fn formula_clause(&self, formula: &Formula) -> String {
+        self.storable(&standard::formula_clause(formula))
+    }
+
     /// The column must be the first of some index.
     fn add_identity(&self, table: &Table, counter: &Counter, additions: &mut Additions) -> bool {
         let Some(column) = table.column(&counter.column) else {
@@ -318,6 +324,16 @@ impl SchemaSql for MysqlDialect {
         }
         let table = qualified(&table.name);
         Some(format!("ALTER TABLE {table} ADD {definition}"))
+    }
+
+    fn partition_clause(&self, key: &str, partitions: &[Partition]) -> String {
+        self.storable(&standard::partition_clause(self, key, partitions))
+    }
+
+    fn create_partition(&self, partition: &Partition) -> Option<String> {
+        let table = qualified(&partition.parent);
+        let definition = self.storable(&standard::partition(self, partition));
+        Some(format!("ALTER TABLE {table} ADD PARTITION ({definition})"))
     }
 
     fn drop_rule(&self, table: &TableName, kind: RuleKind, name: &str) -> String {

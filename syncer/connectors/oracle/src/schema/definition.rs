@@ -7,7 +7,7 @@ use redoflow_core::db::schema::{
 };
 use redoflow_core::db::{Connection, Table, TableName, Timing};
 
-use super::string;
+use super::{partitions, string};
 
 /// Selects the rows about `table`, in a view that names its schema in the column `owner`.
 pub fn about(owner: &str, table: &TableName) -> String {
@@ -45,10 +45,12 @@ pub async fn read(
     let comment = format!("SELECT COMMENTS FROM ALL_TAB_COMMENTS WHERE {own}");
     let comment = texts(session, comment).await?.pop();
     definition.comment = comment.map(|[text]| text).filter(|text| !text.is_empty());
+    partitions::read(session, &table.name, &mut definition).await?;
+    let of_table = about("TABLE_OWNER", &table.name);
     let mut others = format!(
-        "SELECT 'trigger', TRIGGER_NAME FROM ALL_TRIGGERS WHERE {} \
-         UNION ALL SELECT 'option', 'PARTITION BY' FROM ALL_PART_TABLES WHERE {own}",
-        about("TABLE_OWNER", &table.name)
+        "SELECT 'trigger', TRIGGER_NAME FROM ALL_TRIGGERS WHERE {of_table} \
+         UNION ALL SELECT 'partitioning of the index', INDEX_NAME FROM ALL_INDEXES \
+         WHERE {of_table} AND PARTITIONED = 'YES' AND INDEX_TYPE <> 'LOB'"
     );
     if has_identities {
         others += &format!(
@@ -63,7 +65,7 @@ pub async fn read(
 }
 
 /// The dictionary keeps comments and line ends, and puts its schema before a function or sequence.
-fn code(sql: &str) -> Code {
+pub fn code(sql: &str) -> Code {
     let terms = Term::parse(sql, super::syntax()).unwrap_or_default();
     let mut code = Code::new(terms.rewrite(&|_| None));
     if code.sql.contains("\".\"") {

@@ -1,14 +1,15 @@
 //! [`SchemaSql`] for Oracle.
 
 mod definition;
+mod partitions;
 mod sequences;
 
 use async_trait::async_trait;
 use redoflow_core::Result;
 use redoflow_core::data::{Column, Length, Type};
 use redoflow_core::db::schema::{
-    Body, Counter, Definition, Features, IndexRole, Now, Object, Reaction, Rule, SchemaSql,
-    Sequence, UsedName, standard, texts,
+    Body, Counter, Definition, Features, IndexRole, Now, Object, Partition, Reaction, Rule,
+    SchemaSql, Sequence, UsedName, standard, texts,
 };
 use redoflow_core::db::{Additions, Connection, Product, Spelling, Syntax, Table, TableName};
 
@@ -55,6 +56,7 @@ impl SchemaSql for OracleDialect {
             syntax: syntax(),
             adds_constraints: true,
             builds_indexes_together: false,
+            partitions_are_tables: false,
             shares_index_names: true,
             shares_constraint_names: true,
             defers_references: true,
@@ -169,6 +171,17 @@ impl SchemaSql for OracleDialect {
         family == TypeFamily::of(parent)
             && !family.is_large()
             && is_padded(child) == is_padded(parent)
+    }
+
+    /// Where the source has deleted a row and added it to another partition, we update it.
+    fn partition_clause(&self, key: &str, partitions: &[Partition]) -> String {
+        standard::partition_clause(self, key, partitions) + " ENABLE ROW MOVEMENT"
+    }
+
+    fn create_partition(&self, partition: &Partition) -> Option<String> {
+        let table = self.table(&partition.parent);
+        let definition = standard::partition(self, partition);
+        Some(format!("ALTER TABLE {table} ADD {definition}"))
     }
 
     fn add_rule(&self, table: &Table, rule: &Rule) -> Option<String> {

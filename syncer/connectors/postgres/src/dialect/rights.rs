@@ -1,7 +1,7 @@
 //! Asks whether this login has a right, and whether a table takes a write, without changing
 //! anything.
 
-use redoflow_core::db::{Action, Privilege, SqlDialect, TableName, Write};
+use redoflow_core::db::{Action, Privilege, Rehearsal, SqlDialect, TableName, Write};
 
 use super::string;
 
@@ -67,6 +67,18 @@ pub fn write_rehearsals(dialect: &dyn SqlDialect, write: &Write) -> Vec<String> 
         statements.push(format!("EXPLAIN DELETE FROM {table}"));
     }
     statements
+}
+
+/// See [`Rights::creation_rehearsal`]. It stops before a change of a type, which would lock that
+/// type, and whose new values could not be used within the transaction.
+pub fn creation_rehearsal(statements: &[String]) -> Rehearsal {
+    let harmless = statements.iter().map(String::as_str);
+    let harmless = harmless.take_while(|sql| !sql.starts_with("ALTER TYPE"));
+    let all = ["BEGIN"].into_iter().chain(harmless).chain(["ROLLBACK"]);
+    Rehearsal {
+        statements: all.map(String::from).collect(),
+        needs_more: false,
+    }
 }
 
 /// Only a table's owner can publish it. The application keeps its table, and `user`, which is quoted,

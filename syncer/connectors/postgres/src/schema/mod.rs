@@ -49,6 +49,7 @@ impl SchemaSql for PostgresDialect {
             syntax: Syntax::STANDARD,
             adds_constraints: true,
             builds_indexes_together: true,
+            partitions_are_tables: true,
             shares_index_names: true,
             shares_constraint_names: false,
             defers_references: true,

@@ -30,6 +30,7 @@ impl SchemaSql for SqliteDialect {
             syntax: syntax(),
             adds_constraints: false,
             builds_indexes_together: false,
+            partitions_are_tables: false,
             shares_index_names: true,
             shares_constraint_names: false,
             defers_references: true,

@@ -9,7 +9,7 @@ mod writes;
 
 pub use definitions::{Additions, Definitions};
 pub use queries::Queries;
-pub use rights::{Privilege, Rights};
+pub use rights::{Privilege, Rehearsal, Rights};
 pub use spelling::Spelling;
 pub use types::{ColumnUse, Narrowing, Spellings, Types};
 pub use writes::Writes;

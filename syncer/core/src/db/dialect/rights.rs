@@ -1,7 +1,7 @@
 //! The rights that a resource needs, and how to find out whether a login has them.
 
 use super::Spelling;
-use crate::db::{TableName, Write};
+use crate::db::{Table, TableName, Write};
 
 /// A right that a resource needs, for `check --grants`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,13 @@ pub enum Privilege {
     PublishTable(TableName),
 }
 
+/// Statements for one connection, which leave nothing behind.
+pub struct Rehearsal {
+    pub statements: Vec<String>,
+    /// They may lack a right or a schema that the real ones would not.
+    pub needs_more: bool,
+}
+
 /// A rehearsal changes nothing.
 pub trait Rights: Spelling {
     /// The statements that give `user` these rights and no more.
@@ -51,5 +58,10 @@ pub trait Rights: Spelling {
     /// rows.
     fn write_rehearsals(&self, _write: &Write) -> Vec<String> {
         Vec::new()
+    }
+
+    /// One that fails if the server would refuse `statements`, which create `table`.
+    fn creation_rehearsal(&self, _table: &Table, _statements: &[String]) -> Option<Rehearsal> {
+        None
     }
 }

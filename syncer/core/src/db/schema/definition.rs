@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Phrase, RuleKind, Term};
-use crate::db::{TableName, Timing};
+use crate::db::{Syntax, TableName, Timing};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -11,7 +11,7 @@ pub struct Definition {
     pub comment: Option<String>,
     pub columns: Vec<ColumnDefinition>,
     pub rules: Vec<Rule>,
-    /// What follows `PARTITION BY`.
+    /// What follows `PARTITION BY`, without the partitions.
     pub partitioning: Option<Code>,
     /// Each after the one that it is a part of.
     pub partitions: Vec<Partition>,
@@ -59,6 +59,7 @@ pub struct Formula {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Partition {
+    /// Without a schema if it is no table.
     pub name: TableName,
     pub parent: TableName,
     pub bounds: String,
@@ -150,6 +151,23 @@ pub enum Reaction {
     Cascade,
     SetNull,
     SetDefault,
+}
+
+impl Definition {
+    /// For partitions that are no tables: whether some rows would fit none of them.
+    pub fn is_bounded(&self) -> bool {
+        let has_any = |sql: &str, words: &[&str]| {
+            let terms = Term::parse(sql, Syntax::STANDARD).unwrap_or_default();
+            terms.names().iter().any(|name| words.contains(name))
+        };
+        let has_limits = |partition: &Partition| {
+            partition.bounds.starts_with("VALUES")
+                && !has_any(&partition.bounds, &["MAXVALUE", "DEFAULT"])
+        };
+        let grows_by_itself = |key: &Code| has_any(&key.sql, &["INTERVAL", "AUTOMATIC"]);
+        self.partitions.last().is_some_and(has_limits)
+            && !self.partitioning.as_ref().is_some_and(grows_by_itself)
+    }
 }
 
 impl Code {

@@ -28,6 +28,8 @@ pub struct Features {
     pub adds_constraints: bool,
     /// Two indexes of one table can be built at the same time.
     pub builds_indexes_together: bool,
+    /// Otherwise partitions are clauses of their table's definition.
+    pub partitions_are_tables: bool,
     /// No two tables of a schema can have indexes of one name.
     pub shares_index_names: bool,
     pub shares_constraint_names: bool,
@@ -155,6 +157,11 @@ pub trait SchemaSql: Definitions + Queries {
         format!("DEFAULT {sql}")
     }
 
+    /// What makes a column compute its values.
+    fn formula_clause(&self, formula: &Formula) -> String {
+        standard::formula_clause(formula)
+    }
+
     /// False if the column cannot number its rows in that way.
     fn add_identity(&self, table: &Table, counter: &Counter, additions: &mut Additions) -> bool;
 
@@ -209,6 +216,12 @@ pub trait SchemaSql: Definitions + Queries {
         None
     }
 
+    /// For `CREATE TABLE`. `key` is what follows `PARTITION BY`, before the partitions.
+    fn partition_clause(&self, key: &str, partitions: &[Partition]) -> String {
+        standard::partition_clause(self, key, partitions)
+    }
+
+    /// Adds one to a table that exists.
     fn create_partition(&self, _partition: &Partition) -> Option<String> {
         None
     }

@@ -1,6 +1,9 @@
 //! The statements for indexes, constraints and sequences, as most databases spell them.
 
-use super::{Body, IndexRole, IndexRule, Reaction, Reference, Rule, RuleKind, SchemaSql, Sequence};
+use super::{
+    Body, Formula, IndexRole, IndexRule, Partition, Reaction, Reference, Rule, RuleKind, SchemaSql,
+    Sequence,
+};
 use crate::db::{Table, TableName, Timing};
 
 /// Up to this many values are drawn to move a sequence. It is set only over a wider gap, which
@@ -124,4 +127,31 @@ pub fn comment_on(
         Some(column) => format!("COMMENT ON COLUMN {table}.{} IS {text}", sql.quote(column)),
         None => format!("COMMENT ON TABLE {table} IS {text}"),
     }
+}
+
+pub fn formula_clause(formula: &Formula) -> String {
+    let storage = match formula.is_stored {
+        true => "STORED",
+        false => "VIRTUAL",
+    };
+    format!("GENERATED ALWAYS AS ({}) {storage}", formula.code.sql)
+}
+
+pub fn partition_clause(
+    sql: &(impl SchemaSql + ?Sized),
+    key: &str,
+    partitions: &[Partition],
+) -> String {
+    if partitions.is_empty() || sql.features().partitions_are_tables {
+        return format!("PARTITION BY {key}");
+    }
+    let definitions = Vec::from_iter(partitions.iter().map(|it| partition(sql, it)));
+    format!("PARTITION BY {key} ({})", definitions.join(", "))
+}
+
+/// For one that is no table.
+pub fn partition(sql: &(impl SchemaSql + ?Sized), partition: &Partition) -> String {
+    let name = sql.quote(&partition.name.name);
+    let definition = format!("PARTITION {name} {}", partition.bounds);
+    definition.trim_end().to_owned()
 }
