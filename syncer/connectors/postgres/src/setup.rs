@@ -13,12 +13,14 @@ use crate::errors::classify;
 /// With `row_security` off a policy makes a query fail, where it would hide rows. The timeouts that
 /// are meant for applications would end a long scan or the session that holds its snapshot. The
 /// keep-alives and the check end the transaction of a pod that has vanished, and with it its locks.
+/// We keep several connections busy, beside which parallel workers only add to the cost of a small
+/// table's index.
 const DEFAULTS: &str = "
     SELECT set_config(name, wanted, false)
     FROM (VALUES ('row_security', 'off'), ('jit', 'off'), ('work_mem', '16MB'), ('lock_timeout', '60s'),
                  ('statement_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
                  ('idle_in_transaction_session_timeout', '0'), ('tcp_keepalives_idle', '30'),
-                 ('tcp_keepalives_interval', '10'),
+                 ('tcp_keepalives_interval', '10'), ('min_parallel_table_scan_size', '64MB'),
                  ('client_connection_check_interval', CASE WHEN version() ~ 'linux' THEN '2s' ELSE '0' END)
          ) ours (name, wanted)
     JOIN pg_settings USING (name)

@@ -36,7 +36,9 @@ pub use lacking::{Identity, Present, Proof};
 pub use lookup::lookups;
 pub use overlay::Overlay;
 pub use prune::Deleting;
-pub use ranges::{Cuts, hold_snapshot, literal_from_text, range_count, value_from_text};
+pub use ranges::{
+    Cuts, hold_snapshot, literal_from_text, range_count, range_count_among, value_from_text,
+};
 pub use read::{read_batches, read_first, read_in_order, read_with};
 use redoflow_core::Result;
 use redoflow_core::data::Batch;

@@ -16,7 +16,13 @@ const LONGEST_CUT: usize = 100;
 
 /// Several for each connection, so that uneven ranges even out.
 pub fn range_count(estimated_rows: Option<u64>, connections: usize) -> usize {
-    let wanted = 4 * connections as u64;
+    range_count_among(estimated_rows, connections, 1)
+}
+
+/// For one of so many like `tables` that are copied side by side, and so even each other out. A
+/// connection idles while it commits one range and begins the next.
+pub fn range_count_among(estimated_rows: Option<u64>, connections: usize, tables: usize) -> usize {
+    let wanted = (4 * connections).div_ceil(tables) as u64;
     let ranges = estimated_rows.map_or(wanted, |rows| {
         wanted.max(rows / USUAL_ROWS).min(rows / FEWEST_ROWS)
     });

@@ -10,6 +10,7 @@ use redoflow_core::db::TableName;
 use redoflow_core::{Error, Reason, Result};
 use redoflow_crds::{JobTable, SyncJobSpec};
 
+use super::first_load::NewTables;
 use super::outstanding::Outstanding;
 use super::positions::{Positions, mapping_of};
 use super::rejects::Rejects;
@@ -116,7 +117,7 @@ pub(super) async fn run(
         positions,
     };
     let rejects = &Rejects { run, outstanding };
-    let rounds = Rounds::new(rejects, created);
+    let rounds = Rounds::new(rejects, NewTables::new(created, &plan));
     let evidence = Evidence {
         markers,
         lineage: run.positions.lineage().to_owned(),

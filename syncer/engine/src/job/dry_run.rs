@@ -8,6 +8,7 @@ use redoflow_core::db::TableName;
 use redoflow_core::{Error, Result};
 use redoflow_crds::SyncJobSpec;
 
+use super::first_load::NewTables;
 use super::group::{are_tied, connected};
 use super::outstanding::Outstanding;
 use super::positions::Positions;
@@ -114,7 +115,7 @@ impl DryRun {
         let empty =
             attempt::settle_positions(run, &mut running, plan, &evidence, &prepared, times.began)
                 .await?;
-        let rounds = Rounds::new(rejects, BTreeSet::new());
+        let rounds = Rounds::new(rejects, NewTables::default());
         attempt::copy_rows(&rounds, &mut running, &all_tasks, &empty).await?;
         Ok(running)
     }

@@ -1,16 +1,62 @@
-//! Fills a large table that this run has created before its key is in place, since building it
-//! afterwards is faster.
+//! Fills the large tables that this run has created quickly: in few ranges, and before their keys
+//! are in place.
 //!
-//! The table says meanwhile which key it lacks, so after a crash the next plan adds that first.
+//! A table says meanwhile which key it lacks, so after a crash the next plan adds that first.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use redoflow_core::Result;
 use redoflow_core::data::{Column, Length, Type};
+use redoflow_core::db::TableName;
 use redoflow_crds::WriteMode;
 
+use super::group::are_tied;
 use super::run::Run;
 use super::shares::Task;
+use crate::plan::{Plan, TargetPlan};
 
 const WORTHWHILE_ROWS: u64 = 100_000;
+
+/// The target tables that were missing when an attempt began.
+#[derive(Default)]
+pub(super) struct NewTables {
+    names: BTreeSet<TableName>,
+    /// The estimated rows of those that are large, and that wait for no other table.
+    independent: BTreeMap<TableName, u64>,
+}
+
+impl NewTables {
+    /// `plan` is from after their creation.
+    pub fn new(names: BTreeSet<TableName>, plan: &Plan) -> NewTables {
+        let all = &plan.target_plans;
+        let rows_if_independent = |own: &TargetPlan| {
+            let rows = own.mappings[0].table.estimated_rows?;
+            let mut others = all.iter().filter(|it| it.table.name != own.table.name);
+            let is_independent = rows >= WORTHWHILE_ROWS
+                && names.contains(&own.table.name)
+                && !others.any(|other| are_tied(own, other));
+            is_independent.then(|| (own.table.name.clone(), rows))
+        };
+        let independent = all
+            .iter()
+            .filter_map(|it| rows_if_independent(it))
+            .collect();
+        NewTables { names, independent }
+    }
+
+    pub fn contains(&self, table: &TableName) -> bool {
+        self.names.contains(table)
+    }
+
+    /// How many tables of about this one's size are loaded side by side, with this one.
+    pub fn peers_of(&self, table: &TableName) -> usize {
+        let Some(&own) = self.independent.get(table) else {
+            return 1;
+        };
+        let is_peer = |rows: &&u64| (own / 2..=own.saturating_mul(2)).contains(rows);
+        self.independent.values().filter(is_peer).count()
+    }
+}
 
 /// An index refuses a very long value, and it would be too late to reject that row.
 fn is_short(column: &Column) -> bool {

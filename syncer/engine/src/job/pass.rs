@@ -1,16 +1,15 @@
 //! One read of a target plan's tables: planned and saved first, then copied range by range.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use redoflow_core::db::{Action, Counts, Scan, Snapshot, TableName};
+use redoflow_core::db::{Action, Counts, Scan, Snapshot};
 use redoflow_core::{Reason, Result};
 use redoflow_crds::WriteMode;
 use redoflow_crds::state::job::{FinishedPass, Pass, TableCheckpoint};
 use tokio::sync::Mutex;
 
-use super::first_load::{postpone_key, restore_key};
+use super::first_load::{NewTables, postpone_key, restore_key};
 use super::namesakes::older_namesakes;
 use super::overwrite::Overwrite;
 use super::positions::Positions;
@@ -18,7 +17,9 @@ use super::rejects::Rejects;
 use super::resume;
 use super::run::{Run, is_due};
 use super::shares::{Part, Task};
-use crate::copy::{Copied, Copier, Cuts, Present, Transfer, join_in_order, range_count};
+use crate::copy::{
+    Copied, Copier, Cuts, Present, Transfer, join_in_order, range_count, range_count_among,
+};
 use crate::plan::TableMapping;
 use crate::write::{Backlog, CommitMarker};
 
@@ -78,8 +79,7 @@ impl Reading<'_> {
 pub(super) struct Passes<'a> {
     pub run: &'a Run,
     pub rejects: &'a Rejects<'a>,
-    /// The target tables that were missing when this attempt began.
-    pub created: BTreeSet<TableName>,
+    pub created: NewTables,
 }
 
 impl Passes<'_> {
@@ -321,12 +321,16 @@ impl Passes<'_> {
 
     fn ranges(&self, task: &Task, mapping: &TableMapping) -> usize {
         let connections = self.run.copier.source.size() * self.workers(task);
-        let ranges = range_count(mapping.table.estimated_rows, connections);
+        let rows = mapping.table.estimated_rows;
         if task.target_plan.entry.split_by.is_some() {
-            ranges.max(connections)
-        } else {
-            ranges
+            return range_count(rows, connections).max(connections);
         }
+        // Each worker has other tables.
+        let peers = match self.run.context.options.share.workers {
+            1 => self.created.peers_of(&task.target_plan.table.name),
+            _ => 1,
+        };
+        range_count_among(rows, connections, peers)
     }
 
     fn check_rejects(&self, task: &Task) -> Result<()> {

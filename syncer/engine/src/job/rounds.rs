@@ -1,14 +1,14 @@
 //! Copies a run's tables in rounds. One is enough, unless an old pass had to be finished first.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use redoflow_core::db::{Connection, Snapshot, TableName};
+use redoflow_core::db::{Connection, Snapshot};
 use redoflow_core::{Reason, Result};
 use tokio::sync::Semaphore;
 
 use super::clashes::refuse_clashes;
+use super::first_load::NewTables;
 use super::group::{Group, Round, are_tied, connected};
 use super::key_comparison::KeyComparisons;
 use super::pass::Passes;
@@ -33,8 +33,7 @@ pub(super) struct Rounds<'a> {
 }
 
 impl<'a> Rounds<'a> {
-    /// See [`Passes::created`].
-    pub fn new(rejects: &'a Rejects<'a>, created: BTreeSet<TableName>) -> Self {
+    pub fn new(rejects: &'a Rejects<'a>, created: NewTables) -> Self {
         let run = rejects.run;
         Rounds {
             run,

@@ -1,8 +1,10 @@
 //! Runs a [`Blueprint`]'s statements.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use redoflow_core::db::{Pool, TableName};
 use redoflow_core::{Error, Result, bail};
@@ -48,15 +50,15 @@ pub(crate) async fn record_new_tables(
         return Ok(());
     }
     let record = open_record(blueprint, target, writer).await?;
-    for table in &blueprint.new_tables {
+    let record = &record;
+    let add_table = |table| async move {
         if record.has_table(table) && !exists(target, table).await? {
             record.forget_table(table, &blueprint.marks).await?;
         }
-        record.add_table(table).await?;
-    }
-    for mark in &blueprint.marks {
-        record.add_mark(mark).await?;
-    }
+        record.add_table(table).await
+    };
+    try_join_all(blueprint.new_tables.iter().map(add_table)).await?;
+    try_join_all(blueprint.marks.iter().map(|mark| record.add_mark(mark))).await?;
     Ok(())
 }
 
@@ -119,6 +121,8 @@ pub(super) struct Builder<'a> {
 impl Builder<'_> {
     /// Runs as many at once as there are connections, and gives those that the server refused.
     pub async fn build(&self, mut waiting: Vec<Step>) -> Result<Vec<(Step, Error)>> {
+        // A long one at the end would leave the other connections idle.
+        waiting.sort_by_key(|step| Reverse(step.effort));
         let mut started: Vec<Step> = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut failures = Vec::new();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::try_join_all;
 use redoflow_core::db::{Counts, Pool, SqlPool, TableName};
 use redoflow_core::{Error, Reason, Result};
 
@@ -149,11 +150,9 @@ impl Finisher {
         let failures = self.without_those_built_elsewhere(failures).await?;
         let open = held.iter().chain(failures.iter().map(|(step, _)| step));
         let open: BTreeSet<&TableName> = open.map(|step| &step.part.table).collect();
-        for table in &self.blueprint.unfinished {
-            if !unready.contains(table) && !open.contains(table) {
-                record.mark_finished(table).await?;
-            }
-        }
+        let unfinished = self.blueprint.unfinished.iter();
+        let finished = unfinished.filter(|table| !unready.contains(table) && !open.contains(table));
+        try_join_all(finished.map(|table| record.mark_finished(table))).await?;
         let built = count - failures.len();
         Ok((built, failures.into_iter().map(explain).collect()))
     }

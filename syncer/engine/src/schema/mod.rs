@@ -83,6 +83,8 @@ struct Step {
     parent: Option<TableName>,
     /// Other steps with this flag may run on the same table meanwhile.
     shares_table: bool,
+    /// For an index, roughly the number of values that it sorts.
+    effort: u64,
 }
 
 /// What the record keeps of a step.

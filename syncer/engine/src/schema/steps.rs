@@ -164,6 +164,7 @@ impl<'a> Scheduler<'a> {
             statements: Vec::from_iter(sql.add_rule(table, &rule).filter(|_| !is_present)),
             parent,
             shares_table: kind == Some(RuleKind::Index) && sql.features().builds_indexes_together,
+            effort: effort(pairing, &rule),
             part: Part {
                 table: table.name.clone(),
                 digest,
@@ -225,6 +226,7 @@ impl<'a> Scheduler<'a> {
                 statements,
                 parent: None,
                 shares_table: false,
+                effort: 0,
             })
         };
         let naming = self
@@ -287,6 +289,14 @@ fn awaits_a_parent(pairing: &Pairing, pairings: &[Pairing], plan: &Plan) -> bool
         let is_planned = pairings.iter().any(|it| it.source.name == key.parent);
         !is_planned && (is_selected || !plan.problems.is_empty())
     })
+}
+
+fn effort(pairing: &Pairing, rule: &Rule) -> u64 {
+    let Body::Index(index) = &rule.body else {
+        return 0;
+    };
+    let rows = pairing.source.estimated_rows.unwrap_or(0);
+    rows.saturating_mul(index.keys.len().max(1) as u64)
 }
 
 fn lacks(pairing: &Pairing, rule: &Rule) -> bool {
