@@ -19,19 +19,25 @@ pub(super) struct Condition<'a> {
 /// A source column and its copy.
 type Both<'a> = (&'a Column, &'a Column);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Comparison {
+    Equality,
+    Order,
+}
+
+fn negated(sql: &str) -> String {
+    format!("NOT ({sql})")
+}
+
 impl<'a> Condition<'a> {
     pub fn translate(&self, expression: &Expr) -> Option<String> {
         use BinaryOperator::{And, Eq, GtEq, LtEq, NotEq, Or};
-        let negated = |sql: String, is_negated: bool| match is_negated {
-            true => format!("NOT ({sql})"),
-            false => sql,
-        };
         Some(match expression {
             Expr::Nested(inner) => self.translate(inner)?,
             Expr::UnaryOp {
                 op: UnaryOperator::Not,
                 expr,
-            } => negated(self.translate(expr)?, true),
+            } => negated(&self.translate(expr)?),
             Expr::BinaryOp { left, op, right } if matches!(op, And | Or) => {
                 let left = self.translate(left)?;
                 format!("({left}) {op} ({})", self.translate(right)?)
@@ -47,14 +53,18 @@ impl<'a> Condition<'a> {
             } => {
                 let low = self.compare(expr, &GtEq, low)?;
                 let high = self.compare(expr, &LtEq, high)?;
-                negated(format!("{low} AND {high}"), *is_negated)
+                let sql = format!("{low} AND {high}");
+                if *is_negated { negated(&sql) } else { sql }
             }
             Expr::In {
                 expr,
                 target: InTarget::List(list),
                 negated: is_negated,
                 ..
-            } => negated(self.is_among(expr, list)?, *is_negated),
+            } => {
+                let sql = self.is_among(expr, list)?;
+                if *is_negated { negated(&sql) } else { sql }
+            }
             Expr::AnyOp {
                 left,
                 compare_op: Eq,
@@ -65,7 +75,7 @@ impl<'a> Condition<'a> {
                 left,
                 compare_op: NotEq,
                 right,
-            } => negated(self.is_among(left, elements(right)?)?, true),
+            } => negated(&self.is_among(left, elements(right)?)?),
             _ => return None,
         })
     }
@@ -74,17 +84,18 @@ impl<'a> Condition<'a> {
         let column = self.column(operand)?;
         let items = list.iter().map(|item| self.constant(column, item));
         let items = items.collect::<Option<Vec<_>>>()?.join(", ");
-        Some(format!("{} IN ({items})", self.comparable(column, false)?))
+        let operand = self.comparable(column, Comparison::Equality)?;
+        Some(format!("{operand} IN ({items})"))
     }
 
     fn compare(&self, left: &Expr, sign: &BinaryOperator, right: &Expr) -> Option<String> {
         use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        let orders = match sign {
-            Eq | NotEq => false,
-            Lt | LtEq | Gt | GtEq => true,
+        let comparison = match sign {
+            Eq | NotEq => Comparison::Equality,
+            Lt | LtEq | Gt | GtEq => Comparison::Order,
             _ => return None,
         };
-        let operand = |column| self.comparable(column, orders);
+        let operand = |column| self.comparable(column, comparison);
         let (left, right) = match (self.column(left), self.column(right)) {
             (Some(one), Some(other)) => {
                 let is_padded = |it: Both<'_>| matches!(it.0.ty, Type::Text { padded: true, .. });
@@ -102,7 +113,12 @@ impl<'a> Condition<'a> {
     }
 
     /// The column, if its values compare in the target as they do in the source.
-    fn comparable(&self, both @ (source, target): Both<'_>, orders: bool) -> Option<String> {
+    fn comparable(
+        &self,
+        both @ (source, target): Both<'_>,
+        comparison: Comparison,
+    ) -> Option<String> {
+        let orders = comparison == Comparison::Order;
         let languages = self.translator.languages;
         let holds_any_value =
             [languages.source, languages.target].map(|it| it.capabilities().limits.any_value);

@@ -11,7 +11,7 @@ use redoflow_core::{Error, Reason, Result};
 use super::build::Builder;
 use super::naming::Names;
 use super::record::Record;
-use super::sequences::Mover;
+use super::sequences::{Mover, Rows};
 use super::{Blueprint, Part, Step};
 use crate::Context;
 use crate::plan::{Plan, TargetPlan};
@@ -58,7 +58,7 @@ impl Finisher {
             false => Vec::new(),
         };
         // A table that has failed may have got some of its rows.
-        self.mover(true).move_all(&self.target_plans).await?;
+        self.mover(Rows::Ended).move_all(&self.target_plans).await?;
         Ok(failures)
     }
 
@@ -76,12 +76,15 @@ impl Finisher {
             has_built = built > 0;
             let pause = RETRY_AFTER.max(began.elapsed() * PATIENCE);
             self.next_build = (!failures.is_empty()).then(|| Instant::now() + pause);
-            self.report(failures, has_built)?;
+            // A stream that has built something plans again, and then tries the rest at once.
+            if failures.is_empty() || !has_built {
+                self.report(failures)?;
+            }
         }
         let began = Instant::now();
         let written = self.newly_written();
         if !written.is_empty() {
-            self.mover(false).move_all(&written).await?;
+            self.mover(Rows::StillComing).move_all(&written).await?;
         }
         self.next_look = Instant::now() + LOOK_EVERY.max(began.elapsed() * PATIENCE);
         Ok(has_built)
@@ -89,16 +92,15 @@ impl Finisher {
 
     /// For a stream that ends, perhaps for a cut-over.
     pub async fn leave_stream(&self) -> Result<()> {
-        self.mover(true).move_all(&self.target_plans).await
+        self.mover(Rows::Ended).move_all(&self.target_plans).await
     }
 
     /// A stream goes on without what it could not build, unless it is to end by itself.
-    fn report(&self, failures: Vec<Error>, plans_again: bool) -> Result<()> {
+    fn report(&self, failures: Vec<Error>) -> Result<()> {
         const SUBJECT: &str = "copySchema";
         let progress = &self.context.progress;
         match Error::all(failures) {
             Ok(()) => progress.clear_warning(Reason::IndexMissing, SUBJECT),
-            Err(_) if plans_again => {}
             Err(error) if self.context.options.until_caught_up => return Err(error),
             Err(error) => progress.warn(Reason::IndexMissing, SUBJECT, error.message),
         }
@@ -120,13 +122,13 @@ impl Finisher {
         written
     }
 
-    fn mover(&self, is_last: bool) -> Mover<'_> {
+    fn mover(&self, rows: Rows) -> Mover<'_> {
         Mover {
             source: &self.source,
             target: &self.target,
             blueprint: &self.blueprint,
             progress: &self.context.progress,
-            is_last,
+            rows,
         }
     }
 

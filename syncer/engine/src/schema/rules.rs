@@ -1,8 +1,8 @@
 //! Puts each table's indexes and constraints into the target's terms, or says why it cannot.
 
 use redoflow_core::data::Column;
-use redoflow_core::db::Timing;
 use redoflow_core::db::schema::{Body, Check, Code, IndexRole, Reaction, Rule};
+use redoflow_core::db::{TableName, Timing};
 
 use super::condition::Condition;
 use super::pairing::{Pairing, Standing};
@@ -85,28 +85,41 @@ pub(super) fn translate(pairings: &mut [Pairing], languages: Languages<'_>, note
         for place in 0..pairings.len() {
             let rules = pairings[place].definition.rules.clone();
             for rule in rules.iter().filter(|rule| self::rank(&rule.body) == rank) {
-                let pairing = &pairings[place];
-                let subject = subject(pairing, rule);
-                let translator = Translator { pairing, languages };
-                match carry(translator, pairings, rule) {
-                    Ok(None) if indexes::is_looser_key(translator, rule) => {
-                        notes.add(format!("copied {}", indexes::EXACT_COLLATION), subject);
-                    }
-                    Ok(None) => {}
-                    Ok(Some(Carried { rule, differences })) => {
-                        for difference in differences {
-                            notes.add(format!("copied {difference}"), &subject);
-                        }
-                        pairings[place].rules.push(rule);
-                    }
-                    Err(obstacle) => notes.add(not_copied(&obstacle), subject),
-                }
+                let translator = Translator {
+                    pairing: &pairings[place],
+                    languages,
+                };
+                let copy = carry_or_list(translator, pairings, rule, notes);
+                pairings[place].rules.extend(copy);
             }
         }
     }
     if !languages.target.features().adds_constraints {
         references::declare_parent_keys(pairings);
     }
+}
+
+fn carry_or_list(
+    translator: Translator<'_>,
+    pairings: &[Pairing],
+    rule: &Rule,
+    notes: &mut Notes,
+) -> Option<Rule> {
+    let subject = subject(translator.pairing, rule);
+    match carry(translator, pairings, rule) {
+        Ok(Some(Carried { rule, differences })) => {
+            for difference in differences {
+                notes.add(format!("copied {difference}"), &subject);
+            }
+            return Some(rule);
+        }
+        Ok(None) if indexes::is_looser_key(translator, rule) => {
+            notes.add(format!("copied {}", indexes::EXACT_COLLATION), subject);
+        }
+        Ok(None) => {}
+        Err(obstacle) => notes.add(not_copied(&obstacle), subject),
+    }
+    None
 }
 
 /// Of two indexes on the same columns, the stricter one stays.
@@ -175,19 +188,8 @@ fn carry(
             Some(Body::Reference(copy))
         }
         Body::Inheritance(parent) => {
-            let is_its = |other: &&Pairing| {
-                other.source.name == *parent && other.standing == Standing::Copied
-            };
-            let parent = pairings.iter().find(is_its);
-            let parent = parent.ok_or("this resource does not create its parent")?;
-            let names = parent.target.columns.iter().map(|column| &column.name);
-            let is_shared = |name: &String| {
-                translator.is_unchanged(name) && parent.columns.get(name) == Some(name)
-            };
-            if !names.into_iter().all(is_shared) {
-                return Err("the two copies differ in their columns".into());
-            }
-            Some(Body::Inheritance(parent.target.name.clone()))
+            let copy = carry_inheritance(translator, pairings, parent)?;
+            Some(Body::Inheritance(copy))
         }
     };
     let Some(body) = body else {
@@ -198,6 +200,24 @@ fn carry(
     let statement = languages.target.add_rule(&pairing.target, &carried.rule);
     statement.ok_or("the target cannot have it")?;
     Ok(Some(carried))
+}
+
+/// Gives the parent's copy.
+fn carry_inheritance(
+    translator: Translator<'_>,
+    pairings: &[Pairing],
+    parent: &TableName,
+) -> Result<TableName, Obstacle> {
+    let is_its = |it: &&Pairing| it.source.name == *parent && it.standing == Standing::Copied;
+    let parent = pairings.iter().find(is_its);
+    let parent = parent.ok_or("this resource does not create its parent")?;
+    let is_shared = |Column { name, .. }: &Column| {
+        translator.is_unchanged(name) && parent.columns.get(name) == Some(name)
+    };
+    match parent.target.columns.iter().all(is_shared) {
+        true => Ok(parent.target.name.clone()),
+        false => Err("the two copies differ in their columns".into()),
+    }
 }
 
 fn fit_timing(carried: &mut Carried, languages: Languages<'_>) {

@@ -18,9 +18,15 @@ pub(super) struct Mover<'a> {
     pub target: &'a Pool,
     pub blueprint: &'a Blueprint,
     pub progress: &'a Progress,
-    /// No more rows will follow for now. Only then is an identity worth the DDL that it may take
-    /// to follow its source's.
-    pub is_last: bool,
+    pub rows: Rows,
+}
+
+/// Only once the rows have ended is an identity worth the DDL that it may take to follow its
+/// source's.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rows {
+    StillComing,
+    Ended,
 }
 
 fn schema_sql(pool: &Pool) -> Option<&dyn SchemaSql> {
@@ -47,9 +53,9 @@ async fn filled_counters(target: &Pool, target_plan: &TargetPlan) -> Result<Vec<
     let written = &target_plan.write.columns;
     let may_count = |column: &Column| column.has_default && column.ty.is_exact_number();
     let table = &target_plan.table;
-    let is_possible = table.behind.is_none();
-    let sql = schema_sql(target).filter(|_| is_possible && written.iter().any(may_count));
-    let Some(sql) = sql.filter(|_| target_plan.exists) else {
+    let may_have_any =
+        target_plan.exists && table.behind.is_none() && written.iter().any(may_count);
+    let Some(sql) = schema_sql(target).filter(|_| may_have_any) else {
         return Ok(Vec::new());
     };
     let mut session = target.get().await?;
@@ -116,7 +122,7 @@ impl Mover<'_> {
         } in &counters
         {
             let stored = farthest_value(&mut *session, target_plan, column, sequence, sql).await?;
-            let follows = self.is_last || sequence.identity.is_none();
+            let follows = self.rows == Rows::Ended || sequence.identity.is_none();
             let of_source = used_in_source.get(column).filter(|_| follows);
             let of_source = of_source.and_then(|original| last_used_alike(original, sequence));
             let values = stored.into_iter().chain(of_source);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoflow_core::db::TableName;
 use redoflow_core::db::schema::{Body, IndexRole, IndexRule, Rule, RuleKind};
+use redoflow_core::db::{Table, TableName};
 use redoflow_core::{Result, names};
 use redoflow_crds::SchemaChanges;
 
@@ -85,16 +85,7 @@ impl<'a> Scheduler<'a> {
         let table = &pairing.target;
         let mut built = self.record.parts(&table.name);
         built.retain(|_| pairing.exists);
-        let names = self.names_of(&table.name);
-        for part in &built {
-            let used = part
-                .kind
-                .map(|kind| Names::used(&part.holder, kind, &part.name));
-            names.taken.extend(used);
-        }
-        let key = table.primary_key().map(|key| key.name.as_str());
-        let key = key.map(|name| Names::used(&table.name.name, RuleKind::Index, name));
-        names.taken.extend(key);
+        self.reserve_names(table, &built);
 
         let mut wanted = self.remarks(pairing);
         for rule in &pairing.rules {
@@ -121,6 +112,15 @@ impl<'a> Scheduler<'a> {
         let missing = pairing.partitioning.iter().flat_map(|it| &it.missing);
         let creations = missing.filter_map(|partition| sql.create_partition(partition));
         blueprint.additions.extend(creations);
+    }
+
+    /// Those of the table's key, and of what it has been given.
+    fn reserve_names(&mut self, table: &Table, built: &[Part]) {
+        let of_part = |part: &Part| Some(Names::used(&part.holder, part.kind?, &part.name));
+        let key = table.primary_key();
+        let of_key = key.map(|key| Names::used(&table.name.name, RuleKind::Index, &key.name));
+        let taken = &mut self.names_of(&table.name).taken;
+        taken.extend(built.iter().filter_map(of_part).chain(of_key));
     }
 
     fn names_of(&mut self, table: &TableName) -> &mut Names {

@@ -29,19 +29,9 @@ pub async fn read(
         rules: constraints(session, table).await?,
         ..Definition::default()
     };
-    for index in indexes(session, table).await? {
-        let serves = |rule: &Rule| match (&rule.body, &index.body) {
-            (Body::Index(one), Body::Index(other)) => rule.holds && one.keys == other.keys,
-            _ => false,
-        };
-        if !definition
-            .rules
-            .iter()
-            .any(|it| serves(it) && it.kind() != index.kind())
-        {
-            definition.rules.push(index);
-        }
-    }
+    let mut indexes = indexes(session, table).await?;
+    indexes.retain(|index| !definition.rules.iter().any(|rule| enforces(index, rule)));
+    definition.rules.extend(indexes);
     let comment = format!("SELECT COMMENTS FROM ALL_TAB_COMMENTS WHERE {own}");
     let comment = texts(session, comment).await?.pop();
     definition.comment = comment.map(|[text]| text).filter(|text| !text.is_empty());
@@ -62,6 +52,14 @@ pub async fn read(
         definition.others.push(Object { kind, name });
     }
     Ok(definition)
+}
+
+/// Such an index comes with its constraint.
+fn enforces(index: &Rule, constraint: &Rule) -> bool {
+    match (&index.body, &constraint.body) {
+        (Body::Index(one), Body::Index(other)) => constraint.holds && one.keys == other.keys,
+        _ => false,
+    }
 }
 
 /// The dictionary keeps comments and line ends, and puts its schema before a function or sequence.

@@ -91,43 +91,7 @@ pub(super) async fn trace(target: &Pool, target_plans: &mut [TargetPlan]) -> Res
         return Ok(());
     };
     for index in 0..target_plans.len() {
-        let reach = programs.reach_of(&target_plans[index]);
-        let mut triggered = Triggered {
-            stamps_version: programs.stamp_version(&target_plans[index]),
-            rewritten: programs.rewritten_columns(&target_plans[index]),
-            stamped: programs.stamped_columns(&target_plans[index]),
-            rewriting: programs.rewriting(&target_plans[index]),
-            ..Triggered::default()
-        };
-        for other in target_plans
-            .iter()
-            .filter(|other| other.table.name != target_plans[index].table.name)
-        {
-            if reach.changes.iter().any(|change| touches(change, other)) {
-                triggered.changed.insert(other.table.name.clone());
-                if reach
-                    .changes
-                    .iter()
-                    .any(|change| makes_up_keys(change, other))
-                {
-                    triggered.extended.insert(other.table.name.clone());
-                }
-            } else if reach.is_partly_hidden
-                || holders(other).any(|table| reach.suspects.contains(&table.name))
-            {
-                triggered.suspected.insert(other.table.name.clone());
-            }
-        }
-        if reach
-            .changes
-            .iter()
-            .any(|change| touches_other_rows(change, &target_plans[index]))
-        {
-            triggered
-                .suspected
-                .insert(target_plans[index].table.name.clone());
-        }
-        target_plans[index].triggered = triggered;
+        target_plans[index].triggered = programs.effects(&target_plans[index], target_plans);
     }
     Ok(())
 }
@@ -316,6 +280,35 @@ impl Programs {
             }
         }
         Ok(Some(Programs { triggers, routines }))
+    }
+
+    /// `all` are the resource's target plans, with `own`.
+    fn effects(&self, own: &TargetPlan, all: &[TargetPlan]) -> Triggered {
+        let mut triggered = Triggered {
+            stamps_version: self.stamp_version(own),
+            rewritten: self.rewritten_columns(own),
+            stamped: self.stamped_columns(own),
+            rewriting: self.rewriting(own),
+            ..Triggered::default()
+        };
+        let reach = self.reach_of(own);
+        let changes = || reach.changes.iter();
+        for other in all.iter().filter(|it| it.table.name != own.table.name) {
+            let name = &other.table.name;
+            let is_named = holders(other).any(|table| reach.suspects.contains(&table.name));
+            if changes().any(|change| touches(change, other)) {
+                triggered.changed.insert(name.clone());
+            } else if reach.is_partly_hidden || is_named {
+                triggered.suspected.insert(name.clone());
+            }
+            if changes().any(|change| makes_up_keys(change, other)) {
+                triggered.extended.insert(name.clone());
+            }
+        }
+        if changes().any(|change| touches_other_rows(change, own)) {
+            triggered.suspected.insert(own.table.name.clone());
+        }
+        triggered
     }
 
     fn fired_by<'a>(&'a self, target_plan: &'a TargetPlan) -> impl Iterator<Item = &'a Trigger> {
