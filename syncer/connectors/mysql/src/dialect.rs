@@ -241,6 +241,15 @@ impl Queries for MysqlDialect {
         })
     }
 
+    /// A conversion puts `?` for a character that is missing.
+    fn has_characters(&self, sql: &str, column: &Column) -> Option<String> {
+        let own = charset::of_collation(column.collation.as_deref()?);
+        let given = format!("CONVERT({sql} USING utf8mb4)");
+        (!matches!(own, "utf8mb4" | "binary" | "")).then(|| {
+            format!("HEX(CONVERT(CONVERT({given} USING {own}) USING utf8mb4)) = HEX({given})")
+        })
+    }
+
     fn within_size_limit(&self, sql: &str, column: &Column) -> Option<String> {
         let is_long = ["long", "json"]
             .iter()

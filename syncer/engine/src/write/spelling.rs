@@ -4,11 +4,11 @@
 //! Only the target knows that its `macaddr` stores `AA-BB-CC-00-00-01` as `aa:bb:cc:00:00:01`, so
 //! it is asked.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Row, Type, Value};
 use redoflow_core::db::{KEYS_PER_LOOKUP, Pool, Spellings, Write};
+use redoflow_core::{Reason, Result};
 
 /// Respells every column of `rows`, which are in the form that `write` takes. JSON outside the key
 /// is left as it is.
@@ -27,6 +27,15 @@ pub async fn respell_keys(target: &Pool, write: &Write, rows: &mut Batch) -> Res
         respell_column(target, &write.columns[place], place, rows).await?;
     }
     Ok(())
+}
+
+/// Those of `values`, each a row of one text, that a column which respells them cannot take.
+pub async fn refused_values<'a>(
+    target: &Pool,
+    column: &Column,
+    values: &[Row<'a>],
+) -> Result<HashSet<Row<'a>>> {
+    Ok(look_up(target, column, values).await?.refused)
 }
 
 async fn respell_column(
@@ -48,7 +57,7 @@ async fn respell_column(
         .collect();
     distinct.sort_unstable_by_key(|value| value.as_bytes());
     distinct.dedup();
-    let spellings = look_up(target, column, &distinct).await?;
+    let spellings = look_up(target, column, &distinct).await?.spellings;
     if spellings.is_empty() {
         return Ok(());
     }
@@ -68,17 +77,21 @@ async fn respell_column(
     Ok(())
 }
 
-/// The encoded spelling of each value that has another. One that the column cannot take has none;
-/// its write fails.
-async fn look_up<'a>(
-    target: &Pool,
-    column: &Column,
-    values: &[Row<'a>],
-) -> Result<HashMap<Row<'a>, Vec<u8>>> {
-    let mut spellings = HashMap::new();
+#[derive(Default)]
+struct Readings<'a> {
+    /// The encoded spelling of each value that has another.
+    spellings: HashMap<Row<'a>, Vec<u8>>,
+    /// The values that the column cannot take, whose writes fail.
+    refused: HashSet<Row<'a>>,
+}
+
+async fn look_up<'a>(target: &Pool, column: &Column, values: &[Row<'a>]) -> Result<Readings<'a>> {
+    let mut readings = Readings::default();
     let mut note = |given: Row<'a>, stored: Value<'_>| {
-        if !stored.is_null() && stored != given.get(0) {
-            stored.encode(spellings.entry(given).or_default());
+        if stored.is_null() {
+            readings.refused.insert(given);
+        } else if stored != given.get(0) {
+            stored.encode(readings.spellings.entry(given).or_default());
         }
     };
     let mut pending: Vec<&[Row<'a>]> = values.chunks(KEYS_PER_LOOKUP).collect();
@@ -107,10 +120,13 @@ async fn look_up<'a>(
             }
             Err(error) if !is_about_a_value(&error) => return Err(error),
             Err(_) if part.len() > 1 => pending.extend(part.chunks(part.len().div_ceil(2))),
+            Err(error) if matches!(error.reason, Reason::RowRejected | Reason::SqlFailed) => {
+                note(part[0], Value::Null)
+            }
             Err(_) => {}
         }
     }
-    Ok(spellings)
+    Ok(readings)
 }
 
 fn is_about_a_value(error: &redoflow_core::Error) -> bool {

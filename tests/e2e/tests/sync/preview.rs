@@ -145,6 +145,24 @@ fn it_starts_at_the_saved_mark_and_leaves_a_running_job_alone() {
 }
 
 #[test]
+fn the_server_is_asked_which_values_a_column_takes() {
+    let columns = [
+        (Kind::Postgres, "CREATE TYPE mood AS ENUM ('é');", "mood"),
+        (Kind::MariaDb, "", "varchar(20) CHARACTER SET latin1"),
+    ];
+    for (kind, definition, ty) in columns {
+        let db = Pair::new(kind);
+        db.source.execute(USERS);
+        db.source.insert("t", ["1, 'é'", "2, '仓'"]);
+        db.target.execute(&format!(
+            "{definition} CREATE TABLE t (id int PRIMARY KEY, name {ty})"
+        ));
+        let foreseen = preview(&db.job("tables: [{source: t}]")).fails("RowRejected");
+        assert_eq!(samples(&foreseen, 0), ["insert id=1", "reject id=2"]);
+    }
+}
+
+#[test]
 fn an_overwrite_that_would_empty_its_table_is_shown_with_its_refusal() {
     let db = Pair::new(Kind::Sqlite);
     db.source.execute(USERS);

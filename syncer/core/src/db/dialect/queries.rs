@@ -24,6 +24,12 @@ pub trait Queries: Spelling {
         None
     }
 
+    /// Is true if `column`'s character set has all characters of the text `sql`. `None` where it
+    /// has every character, or the server cannot say.
+    fn has_characters(&self, _sql: &str, _column: &Column) -> Option<String> {
+        None
+    }
+
     /// Wraps `sql`, a column or a literal of `column`'s type, so that `<` and `MAX` follow the
     /// values' own order.
     fn ordered(&self, sql: &str, _column: &Column) -> String {

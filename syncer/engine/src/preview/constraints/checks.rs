@@ -1,8 +1,9 @@
-//! A table's checks, and the triggers that no reading can try.
+//! What a table asks of each row by itself: the types that only its server knows, its checks, and
+//! the triggers that no reading can try.
 
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Row, Value};
-use redoflow_core::db::schema::{Body, Definition};
+use redoflow_core::db::schema::{Body, Definition, Object};
 use redoflow_core::db::{KEYS_PER_LOOKUP, Pool, words_of};
 use redoflow_core::names::same_but_for_case;
 
@@ -12,14 +13,51 @@ use crate::preview::sheet::{Sheet, pick};
 
 const CHUNK_BYTES: usize = 4 << 20;
 
+#[derive(Clone, Copy)]
+enum Test<'a> {
+    Type,
+    Characters,
+    /// With its condition.
+    Check(&'a str),
+}
+
 pub(super) async fn foresee(target: &Pool, sheet: &mut Sheet, caveats: &mut Caveats) -> Result<()> {
+    try_columns(target, sheet, caveats).await?;
+    try_checks(target, sheet, caveats).await
+}
+
+async fn try_columns(target: &Pool, sheet: &mut Sheet, caveats: &mut Caveats) -> Result<()> {
+    let dialect = target.sql()?;
+    // A type that the run is about to alter may take more values by then.
+    let stays = sheet.writers.iter().all(|it| it.target_plan.ddl.is_empty());
+    for (place, column) in sheet.write.columns.clone().iter().enumerate() {
+        let (test, fault) = if stays && dialect.respells(column) {
+            (Test::Type, "its type has no such value")
+        } else if dialect.has_characters("''", column).is_some() {
+            (Test::Characters, "its character set lacks a character")
+        } else {
+            continue;
+        };
+        let cause = format!("column {} ({}): {fault}", column.name, column.declared);
+        let outcome = apply(target, sheet, test, &[place], &cause).await;
+        let subject = format!(
+            "the values that {}.{} takes",
+            sheet.write.table, column.name
+        );
+        caveats.unless_failed(&subject, outcome)?;
+    }
+    Ok(())
+}
+
+async fn try_checks(target: &Pool, sheet: &mut Sheet, caveats: &mut Caveats) -> Result<()> {
     let table = sheet.write.table.clone();
     let definition = read_definition(target, sheet).await;
     let subject = format!("the checks and triggers of {table}");
     let definition = caveats
         .unless_failed(&subject, definition)?
         .unwrap_or_default();
-    for object in &definition.others {
+    let acts_on_rows = |it: &&Object| ["trigger", "rule", "policy"].contains(&it.kind.as_str());
+    for object in definition.others.iter().filter(acts_on_rows) {
         caveats.add(format!(
             "what the {} {} of {table} does",
             object.kind, object.name
@@ -40,7 +78,7 @@ pub(super) async fn foresee(target: &Pool, sheet: &mut Sheet, caveats: &mut Cave
             continue;
         };
         let cause = format!("{subject} refuses it");
-        let outcome = try_check(target, sheet, condition, &places, &cause).await;
+        let outcome = apply(target, sheet, Test::Check(condition), &places, &cause).await;
         caveats.unless_failed(&subject, outcome)?;
     }
     Ok(())
@@ -65,10 +103,11 @@ fn places_read(sheet: &Sheet, condition: &str) -> Option<Vec<usize>> {
     places.filter(|places| !places.is_empty())
 }
 
-async fn try_check(
+/// Refuses the changes whose new values at `places` fail `test`.
+async fn apply(
     target: &Pool,
     sheet: &mut Sheet,
-    condition: &str,
+    test: Test<'_>,
     places: &[usize],
     cause: &str,
 ) -> Result<()> {
@@ -88,7 +127,16 @@ async fn try_check(
         }
         if !has_more || rows.len() == KEYS_PER_LOOKUP || rows.byte_size() > CHUNK_BYTES {
             let chunk = Vec::from_iter(rows.rows());
-            for place in conditions::violations(target, sheet, condition, places, &chunk).await? {
+            let failed = match test {
+                Test::Type => conditions::misfits(target, sheet, places[0], &chunk).await?,
+                Test::Characters => {
+                    conditions::foreign_texts(target, sheet, places[0], &chunk).await?
+                }
+                Test::Check(condition) => {
+                    conditions::violations(target, sheet, condition, places, &chunk).await?
+                }
+            };
+            for place in failed {
                 sheet.refuse(numbers[place], cause);
             }
             rows.clear();
