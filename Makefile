@@ -12,18 +12,23 @@ export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev tools demo test test-local test-long test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev headers tools demo test test-local test-long test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
-build:
+build: headers
 	cargo build --release --workspace --locked --bin redoflow --bin redoflow-operator --bin oracle-sim --bin doris-sim
 
 ## The same programs in target/debug, where the tests look for them.
-dev:
+dev: headers
 	cargo build --workspace --locked --bins
 
+## Installs what Kafka's client needs to compile, unless it is there.
+headers:
+	@{ pkg-config --exists openssl && command -v g++; } >/dev/null 2>&1 || \
+		scripts/install-packages.sh pkg-config:pkg-config g++:g++ /usr/include/openssl/ssl.h:libssl-dev
+
 ## Installs what the tests and linters need, unless it is there.
-tools:
+tools: headers
 	scripts/install-tools.sh $(VENV) $(MYSQL_TOOLS)
 	scripts/install-debezium.sh $(VENV) $(DEBEZIUM_TOOLS)
 	tests/cluster.sh install
@@ -74,8 +79,8 @@ test-oracle: dev
 	scripts/install-tools.sh $(VENV) $(MYSQL_TOOLS)
 	$(CARGO_TEST) --test stream --test sync --test types --test verify
 
-## The same tests on the makers' images of Oracle Free, Doris and StarRocks. Needs Docker. SERVERS picks some.
-test-real: SERVERS ?= oracle doris starrocks
+## The same tests on the makers' images of Oracle Free, Doris, StarRocks and Kafka. Needs Docker. SERVERS picks some.
+test-real: SERVERS ?= oracle doris starrocks kafka
 test-real: dev
 	scripts/install-tools.sh $(VENV) $(MYSQL_TOOLS)
 	failed=0; for server in $(SERVERS); do tests/real/run.sh $$server || failed=1; done; exit $$failed
@@ -94,6 +99,7 @@ test-debezium: export DEBEZIUM_ROUNDS ?= 50
 test-debezium: export DEBEZIUM_SEED ?= $(shell date +%s)
 test-debezium: tools dev
 	$(CARGO_TEST) --test debezium
+	$(CARGO_TEST) --test kafka -- --include-ignored debezium:: import::
 
 ## The long form of the generated cases. DIFFERENTIAL_KIND is jobs, streams or schemas; docs/differential.md lists the other variables.
 differential: export DIFFERENTIAL_CASES ?= 10000

@@ -12,7 +12,8 @@ python3 -c 'import ensurepip' 2>/dev/null || "$(dirname "$0")/install-packages.s
 # Debian has only MariaDB.
 [ -x "$mysql/bin/mysqld" ] || micromamba create -y -q -p "$mysql" -c conda-forge mysql-server=8.4
 
-if [ ! -x "$venv/bin/check-jsonschema" ]; then
+if ! "$venv/bin/python" -c 'import check_jsonschema, confluent_kafka' 2>/dev/null; then
   python3 -m venv "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check oracledb mypy ruff check-jsonschema
+  "$venv/bin/pip" install --quiet --disable-pip-version-check oracledb mypy ruff check-jsonschema \
+    confluent-kafka==2.16.2
 fi

@@ -8,7 +8,7 @@ jobs:
   test:
     strategy:
       fail-fast: false
-      matrix: {server: [oracle, doris, starrocks]}
+      matrix: {server: [oracle, doris, starrocks, kafka]}
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:

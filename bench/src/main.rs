@@ -29,6 +29,7 @@ const CASES: &[(&str, fn())] = &[
     ("from-postgres", logs::from_postgres),
     ("from-mysql", logs::from_mysql),
     ("from-mariadb", logs::from_mariadb),
+    ("kafka", logs::kafka::catching_up),
     ("log-latency", logs::latency),
     ("log-transaction", logs::a_large_transaction),
     ("tables", shapes::other_tables),

@@ -11,6 +11,7 @@ pub fn open(settings: Settings) -> BoxFuture<'static, Result<Arc<dyn Database>>>
         match Product::of(&settings)? {
             Product::Doris => redoflow_doris::open(settings, redoflow_doris::Flavor::Doris).await,
             Product::Jsonl => redoflow_jsonl::open(&settings),
+            Product::Kafka => redoflow_kafka::open(settings).await,
             Product::MySql => open_mysql(settings).await,
             Product::Oracle => redoflow_oracle::open(settings),
             Product::Postgres => redoflow_postgres::open(settings),

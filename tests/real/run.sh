@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Starts one server of compose.yaml, runs on it the tests that need no simulator, and removes it. Needs Docker.
-# Usage: run.sh oracle|doris|starrocks
+# Usage: run.sh oracle|doris|starrocks|kafka
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -24,6 +24,12 @@ compose up --wait "$server"
 if [ "$server" = oracle ]; then
   compose exec -T oracle sqlplus -s / as sysdba <<<'ALTER DATABASE ADD SUPPLEMENTAL LOG DATA;'
   make test-oracle ORACLE_URL=oracle://system:Tiger_4711@127.0.0.1:1521/FREEPDB1
+  exit
+fi
+
+if [ "$server" = kafka ]; then
+  export KAFKA_SERVERS=127.0.0.1:9092 KAFKA_SASL_SERVERS=127.0.0.1:9094
+  suites --test kafka -- --include-ignored events:: real_broker
   exit
 fi
 

@@ -1,6 +1,7 @@
 //! Streams from real PostgreSQL, MySQL and MariaDB into PostgreSQL, on a server of its own.
 
 mod backlog;
+pub mod kafka;
 mod rivals;
 
 use std::time::Duration;

@@ -264,6 +264,39 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  kafka:
+                    description: Settings for a Kafka target.
+                    properties:
+                      decimals:
+                        description: "Debezium's `decimal.handling.mode`: `Precise` (default) for bytes in base64, `String`, or `Double`, which rounds."
+                        enum:
+                        - Precise
+                        - String
+                        - Double
+                        type: string
+                      format:
+                        description: "`Debezium` (default) is its JSON with `schemas.enable=false`, and `DebeziumWithSchema` with `true`. `Plain` has readable decimals and times."
+                        enum:
+                        - Debezium
+                        - DebeziumWithSchema
+                        - Plain
+                        type: string
+                      properties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Settings of the client, librdkafka, such as `compression.type`,
+                          `message.max.bytes` and `sasl.mechanism`. Those that delivery rests on are refused.
+                        type: object
+                      tombstones:
+                        description: "Whether a message without a value follows each delete, so that compaction removes the key. Default: `true`."
+                        type: boolean
+                      topicPrefix:
+                        description: "A table's topic is `PREFIX.SCHEMA.TABLE`. Default: `redoflow`."
+                        maxLength: 100
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    type: object
                   postgres:
                     description: Settings for the PostgreSQL source of a CdcStream.
                     properties:
@@ -333,7 +366,7 @@ spec:
                         type: object
                     type: object
                   url:
-                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://` or `starrocks://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
+                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -354,22 +387,30 @@ spec:
                 - rule: "!(has(self.doris))"
                   message: Doris and StarRocks can only be a target
                   fieldPath: .doris
+                - rule: "!(has(self.kafka))"
+                  message: Kafka can only be a target
+                  fieldPath: .kafka
               start:
                 description: Where to begin. It is used only when no position was ever saved.
                 properties:
                   from:
-                    description: "`Snapshot` (default) copies the rows that exist and then follows. `Now` only follows, and so do `Scn` and `Time` for Oracle, and `Gtid` for MySQL and MariaDB."
+                    description: "`Snapshot` (default) copies the rows that exist and then follows. `Now` only follows, and so do `Scn` and `Time` for Oracle, `Gtid` for MySQL and MariaDB, and `Lsn` for PostgreSQL."
                     enum:
                     - Snapshot
                     - Now
                     - Scn
                     - Time
                     - Gtid
+                    - Lsn
                     type: string
                   gtid:
                     description: "With `from: Gtid`: the transactions to pass over, as in `gtid_executed` or MariaDB's `gtid_binlog_pos`."
                     maxLength: 65536
                     minLength: 1
+                    type: string
+                  lsn:
+                    description: "With `from: Lsn`: the LSN after which commits count, such as `16/B374D848`. The slot in `source.postgres` must not have passed it."
+                    pattern: ^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$
                     type: string
                   scn:
                     description: "With `from: Scn`: the SCN, as a string."
@@ -399,6 +440,12 @@ spec:
                 - rule: "!(has(self.gtid) && !(has(self.from) && self.from == 'Gtid'))"
                   message: "gtid needs from: Gtid"
                   fieldPath: .gtid
+                - rule: "!(!has(self.lsn) && has(self.from) && self.from == 'Lsn')"
+                  message: "from: Lsn needs lsn"
+                  fieldPath: .lsn
+                - rule: "!(has(self.lsn) && !(has(self.from) && self.from == 'Lsn'))"
+                  message: "lsn needs from: Lsn"
+                  fieldPath: .lsn
               suspend:
                 description: Stops a stream, or keeps a SyncJob from starting runs. The position is kept.
                 type: boolean
@@ -654,6 +701,43 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  kafka:
+                    description: Settings for a Kafka target.
+                    properties:
+                      decimals:
+                        description: "Debezium's `decimal.handling.mode`: `Precise` (default) for bytes in base64, `String`, or `Double`, which rounds."
+                        enum:
+                        - Precise
+                        - String
+                        - Double
+                        type: string
+                      format:
+                        description: "`Debezium` (default) is its JSON with `schemas.enable=false`, and `DebeziumWithSchema` with `true`. `Plain` has readable decimals and times."
+                        enum:
+                        - Debezium
+                        - DebeziumWithSchema
+                        - Plain
+                        type: string
+                      properties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Settings of the client, librdkafka, such as `compression.type`,
+                          `message.max.bytes` and `sasl.mechanism`. Those that delivery rests on are refused.
+                        type: object
+                      tombstones:
+                        description: "Whether a message without a value follows each delete, so that compaction removes the key. Default: `true`."
+                        type: boolean
+                      topicPrefix:
+                        description: "A table's topic is `PREFIX.SCHEMA.TABLE`. Default: `redoflow`."
+                        maxLength: 100
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - rule: "!(has(self.decimals) && has(self.format) && self.format == 'Plain')"
+                      message: decimals is for Debezium's formats; Plain writes a number with all its digits
+                      fieldPath: .decimals
                   postgres:
                     description: Settings for the PostgreSQL source of a CdcStream.
                     properties:
@@ -717,7 +801,7 @@ spec:
                         type: object
                     type: object
                   url:
-                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://` or `starrocks://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
+                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -735,6 +819,9 @@ spec:
                 - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*(jdbc:)?(sqlite|jsonl):'))"
                   message: "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster"
                   fieldPath: .url
+                - rule: "!(has(self.kafka) && has(self.url) && !self.url.matches(r'(?i)^\\s*kafka:'))"
+                  message: kafka is for a url that begins with kafka://
+                  fieldPath: .kafka
                 - rule: "!(has(self.postgres))"
                   message: postgres is for the source of a CdcStream
                   fieldPath: .postgres

@@ -259,6 +259,39 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  kafka:
+                    description: Settings for a Kafka target.
+                    properties:
+                      decimals:
+                        description: "Debezium's `decimal.handling.mode`: `Precise` (default) for bytes in base64, `String`, or `Double`, which rounds."
+                        enum:
+                        - Precise
+                        - String
+                        - Double
+                        type: string
+                      format:
+                        description: "`Debezium` (default) is its JSON with `schemas.enable=false`, and `DebeziumWithSchema` with `true`. `Plain` has readable decimals and times."
+                        enum:
+                        - Debezium
+                        - DebeziumWithSchema
+                        - Plain
+                        type: string
+                      properties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Settings of the client, librdkafka, such as `compression.type`,
+                          `message.max.bytes` and `sasl.mechanism`. Those that delivery rests on are refused.
+                        type: object
+                      tombstones:
+                        description: "Whether a message without a value follows each delete, so that compaction removes the key. Default: `true`."
+                        type: boolean
+                      topicPrefix:
+                        description: "A table's topic is `PREFIX.SCHEMA.TABLE`. Default: `redoflow`."
+                        maxLength: 100
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    type: object
                   postgres:
                     description: Settings for the PostgreSQL source of a CdcStream.
                     properties:
@@ -322,7 +355,7 @@ spec:
                         type: object
                     type: object
                   url:
-                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://` or `starrocks://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
+                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -343,6 +376,9 @@ spec:
                 - rule: "!(has(self.doris))"
                   message: Doris and StarRocks can only be a target
                   fieldPath: .doris
+                - rule: "!(has(self.kafka))"
+                  message: Kafka can only be a target
+                  fieldPath: .kafka
                 - rule: "!(has(self.postgres))"
                   message: postgres is for the source of a CdcStream
                   fieldPath: .postgres
@@ -707,6 +743,43 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  kafka:
+                    description: Settings for a Kafka target.
+                    properties:
+                      decimals:
+                        description: "Debezium's `decimal.handling.mode`: `Precise` (default) for bytes in base64, `String`, or `Double`, which rounds."
+                        enum:
+                        - Precise
+                        - String
+                        - Double
+                        type: string
+                      format:
+                        description: "`Debezium` (default) is its JSON with `schemas.enable=false`, and `DebeziumWithSchema` with `true`. `Plain` has readable decimals and times."
+                        enum:
+                        - Debezium
+                        - DebeziumWithSchema
+                        - Plain
+                        type: string
+                      properties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Settings of the client, librdkafka, such as `compression.type`,
+                          `message.max.bytes` and `sasl.mechanism`. Those that delivery rests on are refused.
+                        type: object
+                      tombstones:
+                        description: "Whether a message without a value follows each delete, so that compaction removes the key. Default: `true`."
+                        type: boolean
+                      topicPrefix:
+                        description: "A table's topic is `PREFIX.SCHEMA.TABLE`. Default: `redoflow`."
+                        maxLength: 100
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - rule: "!(has(self.decimals) && has(self.format) && self.format == 'Plain')"
+                      message: decimals is for Debezium's formats; Plain writes a number with all its digits
+                      fieldPath: .decimals
                   postgres:
                     description: Settings for the PostgreSQL source of a CdcStream.
                     properties:
@@ -770,7 +843,7 @@ spec:
                         type: object
                     type: object
                   url:
-                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://` or `starrocks://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
+                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -788,6 +861,9 @@ spec:
                 - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*(jdbc:)?(sqlite|jsonl):'))"
                   message: "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster"
                   fieldPath: .url
+                - rule: "!(has(self.kafka) && has(self.url) && !self.url.matches(r'(?i)^\\s*kafka:'))"
+                  message: kafka is for a url that begins with kafka://
+                  fieldPath: .kafka
                 - rule: "!(has(self.postgres))"
                   message: postgres is for the source of a CdcStream
                   fieldPath: .postgres

@@ -14,8 +14,8 @@ const SECRET_KEY: &str = r"^[-._a-zA-Z0-9]+$";
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {
     /// `oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL,
-    /// with one host or several. A target may also be `doris://` or `starrocks://`. Outside a cluster there are also
-    /// `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password.
+    /// with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there
+    /// are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password.
     #[schemars(length(min = 1, max = 4096))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -36,6 +36,9 @@ pub struct Endpoint {
     /// Settings for a Doris or StarRocks target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doris: Option<Doris>,
+    /// Settings for a Kafka target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<Kafka>,
     /// Settings for the PostgreSQL source of a CdcStream.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postgres: Option<Postgres>,
@@ -169,4 +172,62 @@ impl Doris {
             .and_then(|port| u16::try_from(port).ok())
             .unwrap_or(9030)
     }
+}
+
+/// Settings for Kafka.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Kafka {
+    /// A table's topic is `PREFIX.SCHEMA.TABLE`. Default: `redoflow`.
+    #[schemars(length(max = 100), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic_prefix: Option<String>,
+    /// `Debezium` (default) is its JSON with `schemas.enable=false`, and `DebeziumWithSchema` with `true`. `Plain` has
+    /// readable decimals and times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<EventFormat>,
+    /// Debezium's `decimal.handling.mode`: `Precise` (default) for bytes in base64, `String`, or `Double`, which rounds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decimals: Option<Decimals>,
+    /// Whether a message without a value follows each delete, so that compaction removes the key. Default: `true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tombstones: Option<bool>,
+    /// Settings of the client, librdkafka, such as `compression.type`, `message.max.bytes` and `sasl.mechanism`. Those
+    /// that delivery rests on are refused.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Kafka {
+    pub fn topic_prefix(&self) -> &str {
+        self.topic_prefix.as_deref().unwrap_or("redoflow")
+    }
+
+    pub fn format(&self) -> EventFormat {
+        self.format.unwrap_or_default()
+    }
+
+    pub fn decimals(&self) -> Decimals {
+        self.decimals.unwrap_or_default()
+    }
+
+    pub fn tombstones(&self) -> bool {
+        self.tombstones.unwrap_or(true)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EventFormat {
+    #[default]
+    Debezium,
+    DebeziumWithSchema,
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Decimals {
+    #[default]
+    Precise,
+    String,
+    Double,
 }

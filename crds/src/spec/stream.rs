@@ -120,7 +120,7 @@ pub enum Operation {
 #[serde(rename_all = "camelCase")]
 pub struct Start {
     /// `Snapshot` (default) copies the rows that exist and then follows. `Now` only follows, and so do `Scn` and
-    /// `Time` for Oracle, and `Gtid` for MySQL and MariaDB.
+    /// `Time` for Oracle, `Gtid` for MySQL and MariaDB, and `Lsn` for PostgreSQL.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<StartFrom>,
     /// With `from: Scn`: the SCN, as a string.
@@ -134,9 +134,19 @@ pub struct Start {
     #[schemars(length(min = 1, max = 65536))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gtid: Option<String>,
+    /// With `from: Lsn`: the LSN after which commits count, such as `16/B374D848`. The slot in `source.postgres` must
+    /// not have passed it.
+    #[schemars(regex(pattern = r"^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lsn: Option<String>,
 }
 
 impl Start {
+    /// The GTID set or the LSN.
+    pub fn place(&self) -> Option<&String> {
+        self.gtid.as_ref().or(self.lsn.as_ref())
+    }
+
     pub fn scn(&self) -> Option<Scn> {
         self.scn
             .as_ref()
@@ -153,6 +163,7 @@ pub enum StartFrom {
     Scn,
     Time,
     Gtid,
+    Lsn,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

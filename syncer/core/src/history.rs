@@ -21,6 +21,9 @@ pub const CHANGE_COLUMNS: [(&str, Type); 5] = [
     ("change_xid", Type::varchar(32)),
 ];
 
+/// The type of `change_time` for a [`crate::db::Write`] that has a subject.
+pub const EXACT_TIME: Type = Type::TimestampTz { digits: 9 };
+
 /// [`CHANGE_COLUMNS`] in the words of the source.
 pub fn change_columns(notation: Notation) -> [(&'static str, Type); 5] {
     let [operation, mut place, sequence, time, mut transaction] = CHANGE_COLUMNS;

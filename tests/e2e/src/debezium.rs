@@ -1,4 +1,4 @@
-//! Oracle's JDBC driver and Debezium's Oracle connector, as their makers built them.
+//! Oracle's JDBC driver and Debezium's connectors, as their makers built them.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 use crate::process::run;
-use crate::{Db, Options, Process, temp_dir};
+use crate::{Db, Kind, Options, Process, temp_dir};
 
 /// The driver gives its session the locale and the time zone of the JVM.
 const JVM_OPTIONS: &str = "-Xmx256m -XX:+UseSerialGC -Dfile.encoding=UTF-8 -Duser.language=en -Duser.country=US \
@@ -16,7 +16,6 @@ const JVM_OPTIONS: &str = "-Xmx256m -XX:+UseSerialGC -Dfile.encoding=UTF-8 -Duse
 const SETTINGS: &str = "
     name=test
     topic.prefix=test
-    connector.class=io.debezium.connector.oracle.OracleConnector
     offset.storage=org.apache.kafka.connect.storage.FileOffsetBackingStore
     schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory
     schema.history.internal.store.only.captured.tables.ddl=true
@@ -73,6 +72,34 @@ fn compile() -> TempDir {
     classes
 }
 
+fn connector_settings(source: &Db) -> String {
+    if source.kind == Kind::Oracle {
+        return format!(
+            "connector.class=io.debezium.connector.oracle.OracleConnector
+             database.url={}
+             database.dbname=ORCL",
+            jdbc_url(source)
+        );
+    }
+    let connector = match source.kind {
+        Kind::Postgres => "postgresql.PostgresConnector",
+        _ => "mysql.MySqlConnector",
+    };
+    let (name, server) = (&source.name, source.server());
+    format!(
+        "connector.class=io.debezium.connector.{connector}
+         database.hostname={}
+         database.port={}
+         database.dbname={name}
+         database.server.id=4711
+         snapshot.locking.mode=none
+         plugin.name=pgoutput
+         slot.name=debezium_{name}
+         publication.autocreate.mode=filtered",
+        server.host, server.port
+    )
+}
+
 /// A connector that follows tables of one schema, and writes its events to a file.
 pub struct Debezium<'a> {
     source: &'a Db,
@@ -83,11 +110,15 @@ pub struct Debezium<'a> {
 impl<'a> Debezium<'a> {
     /// `settings` are more lines of its properties.
     pub fn new(source: &'a Db, tables: &[&str], settings: &str) -> Debezium<'a> {
-        source.admin("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA");
         source.execute(&format!(
-            "CREATE TABLE {FINISH_LINE} (mark VARCHAR2(30) PRIMARY KEY);
-             ALTER TABLE {FINISH_LINE} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"
+            "CREATE TABLE {FINISH_LINE} (mark {{varchar}}(30) PRIMARY KEY)"
         ));
+        if source.kind == Kind::Oracle {
+            source.admin("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA");
+            source.execute(&format!(
+                "ALTER TABLE {FINISH_LINE} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"
+            ));
+        }
         let folder = temp_dir();
         let user = &source.name;
         let password = &source.password;
@@ -95,19 +126,18 @@ impl<'a> Debezium<'a> {
         let tables: Vec<String> = tables
             .iter()
             .chain([&FINISH_LINE])
-            .map(|table| format!("{user}.{table}"))
+            .map(|table| format!("{}.{table}", source.schema()))
             .collect();
         let properties = format!(
             "{SETTINGS}
-             database.url={}
-             database.dbname=ORCL
+             {}
              database.user={user}
              database.password={password}
              table.include.list={}
              offset.storage.file.filename={files}/offsets
              schema.history.internal.file.filename={files}/history
              {settings}",
-            jdbc_url(source),
+            connector_settings(source),
             tables.join(","),
         );
         std::fs::write(folder.path().join("properties"), properties).unwrap();
@@ -153,9 +183,19 @@ impl<'a> Debezium<'a> {
         let events = std::fs::read_to_string(self.folder.path().join("events")).unwrap();
         events
             .lines()
-            .filter(|event| !event.contains(FINISH_LINE))
+            .filter(|event| !event.to_uppercase().contains(FINISH_LINE))
             .map(String::from)
             .collect()
+    }
+
+    /// Its settings, in the form of a Java properties file.
+    pub fn properties(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("properties")).unwrap()
+    }
+
+    /// What `FileOffsetBackingStore` has saved.
+    pub fn offsets(&self) -> Vec<u8> {
+        std::fs::read(self.folder.path().join("offsets")).unwrap()
     }
 
     fn next_run(&mut self) -> Command {
@@ -176,6 +216,8 @@ impl<'a> Debezium<'a> {
         self.source
             .insert(FINISH_LINE, [format!("'{}'", self.mark())]);
         // It may be set to read only archived logs.
-        self.source.admin("ALTER SYSTEM SWITCH LOGFILE");
+        if self.source.kind == Kind::Oracle {
+            self.source.admin("ALTER SYSTEM SWITCH LOGFILE");
+        }
     }
 }

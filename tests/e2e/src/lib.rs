@@ -21,6 +21,7 @@ mod db;
 pub mod debezium;
 mod doris;
 mod job;
+pub mod kafka;
 mod logged;
 mod oracle;
 mod pgbouncer;

@@ -66,6 +66,10 @@ impl Proxy {
         } else {
             "127.0.0.1"
         };
+        Proxy::on(host, server)
+    }
+
+    pub fn on(host: &'static str, server: &str) -> Proxy {
         let listener = TcpListener::bind((host, 0)).unwrap();
         let proxy = Proxy {
             host,

@@ -89,6 +89,12 @@ impl Catalog for OracleConnection {
         self.brief(Session::server).await
     }
 
+    async fn database_name(&mut self) -> Result<String> {
+        let sql = "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') FROM DUAL";
+        let [name] = self.brief(move |session| session.row(sql)).await?;
+        Ok(name)
+    }
+
     async fn schemas(&mut self) -> Result<Vec<String>> {
         self.brief(Session::schemas).await
     }

@@ -169,6 +169,11 @@ impl Catalog for Session {
         self.link.within(catalog::server(&self.link)).await
     }
 
+    async fn database_name(&mut self) -> Result<String> {
+        let name = self.link.row("SELECT current_database()::text");
+        Ok(self.link.within(name).await?.get(0))
+    }
+
     async fn schemas(&mut self) -> Result<Vec<String>> {
         self.link.within(catalog::schemas(&self.link)).await
     }

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use redoflow_crds::state::stream::FileEnd;
 
 use super::{
-    ColumnUse, Counts, Ddl, Dialect, Footing, History, Outlet, Query, Relation, Snapshot, Table,
-    TableKind, TableName, Write, Writer,
+    ColumnUse, Counts, Ddl, Dialect, Footing, History, MarkerStore, Outlet, Query, Relation,
+    Snapshot, Table, TableKind, TableName, Write, Writer,
 };
 use crate::Result;
 use crate::data::{Batch, Column, Twin, Value};
@@ -90,6 +90,11 @@ pub trait Connection: Catalog + Sink {
 
     /// Fails for one that can only be a target.
     fn reader(&mut self) -> Result<&mut dyn TableReader>;
+
+    /// Fails unless its delivery is [`super::Delivery::CommittedEvents`].
+    fn marker_store(&mut self) -> Result<&mut dyn MarkerStore> {
+        crate::bail!(InternalError, "this target keeps no markers of its own")
+    }
 }
 
 /// Short for the same calls on [`Connection::sql`].
@@ -107,6 +112,11 @@ impl dyn Connection + '_ {
 #[async_trait]
 pub trait Catalog: Send {
     async fn server(&mut self) -> Result<Server>;
+
+    /// Empty where there is nothing above the schemas.
+    async fn database_name(&mut self) -> Result<String> {
+        Ok(String::new())
+    }
 
     /// The schemas that this user can see.
     async fn schemas(&mut self) -> Result<Vec<String>>;

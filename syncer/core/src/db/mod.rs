@@ -9,6 +9,7 @@ mod dialect;
 mod family;
 pub mod footing;
 mod foreign_key;
+mod markers;
 pub mod neighbours;
 pub mod oversize;
 mod pool;
@@ -33,13 +34,14 @@ pub use dialect::{
 pub use family::{Family, Member};
 pub use footing::{Footing, History, Segment, words_of};
 pub use foreign_key::{ForeignKey, OnDelete, Postponement, Timing};
+pub use markers::{MarkerStore, StoredMarkers};
 pub use neighbours::Neighbours;
 pub use oversize::check_value_size;
 pub use pool::{Pool, Pooled, SqlPool};
 pub use scan::{KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, key_predicate};
 pub use settings::{Login, Role, Secret, Settings};
 pub use syntax::Syntax;
-pub use write::{Action, Content, Counts, Write, Writer};
+pub use write::{Action, Content, Counts, Subject, Write, Writer};
 
 use crate::{Result, bail};
 
@@ -51,6 +53,7 @@ pub enum Product {
     Doris,
     StarRocks,
     Jsonl,
+    Kafka,
     Oracle,
 }
 
@@ -71,6 +74,7 @@ impl Product {
                 "doris" => Product::Doris,
                 "starrocks" => Product::StarRocks,
                 "jsonl" => Product::Jsonl,
+                "kafka" => Product::Kafka,
                 "oracle" => Product::Oracle,
                 _ => return None,
             },
@@ -81,8 +85,8 @@ impl Product {
         let Some(product) = Product::at(&settings.url()?) else {
             bail!(
                 InvalidSpec,
-                "spec.{}.url: it must begin with oracle://, postgres://, mysql://, doris://, starrocks://, sqlite: or jsonl:, \
-                 or be a JDBC URL for one of these",
+                "spec.{}.url: it must begin with oracle://, postgres://, mysql://, doris://, starrocks://, kafka://, sqlite: or \
+                 jsonl:, or be a JDBC URL for one of these",
                 settings.role
             );
         };

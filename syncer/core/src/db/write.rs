@@ -1,6 +1,8 @@
 //! Writing rows: what to do with each row of a batch, and what came of it.
 
-use super::TableName;
+use std::sync::Arc;
+
+use super::{Product, TableName};
 use crate::data::Column;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +32,26 @@ pub enum Content {
     Changes,
 }
 
+/// The source of a [`Write`]'s rows, for events that describe it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    pub product: Option<Product>,
+    /// See [`super::Catalog::database_name`].
+    pub database: String,
+    /// The target's own name for the rows of a query, or of several tables.
+    pub table: TableName,
+    /// The mapped columns, with `declared` and `nullable` as in the source.
+    pub columns: Vec<Column>,
+    /// The names of those that identify a row.
+    pub key: Vec<String>,
+}
+
+impl Subject {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+}
+
 /// Rows come in the order of `columns`, already fitted to them, without `Absent`, and with each key
 /// at most once. Columns that are not listed are never touched. An update that would change nothing
 /// is not written.
@@ -57,6 +79,8 @@ pub struct Write {
     /// For a `Delete`, or an `Update` without `update_when`: a stored row counts only if this
     /// predicate holds for it. It is written as for a query of the table alone.
     pub within: Option<String>,
+    /// Set for a source's rows on their way to [`super::Delivery::CommittedEvents`].
+    pub subject: Option<Arc<Subject>>,
 }
 
 impl Write {
@@ -76,6 +100,7 @@ impl Write {
             version: None,
             scope: None,
             within: None,
+            subject: None,
         }
     }
 
@@ -103,6 +128,7 @@ impl Write {
         Write {
             content: self.content,
             scope: self.scope.clone(),
+            subject: self.subject.clone(),
             ..Write::new(
                 self.table.clone(),
                 self.action,
@@ -115,12 +141,12 @@ impl Write {
     /// `Delete` or `Rekey` for the same table.
     #[must_use]
     pub fn by_key(&self, action: Action) -> Self {
-        Write::new(
-            self.table.clone(),
-            action,
-            self.key_columns().cloned().collect(),
-            (0..self.key.len()).collect(),
-        )
+        let columns = self.key_columns().cloned().collect();
+        let key = (0..self.key.len()).collect();
+        Write {
+            subject: self.subject.clone(),
+            ..Write::new(self.table.clone(), action, columns, key)
+        }
     }
 
     /// Advice for a row whose change a trigger dropped.

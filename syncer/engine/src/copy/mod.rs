@@ -155,6 +155,8 @@ impl Copier {
     /// Transfers may run side by side in any number: each waits for a connection before it reads
     /// anything.
     pub async fn copy(&self, mut transfer: Transfer) -> Result<Copied> {
+        // An event that is sent again is seen again, whatever its key.
+        transfer.atomic |= self.target.pool().dialect().capabilities().commits_events();
         if transfer.target_plan.table.has_deferred_trigger {
             transfer.holds_all |= transfer.backlog.is_some();
         } else if transfer.atomic {

@@ -63,7 +63,7 @@ pub async fn check(written: &SyncJobSpec, context: &Context) -> Result<Plan> {
             }
         }
     }
-    try_rights(&mut plan, &spec.common).await?;
+    try_rights(&mut plan, &spec.common, &context.writer).await?;
     plan.notes.log();
     Ok(plan)
 }

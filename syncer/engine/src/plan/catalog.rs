@@ -31,7 +31,11 @@ pub(super) async fn pair_tables<'a>(
     source: &mut Catalog,
     target: &mut Catalog,
 ) -> Result<Vec<Pair<'a>>> {
-    let template = entry.table.target.as_deref().unwrap_or("{table}");
+    let usual = match target.pool.dialect().capabilities().commits_events() {
+        true => "{schema}.{table}",
+        false => "{table}",
+    };
+    let template = entry.table.target.as_deref().unwrap_or(usual);
     if let Some(query) = &entry.query {
         let target = target
             .target_name(template, &TableName::default(), LetterCase::Usual)

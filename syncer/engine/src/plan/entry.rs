@@ -70,7 +70,7 @@ impl Entry {
 
     /// A target of [`Delivery::Events`] takes each change as it is.
     pub fn of_stream(spec: &CdcStreamSpec, delivery: Delivery) -> Vec<Arc<Entry>> {
-        let as_events = delivery == Delivery::Events;
+        let as_events = delivery.is_of_events();
         let entries = spec.tables.iter().enumerate().map(|(index, stream)| {
             let mode = if as_events {
                 WriteMode::History

@@ -39,7 +39,9 @@ pub use given_type::unheeded_types;
 pub use notes::Notes;
 pub use pairs::Link;
 use pairs::{Conflict, Pair};
-use redoflow_core::db::{Ddl, ForeignKey, Pool, Relation, Scan, Settings, SqlPool, TableName};
+use redoflow_core::db::{
+    Ddl, ForeignKey, Pool, Product, Relation, Scan, Settings, SqlPool, TableName,
+};
 use redoflow_core::{Error, Reason, Result, bail};
 use redoflow_crds::{Common, WriteMode};
 pub use sql_text::{CLOCKS, lasting_part};
@@ -82,6 +84,8 @@ pub struct Problem {
 pub struct Planner<'a> {
     pub source: SqlPool,
     pub target: Pool,
+    /// `None` for one that no URL stands for.
+    source_product: Option<Product>,
     pub spec: &'a Common,
     /// See [`Context::writer`].
     pub writer: String,
@@ -139,10 +143,12 @@ impl<'a> Planner<'a> {
             endpoint: spec.target.clone(),
             ..context.target.clone()
         };
+        let source_product = Product::of(&source).ok();
         let (source, target) = Pool::open_both(&source, &target, size).await?;
         Ok(Planner {
             source,
             target,
+            source_product,
             spec,
             writer: context.writer.clone(),
             entries,
@@ -173,6 +179,12 @@ impl<'a> Planner<'a> {
     /// in [`Plan::problems`].
     pub async fn resolve(&self) -> Result<Plan> {
         given_type::require_known_targets(&self.spec.type_mappings, self.target.dialect())?;
+        if self.spec.verify_every.is_some() && self.target.dialect().capabilities().takes_events() {
+            bail!(
+                InvalidSpec,
+                "spec.verifyEvery: the target holds changes and not rows, so there is nothing to compare"
+            );
+        }
         let (mut source, mut target) =
             tokio::try_join!(Catalog::open(&self.source), Catalog::open(&self.target))?;
         let mut plan = Plan {

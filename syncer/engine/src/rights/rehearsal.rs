@@ -13,7 +13,13 @@ use crate::schema::{Blueprint, sequences_to_move};
 use crate::write::OwnTable;
 
 /// Adds a problem for each right that a run is sure to need, and that the database says is missing.
-pub async fn try_rights(plan: &mut Plan, spec: &Common) -> Result<()> {
+pub async fn try_rights(plan: &mut Plan, spec: &Common, writer: &str) -> Result<()> {
+    if plan.target.dialect().capabilities().commits_events() {
+        let mut connection = plan.target.get().await?;
+        let rehearsal = connection.marker_store()?.rehearse(writer).await;
+        rehearsal.map_err(|error| error.at("target"))?;
+        connection.release();
+    }
     let mut tried = BTreeSet::new();
     for target_plan in plan.target_plans.clone() {
         let known_problems = plan.problems.len();

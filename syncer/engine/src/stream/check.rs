@@ -58,7 +58,7 @@ pub async fn check(spec: &CdcStreamSpec, context: &Context) -> Result<Plan> {
             error,
         }));
     }
-    try_rights(&mut plan, &spec.common).await?;
+    try_rights(&mut plan, &spec.common, &context.writer).await?;
     plan.notes.log();
     Ok(plan)
 }
@@ -252,11 +252,19 @@ fn require_fitting_spec(spec: &CdcStreamSpec, log: &dyn LogDialect) -> Result<()
         StartFrom::Snapshot | StartFrom::Now => return Ok(()),
         StartFrom::Scn | StartFrom::Time => (Notation::Scn, "Oracle"),
         StartFrom::Gtid => (Notation::Gtid, "MySQL and MariaDB"),
+        StartFrom::Lsn => (Notation::Lsn, "PostgreSQL"),
     };
     if notation != needed {
         bail!(
             InvalidSpec,
             "spec.start.from: {from:?} is only for {product}; use Snapshot or Now"
+        );
+    }
+    let given = spec.common.source.postgres.as_ref();
+    if from == StartFrom::Lsn && given.is_none_or(|given| given.slot.is_none()) {
+        bail!(
+            InvalidSpec,
+            "spec.start.from: a new slot has no log from before it; name one that has in source.postgres.slot"
         );
     }
     if let Some(gtid) = spec.start.as_ref().and_then(|start| start.gtid.as_ref()) {

@@ -121,10 +121,11 @@ pub(super) fn finish_row(
 ) -> Result<()> {
     push_image(target_plan, before, out);
     let scn = stamp.scn.to_string();
-    let whole_second = stamp
-        .time
-        .and_then(|time| Timestamp::from_second(time.as_second()).ok());
-    let time = whole_second.map_or(Value::Null, |time| {
+    let shown = |time: Timestamp| match target_plan.write.subject {
+        Some(_) => Some(time),
+        None => Timestamp::from_second(time.as_second()).ok(),
+    };
+    let time = stamp.time.and_then(shown).map_or(Value::Null, |time| {
         Value::TimestampTz(Offset::UTC.to_datetime(time), Offset::UTC)
     });
     let values = [

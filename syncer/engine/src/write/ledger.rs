@@ -34,6 +34,11 @@ pub struct CommitMarker {
 }
 
 impl CommitMarker {
+    /// Its part, and what is stored for it.
+    pub(super) fn note(&self, lineage: &str) -> (String, String) {
+        (self.part.clone(), format!("{lineage} {}", self.text))
+    }
+
     /// Names the rows that commit with it; see [`Writer::idempotency_key`].
     pub fn idempotency_key(&self) -> String {
         format!("{}/{}", self.part, self.text)
@@ -45,6 +50,16 @@ impl CommitMarker {
 pub struct SavedMarker {
     pub lineage: String,
     pub text: String,
+}
+
+impl SavedMarker {
+    pub(super) fn of_note(note: &str) -> SavedMarker {
+        let (lineage, text) = note.split_once(' ').unwrap_or_default();
+        SavedMarker {
+            lineage: lineage.to_owned(),
+            text: text.to_owned(),
+        }
+    }
 }
 
 /// A commit marker's row. `redoflow_undo` holds it as JSON.
@@ -168,14 +183,7 @@ impl Ledger {
         pool: &Pool,
         writer: &str,
     ) -> Result<BTreeMap<String, SavedMarker>> {
-        let parse = |stored: StoredMarker| {
-            let (lineage, text) = stored.note.split_once(' ').unwrap_or_default();
-            let marker = SavedMarker {
-                lineage: lineage.to_owned(),
-                text: text.to_owned(),
-            };
-            (stored.part, marker)
-        };
+        let parse = |stored: StoredMarker| (stored.part, SavedMarker::of_note(&stored.note));
         let stored = self.stored_markers(pool, writer).await?;
         Ok(stored.into_iter().map(parse).collect())
     }
@@ -265,12 +273,7 @@ impl Ledger {
             return Err(superseded());
         }
         if !markers.is_empty() {
-            let markers = markers.iter().map(|marker| {
-                (
-                    marker.part.clone(),
-                    format!("{} {}", self.lineage, marker.text),
-                )
-            });
+            let markers = markers.iter().map(|marker| marker.note(&self.lineage));
             connection
                 .write(&self.write, &rows(writer, markers))
                 .await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use redoflow_core::Result;
 use redoflow_core::db::Pool;
 
-use super::{Ledger, OwnTable, SavedMarker};
+use super::{Ledger, OwnTable, SavedMarker, markers};
 use crate::Context;
 
 pub struct LedgerReader {
@@ -40,7 +40,9 @@ impl LedgerReader {
     pub async fn markers(&self, pool: &Pool) -> Result<BTreeMap<String, SavedMarker>> {
         match &self.ledger {
             Some(ledger) => ledger.markers(pool, &self.writer).await,
-            None => Ok(BTreeMap::new()),
+            None => markers::read(pool, &self.writer)
+                .await
+                .map(markers::by_part),
         }
     }
 }

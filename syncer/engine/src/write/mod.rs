@@ -7,6 +7,7 @@ pub mod journal;
 mod key;
 mod ledger;
 mod ledger_reader;
+mod markers;
 mod observer;
 mod outcomes;
 mod own_table;
@@ -75,6 +76,8 @@ struct Shared {
     writer: Writer,
     worker: usize,
     ledger: Option<Ledger>,
+    /// Of the checkpoint.
+    lineage: String,
     stakes: Vec<Stake>,
     /// As of the takeover.
     rivals: Rivals,
@@ -148,7 +151,10 @@ impl Target {
             true => Some(Ledger::open(&pool, context).await?),
             false => None,
         };
-        let floor = ledger.as_ref().map_or(0, Ledger::highest_epoch);
+        let floor = match &ledger {
+            Some(ledger) => ledger.highest_epoch(),
+            None => markers::read(&pool, &context.writer).await?.epoch,
+        };
         let now = jiff::Timestamp::now().as_millisecond();
         let earlier_epoch = own_epoch.load(Relaxed);
         let raise = move |state: &mut crate::state::State| {
@@ -207,7 +213,10 @@ impl Target {
             }
         }
         let mut last_append = None;
-        if ledger.is_none() {
+        if pool.dialect().capabilities().commits_events() {
+            let stored = markers::take_over(&pool, &writer, context.options.share).await?;
+            markers = Some(markers::by_part(stored));
+        } else if ledger.is_none() {
             let worker = of_worker(&writer, context.options.share.index);
             last_append = shut_out::predecessors(plan, &worker, &checkpoint.lineage).await?;
         }
@@ -249,6 +258,7 @@ impl Target {
             writer,
             worker: context.options.share.index,
             ledger,
+            lineage: checkpoint.lineage.clone(),
         };
         let target = Target(Arc::new(shared));
         if let Some(refusal) = plan

@@ -28,7 +28,7 @@ impl Target {
             .await?
             .markers(&pool)
             .await?;
-        let has_markers = pool.dialect().capabilities().has_transactions();
+        let has_markers = pool.dialect().capabilities().keeps_markers();
         let claimant = Claimant::of(plan, context).await?;
         let rivals = Rivals::of(&claimant, &pool).await?;
         for target_plan in &plan.target_plans {
@@ -47,6 +47,7 @@ impl Target {
             },
             worker: context.options.share.index,
             ledger: None,
+            lineage: checkpoint.lineage.clone(),
             stakes: Vec::new(),
             rivals,
             lookout: Lookout::new(claimant),

@@ -455,6 +455,16 @@ impl Session {
                 )
                 .await?;
         }
+        let commits_events = shared.pool.dialect().capabilities().commits_events();
+        if commits_events && !shared.is_observed && !markers.is_empty() {
+            let notes = markers.iter().map(|marker| marker.note(&shared.lineage));
+            let notes = notes.collect();
+            self.transaction()
+                .await?
+                .marker_store()?
+                .mark(notes)
+                .await?;
+        }
         if std::mem::take(&mut self.in_transaction) {
             self.connection.commit().await?;
         }

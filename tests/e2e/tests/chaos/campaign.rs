@@ -48,7 +48,7 @@ pub fn beside_a_reader<T>(stage: &Stage, work: impl FnOnce() -> T) -> T {
 }
 
 /// Repeats `step` in another thread for as long as `work` takes.
-fn beside<T>(pause: Duration, mut step: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
+pub fn beside<T>(pause: Duration, mut step: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let _ends_it = Finish(&done);

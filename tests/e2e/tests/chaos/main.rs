@@ -8,6 +8,7 @@
 
 mod campaign;
 mod fault;
+mod kafka;
 mod stage;
 mod undo;
 mod verdict;

@@ -8,6 +8,7 @@ mod admission;
 mod chart;
 mod checking;
 mod jobs;
+mod kafka;
 mod operator;
 mod outage;
 mod pagila;

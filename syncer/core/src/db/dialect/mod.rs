@@ -33,6 +33,15 @@ pub enum Delivery {
     /// It keeps no rows, and is given each change in the columns of a `History`. See
     /// [`super::Tail`].
     Events,
+    /// The same, but a transaction's events commit together with their position, in a
+    /// [`super::MarkerStore`] that also fences an earlier writer.
+    CommittedEvents,
+}
+
+impl Delivery {
+    pub fn is_of_events(self) -> bool {
+        matches!(self, Delivery::Events | Delivery::CommittedEvents)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +65,16 @@ impl Capabilities {
     }
 
     pub fn takes_events(&self) -> bool {
-        self.delivery == Delivery::Events
+        self.delivery.is_of_events()
+    }
+
+    pub fn commits_events(&self) -> bool {
+        self.delivery == Delivery::CommittedEvents
+    }
+
+    /// Whether a position commits together with the rows.
+    pub fn keeps_markers(&self) -> bool {
+        self.has_transactions() || self.commits_events()
     }
 }
 

@@ -12,6 +12,7 @@ mod refusals;
 mod request;
 mod retyping;
 mod shaping;
+mod subject;
 mod writing;
 
 use std::sync::Arc;

@@ -94,6 +94,10 @@ impl Request<'_> {
         align(&mut inputs);
         let key = match self.entry.mode {
             WriteMode::History => Ok(Vec::new()),
+            // Events cannot skip a key that is there, so each row must be read just once.
+            WriteMode::Insert if dialect.capabilities().commits_events() && !self.entry.deletes => {
+                Ok(Vec::new())
+            }
             _ => {
                 let Input { table, mapped, .. } = &inputs[0];
                 key::choose(&mapper, table, mapped, self.key_of_dropped(table))
@@ -143,6 +147,10 @@ impl Request<'_> {
         }
         drop_needless_checks(&mut table, &inputs, is_like);
         let mut write = self.write(&table, &names, &key).map_err(one)?;
+        if dialect.capabilities().commits_events() {
+            let subject = self.subject(&mapper, &inputs, &table, source).await;
+            write.subject = Some(subject.map_err(one)?.into());
+        }
         let deletion_mark = deletion_mark
             .map(|(name, text)| self.deletion_mark(&table, &name, text))
             .transpose()

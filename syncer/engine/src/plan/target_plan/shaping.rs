@@ -78,13 +78,17 @@ impl Request<'_> {
             .iter()
             .map(|mapped| mapped.target.clone())
             .collect();
+        let capabilities = mapper.dialect.capabilities();
+        // No event shows these names, so they give way to the source's.
+        let added_name = |name: &str, taken: &[String]| match capabilities.takes_events() {
+            true => names::unused(name, taken.iter().map(String::as_str)),
+            false => own_name(name),
+        };
         if is_history {
-            names.extend(
-                names
-                    .clone()
-                    .iter()
-                    .map(|name| own_name(&format!("{}{name}", history::BEFORE_PREFIX))),
-            );
+            for name in names.clone() {
+                let before = format!("{}{name}", history::BEFORE_PREFIX);
+                names.push(added_name(&before, &names));
+            }
         }
         let mut shape = Shape::new(
             mapper.dialect,
@@ -133,7 +137,12 @@ impl Request<'_> {
             .chain(unknown)
             .filter(|_| is_history)
         {
-            let name = own_name(name);
+            let name = added_name(name, &names);
+            let ty = match ty {
+                Type::TimestampTz { .. } if capabilities.commits_events() => history::EXACT_TIME,
+                Type::Text { .. } if capabilities.takes_events() => Type::TEXT,
+                ty => ty,
+            };
             problems.extend(shape.provide(&Need::plain(&name, ty)).err());
             names.push(name);
         }

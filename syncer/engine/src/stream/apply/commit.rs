@@ -155,14 +155,8 @@ impl Committer {
             .await?;
         self.write_journal(tables, recorder, mode).await?;
 
-        let has_transactions = self
-            .copier
-            .target
-            .pool()
-            .dialect()
-            .capabilities()
-            .has_transactions();
-        if self.has_changes && !has_transactions {
+        let target = self.copier.target.pool().dialect().capabilities();
+        if self.has_changes && !target.keeps_markers() {
             // Such a target keeps no commit marker, and would get the rows again after a crash.
             tables.positions.hasten_save();
         }

@@ -20,11 +20,7 @@ pub(super) fn given_place(
             "this source has no SCNs; set the checkpoint again, with --{flag}"
         );
     }
-    let in_spec = start
-        .spec
-        .start
-        .as_ref()
-        .and_then(|wanted| wanted.gtid.as_ref());
+    let in_spec = start.spec.start.as_ref().and_then(|wanted| wanted.place());
     let text = checkpoint.start_after.as_ref().or(in_spec);
     text.filter(|_| checkpoint.position.is_none())
         .map(|text| start.dialect.place(text))
