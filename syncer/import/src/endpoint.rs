@@ -157,6 +157,13 @@ pub(super) fn load_urls(options: &mut Options, notes: &mut Vec<String>) -> Resul
 }
 
 impl Place {
+    pub fn of_user(user: Option<String>) -> Place {
+        Place {
+            user,
+            ..Place::default()
+        }
+    }
+
     /// Takes the user, the password and the session's statements.
     pub fn login(options: &mut Options) -> Result<Place> {
         options.take("password");
@@ -291,6 +298,9 @@ impl Place {
     }
 
     pub fn into_endpoint(mut self, secret: &str, imported: &mut Imported) -> Endpoint {
+        if self.endpoint.kafka.is_some() {
+            return self.endpoint;
+        }
         let url = self
             .endpoint
             .url

@@ -1,7 +1,9 @@
-//! Turns a DataX, Chunjun or Flink CDC job into resources. It connects to nothing.
+//! Turns a DataX, Chunjun or Flink CDC job, or a Debezium connector, into resources. It connects to
+//! nothing.
 //!
 //! ```text
 //! JSON ------> json_job --+-> Draft -> bounds -> variables -> Resource
+//! JSON ------> debezium --+
 //! Flink SQL -> flink -----+
 //! ```
 //!
@@ -27,6 +29,7 @@ use redoflow_crds::{
 
 pub use self::endpoint::Login;
 use self::endpoint::Place;
+use self::log::debezium;
 
 #[derive(Default)]
 pub struct Imported {
@@ -52,12 +55,28 @@ enum Work {
 
 /// `name` may be any text, such as a file's name.
 pub fn import(text: &str, name: &str, schedule: Option<&str>) -> Result<Imported> {
+    import_at(text, None, name, schedule)
+}
+
+/// `offsets` are a Debezium connector's, from which the stream is to go on.
+pub fn import_at(
+    text: &str,
+    offsets: Option<&str>,
+    name: &str,
+    schedule: Option<&str>,
+) -> Result<Imported> {
     let mut imported = Imported::default();
     let is_json = text.trim_start().starts_with(['{', '[']) || text.trim_start().starts_with("//");
-    let drafts = if is_json || sql::code(text).starts_with('{') {
-        json_job::read(text, &mut imported.notes)?
-    } else {
-        flink::read(text, &mut imported.notes)?
+    let is_json = is_json || sql::code(text).starts_with('{');
+    let document = is_json.then(|| json_job::parse(text)).transpose()?;
+    let offsets = offsets.map(json_job::parse).transpose();
+    let offsets = offsets.map_err(|error| error.at("--offsets"))?;
+    let notes = &mut imported.notes;
+    let drafts = match (document.as_ref().and_then(debezium::settings), document) {
+        (Some(connector), _) => vec![debezium::read(connector, offsets.as_ref(), notes)?],
+        _ if offsets.is_some() => bail!(InvalidSpec, "--offsets is for a Debezium connector"),
+        (None, Some(document)) => json_job::read(document, notes)?,
+        (None, None) => flink::read(text, notes)?,
     };
     let has_statements = |draft: &Draft| match &draft.work {
         Work::Copy(table) => !(table.pre_sql.is_empty() && table.post_sql.is_empty()),
@@ -92,10 +111,11 @@ pub fn import(text: &str, name: &str, schedule: Option<&str>) -> Result<Imported
 
 impl Imported {
     fn add(&mut self, draft: Draft, name: &str, schedule: Option<&str>) -> Result<()> {
+        let has_tables = draft.target.endpoint.kafka.is_none();
         let mut common = Common {
             source: draft.source.into_endpoint(&format!("{name}-source"), self),
             target: draft.target.into_endpoint(&format!("{name}-target"), self),
-            create_tables: Some(CreateTables::Never),
+            create_tables: has_tables.then_some(CreateTables::Never),
             ..draft.common
         };
         common.parallelism = common

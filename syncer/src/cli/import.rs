@@ -12,11 +12,12 @@ use crate::manifest::Input;
 
 pub(super) const EXAMPLES: &str = "Examples:
   redoflow import orders.json > orders.yaml
-  redoflow import orders.json --schedule '0 2 * * *' | kubectl apply -f -";
+  redoflow import orders.json --schedule '0 2 * * *' | kubectl apply -f -
+  redoflow import connector.json --offsets offsets.json";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A DataX or Chunjun job in JSON, or Flink SQL of Chunjun or Flink CDC; `-` is standard input
+    /// A DataX or Chunjun job or a Debezium connector in JSON, or Flink SQL of Chunjun or Flink CDC; `-` is standard input
     file: PathBuf,
     /// Run on this cron schedule [default: only when triggered]
     #[arg(long, value_name = "CRON")]
@@ -24,6 +25,9 @@ pub(super) struct Args {
     /// The resource's name [default: the file's]
     #[arg(long)]
     name: Option<String>,
+    /// Go on from a stopped connector's offsets, as GET /connectors/NAME/offsets gives them
+    #[arg(long, value_name = "FILE")]
+    offsets: Option<PathBuf>,
 }
 
 pub(super) fn import(args: Args) -> Result<Answer> {
@@ -38,7 +42,9 @@ pub(super) fn import(args: Args) -> Result<Answer> {
         .as_deref()
         .or(stem.as_deref())
         .unwrap_or("imported");
-    let imported = redoflow_import::import(&input.text, name, args.schedule.as_deref())
+    let offsets = args.offsets.as_deref().map(Input::read).transpose()?;
+    let offsets = offsets.as_ref().map(|file| file.text.as_str());
+    let imported = redoflow_import::import_at(&input.text, offsets, name, args.schedule.as_deref())
         .map_err(|error| error.at(&input.name))?;
     let Imported {
         resources,

@@ -23,8 +23,8 @@ use super::{Draft, Work, sql, transformers};
 /// How deeply a job file's lists and maps may nest.
 const MAX_DEPTH: usize = 64;
 
-pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Vec<Draft>> {
-    let mut root = Options::new("", parse(text)?);
+pub(super) fn read(document: Value, notes: &mut Vec<String>) -> Result<Vec<Draft>> {
+    let mut root = Options::new("", document);
     let mut job = root.child("job");
     let Ok([mut content]) = <[Options; 1]>::try_from(job.children("content")) else {
         bail!(
@@ -64,7 +64,7 @@ pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Vec<Draft>> {
     Ok(parts.into_iter().map(draft).collect())
 }
 
-fn parse(text: &str) -> Result<Value> {
+pub(super) fn parse(text: &str) -> Result<Value> {
     fn depth(value: &Value) -> usize {
         let fields = value
             .as_object()

@@ -7,7 +7,9 @@ use redoflow_core::{Result, bail, error};
 use redoflow_crds::{Operation, Postgres, Start, StartFrom};
 
 use super::patterns::{self, Regex};
-use super::{Followed, Server, Tables, any_position, slot_note, start_from, zone_note};
+use super::{
+    Followed, Server, Tables, any_position, skipped_operations, slot_note, start_from, zone_note,
+};
 use crate::endpoint::{Place, address};
 use crate::options::Options;
 
@@ -155,7 +157,7 @@ fn oracle_url(options: &mut Options, sid: &str, notes: &mut Vec<String>) -> Resu
 }
 
 /// Variables stay as they are, for the Secret.
-fn encoded(text: &str) -> String {
+pub(super) fn encoded(text: &str) -> String {
     text.chars().fold(String::new(), |mut done, letter| {
         if "%&?#+@ ".contains(letter) {
             _ = write!(done, "%{:02X}", u32::from(letter));
@@ -199,26 +201,9 @@ fn replication(options: &mut Options, notes: &mut Vec<String>) -> Result<Option<
 
 /// A Flink table has no change that stands for TRUNCATE.
 fn operations(options: &mut Options) -> Result<Vec<Operation>> {
-    let key = "debezium.skipped.operations";
+    let skipped = skipped_operations(options, "debezium.skipped.operations")?.unwrap_or_default();
     let mut operations = vec![Operation::Insert, Operation::Update, Operation::Delete];
-    for letter in options
-        .text(key)?
-        .iter()
-        .flat_map(|listed| listed.split(','))
-    {
-        let skipped = match letter.trim() {
-            "c" => Operation::Insert,
-            "u" => Operation::Update,
-            "d" => Operation::Delete,
-            "t" | "none" => Operation::Truncate,
-            _ => bail!(
-                InvalidSpec,
-                "{}: `{letter}` is not c, u, d, t or none",
-                options.path(key)
-            ),
-        };
-        operations.retain(|operation| *operation != skipped);
-    }
+    operations.retain(|operation| !skipped.contains(operation));
     Ok(operations)
 }
 

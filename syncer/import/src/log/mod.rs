@@ -1,6 +1,7 @@
 //! Sources that follow a database's log, each of which becomes a CdcStream.
 
 mod binlog;
+pub(super) mod debezium;
 mod flink_cdc;
 mod logminer;
 mod patterns;
@@ -84,6 +85,26 @@ fn operations(options: &mut Options) -> Result<Vec<Operation>> {
         .filter(|word| !word.trim().is_empty())
         .map(operation)
         .collect()
+}
+
+/// Debezium's `skipped.operations`.
+fn skipped_operations(options: &mut Options, key: &str) -> Result<Option<Vec<Operation>>> {
+    let Some(listed) = options.text(key)? else {
+        return Ok(None);
+    };
+    let operation = |letter: &str| match letter {
+        "c" => Ok(Operation::Insert),
+        "u" => Ok(Operation::Update),
+        "d" => Ok(Operation::Delete),
+        "t" => Ok(Operation::Truncate),
+        _ => Err(error!(
+            InvalidSpec,
+            "{}: `{letter}` is not c, u, d, t or none",
+            options.path(key)
+        )),
+    };
+    let letters = listed.split(',').map(str::trim).filter(|it| *it != "none");
+    letters.map(operation).collect::<Result<_>>().map(Some)
 }
 
 /// The first of `keys` that is set. Generated jobs write 0 for a position that is not.
