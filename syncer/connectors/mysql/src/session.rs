@@ -10,8 +10,12 @@ use crate::Flavor;
 
 /// These come before `sessionSql`, which may change them. A scan waits for its target, so the
 /// server must too.
-const DEFAULTS: &str = "SET net_write_timeout = 86400, net_read_timeout = 600, wait_timeout = 604800, \
-    lock_wait_timeout = 60, sql_safe_updates = 0, completion_type = 0";
+fn defaults(lock_patience: u32) -> String {
+    format!(
+        "SET net_write_timeout = 86400, net_read_timeout = 600, wait_timeout = 604800, \
+         lock_wait_timeout = {lock_patience}, sql_safe_updates = 0, completion_type = 0"
+    )
+}
 
 /// These decide which rows a query gives, so they are put back after each statement of the user's.
 const FIXED: &str =
@@ -100,9 +104,10 @@ impl Session {
         } else {
             "READ COMMITTED"
         };
+        let defaults = defaults(settings.lock_patience());
         client
             .run(format!(
-                "{DEFAULTS}; {FIXED}; SET SESSION TRANSACTION ISOLATION LEVEL {isolation}"
+                "{defaults}; {FIXED}; SET SESSION TRANSACTION ISOLATION LEVEL {isolation}"
             ))
             .await?;
         for assignments in &address.variables {

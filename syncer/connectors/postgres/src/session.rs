@@ -25,6 +25,11 @@ const KEPT_WRITES: usize = 256;
 /// Before it, a range of `ctid` scans the whole table.
 const FIRST_VERSION_WITH_PAGE_RANGES: i32 = 14_00_00;
 
+/// A TRUNCATE that waits for the snapshot's holder keeps our other sessions, and every
+/// application's, waiting behind it. The server cannot see that deadlock, so ours give up soon,
+/// which ends the snapshot.
+const GIVE_WAY: &str = "SET LOCAL lock_timeout = '2s'";
+
 pub struct Session {
     link: Link,
     dialect: Arc<PostgresDialect>,
@@ -125,9 +130,12 @@ impl Session {
         outcome
     }
 
-    /// A TRUNCATE that waits for the snapshot's holder keeps this read, and every application's,
-    /// waiting behind it. The server cannot see that deadlock, so the read gives up soon, which
-    /// ends the snapshot.
+    /// A transaction for statements that lock a table while another session may hold a snapshot.
+    async fn begin_beside_snapshot(&self) -> Result<()> {
+        self.link.begin().await?;
+        self.run(GIVE_WAY).await
+    }
+
     async fn read_at(&self, snapshot: &Snapshot, query: &Query, outlet: Outlet) -> Result<()> {
         let import = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {}",
@@ -143,7 +151,7 @@ impl Session {
                 ),
                 _ => failure,
             })?;
-        tokio::try_join!(biased; self.run("SET LOCAL lock_timeout = '2s'"), self.stream(query, outlet))?;
+        tokio::try_join!(biased; self.run(GIVE_WAY), self.stream(query, outlet))?;
         Ok(())
     }
 }
@@ -279,30 +287,30 @@ impl TableReader for Session {
     }
 
     async fn cut_points(&mut self, table: &Table, column: &Column, ranges: usize) -> Result<Batch> {
-        let Some(pages) = self
-            .link
-            .within(read::pages(&self.link, &table.name))
-            .await?
-            .filter(|_| ranges > 1)
-        else {
-            return Ok(Batch::new());
+        self.begin_beside_snapshot().await?;
+        let points = async {
+            match read::pages(&self.link, &table.name).await? {
+                Some(pages) if ranges > 1 => {
+                    let query =
+                        read::cut_points(&*self.dialect, &table.name, column, ranges, &pages);
+                    self.fetch(&query).await
+                }
+                _ => Ok(Batch::new()),
+            }
         };
-        self.fetch(&read::cut_points(
-            &*self.dialect,
-            &table.name,
-            column,
-            ranges,
-            &pages,
-        ))
-        .await
+        let points = points.await;
+        let ended = self.link.roll_back().await;
+        points.and_then(|points| ended.map(|()| points))
     }
 
     async fn physical_ranges(&mut self, table: &Table, ranges: usize) -> Result<Vec<String>> {
-        let pages = self
-            .link
-            .within(read::pages(&self.link, &table.name))
-            .await?
-            .filter(|_| self.version >= FIRST_VERSION_WITH_PAGE_RANGES);
+        if self.version < FIRST_VERSION_WITH_PAGE_RANGES {
+            return Ok(Vec::new());
+        }
+        self.begin_beside_snapshot().await?;
+        let pages = read::pages(&self.link, &table.name).await;
+        let ended = self.link.roll_back().await;
+        let pages = pages.and_then(|pages| ended.map(|()| pages))?;
         Ok(pages.map_or(Vec::new(), |pages| read::page_ranges(&pages, ranges)))
     }
 

@@ -15,16 +15,18 @@ use crate::errors::classify;
 /// keep-alives and the check end the transaction of a pod that has vanished, and with it its locks.
 /// We keep several connections busy, beside which parallel workers only add to the cost of a small
 /// table's index.
-const DEFAULTS: &str = "
+fn defaults(lock_patience: u32) -> String {
+    format!("
     SELECT set_config(name, wanted, false)
-    FROM (VALUES ('row_security', 'off'), ('jit', 'off'), ('work_mem', '16MB'), ('lock_timeout', '60s'),
+    FROM (VALUES ('row_security', 'off'), ('jit', 'off'), ('work_mem', '16MB'), ('lock_timeout', '{lock_patience}s'),
                  ('statement_timeout', '0'), ('transaction_timeout', '0'), ('idle_session_timeout', '0'),
                  ('idle_in_transaction_session_timeout', '0'), ('tcp_keepalives_idle', '30'),
                  ('tcp_keepalives_interval', '10'), ('min_parallel_table_scan_size', '64MB'),
                  ('client_connection_check_interval', CASE WHEN version() ~ 'linux' THEN '2s' ELSE '0' END)
          ) ours (name, wanted)
     JOIN pg_settings USING (name)
-    WHERE source <> 'client'";
+    WHERE source <> 'client'")
+}
 
 /// What exactness and durability rest on, whatever `sessionSql` did.
 const FIXED: &str = "
@@ -41,13 +43,13 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(settings: &Settings, search_path: Option<&str>) -> Setup {
-        let defaults = match search_path {
-            Some(path) => format!(
-                "{DEFAULTS}; SELECT set_config('search_path', {}, false)",
+        let mut defaults = defaults(settings.lock_patience());
+        if let Some(path) = search_path {
+            defaults += &format!(
+                "; SELECT set_config('search_path', {}, false)",
                 string(path)
-            ),
-            None => DEFAULTS.to_owned(),
-        };
+            );
+        }
         Setup {
             role: settings.role,
             defaults,

@@ -78,6 +78,14 @@ pub struct Login {
 }
 
 impl Settings {
+    /// How many seconds a statement waits for a table's lock.
+    ///
+    /// A stream's snapshot holds locks while its other sessions work. DDL that waits for the one
+    /// would block the others, and with them the application, in a deadlock that no server sees.
+    pub fn lock_patience(&self) -> u32 {
+        if self.log_reader.is_some() { 2 } else { 60 }
+    }
+
     pub async fn open(&self) -> Result<Arc<dyn Database>> {
         (self.connector)(self.clone()).await
     }

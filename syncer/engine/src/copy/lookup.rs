@@ -243,6 +243,11 @@ pub fn lookups(
     let mut fit = |key: Row<'_>| {
         for ((value, from), to) in key.values().zip(from).zip(to) {
             (!matches!(value, Value::Null | Value::Native(_))).then_some(())?;
+            let value = match (value, from.ty) {
+                // The padding is that of another column.
+                (Value::Text(text), Type::Text { padded: true, .. }) => Value::Text(unpadded(text)),
+                _ => value,
+            };
             data::fit(value, from.ty, to, limits, &mut fitted).ok()?;
         }
         fitted.end_row();
@@ -259,6 +264,14 @@ pub fn lookups(
             .map(lookup)
             .collect(),
     )
+}
+
+/// Oracle takes no text for NULL, so a blank one keeps a space.
+fn unpadded(text: &str) -> &str {
+    match text.trim_end_matches(' ') {
+        "" if !text.is_empty() => " ",
+        trimmed => trimmed,
+    }
 }
 
 pub(super) fn key_scan(mapping: &TableMapping) -> &Scan {

@@ -33,7 +33,7 @@ use crate::write::{MoveLog, Session};
 pub(in crate::stream) enum Setback {
     /// A later change may correct the row.
     Refusal,
-    /// See [`WitnessRule::ExpectNone`].
+    /// See [`WitnessRule::AskToday`].
     WitnessFromToday,
 }
 
@@ -57,7 +57,7 @@ impl Committer {
     pub(super) fn new(copier: &Copier, rules: &Arc<[Rules]>, spool: &Spool) -> Committer {
         Committer {
             setback: None,
-            witness_rule: WitnessRule::ExpectNone,
+            witness_rule: WitnessRule::AskToday,
             copier: copier.clone(),
             spool: spool.clone(),
             rules: rules.clone(),
@@ -194,10 +194,9 @@ impl Committer {
             self.open_move_log(&tables.routes).await?;
         }
         let truncated: Vec<usize> = journal.truncated.keys().copied().collect();
-        let may_be_early =
-            journal.witnessed == AsOf::Today && self.witness_rule != WitnessRule::TakeToday;
+        let may_be_early = journal.witnessed == AsOf::Today;
         let work = net(journal, mode, &mut self.outstanding, &self.spool)?;
-        if may_be_early && work.has_witnesses {
+        if may_be_early && work.rests_on_witnesses {
             self.setback = Some(Setback::WitnessFromToday);
             bail!(
                 SnapshotTooOld,

@@ -30,7 +30,7 @@ pub(super) struct Journal {
     /// What needs no netting.
     pub work: Work,
     pub vacated: VacatedKeys,
-    /// The latest moment from which it has a witness.
+    /// The latest moment at which the source was asked for witnesses.
     pub witnessed: AsOf,
     /// The routes whose source did not enforce its key at the time of some change, though it does
     /// now.

@@ -173,7 +173,7 @@ impl Applier {
         self.commit_with(Some(present)).await?;
         if self.tables.log.flashback().is_some() {
             // Such a source can show a stream that has caught up each of its commits.
-            self.committer.witness_rule = WitnessRule::ExpectNone;
+            self.committer.witness_rule = WitnessRule::AskToday;
         }
         Ok(())
     }

@@ -188,6 +188,12 @@ impl Netting<'_> {
         }
         let would_be_removed =
             !slots.iter().any(Slot::is_claimed) && slots.iter().any(|slot| slot.holder.is_none());
+        let is_irreplaceable = |slot: &Slot| {
+            let rules = &self.rules[slot.route];
+            rules.may_share_keys && rules.moves_rows
+        };
+        self.work.rests_on_witnesses |=
+            would_be_removed && (self.witness.is_some() || slots.iter().any(is_irreplaceable));
         match self.witness.take().filter(|_| would_be_removed) {
             Some(encoded) => self.write_witness(Event::decode(&encoded))?,
             None => self.write_key(&slots)?,
@@ -199,7 +205,6 @@ impl Netting<'_> {
     }
 
     fn write_witness(&mut self, event: Event<'_>) -> Result<()> {
-        self.work.has_witnesses = true;
         // The row that is marked is still there, so the conditions apply to it.
         let step = if self.rules[event.route].marks() {
             Step::Write

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use redoflow_core::data::{Batch, Row};
+use redoflow_core::data::{Batch, Column, Row};
 use redoflow_core::db::{Scan, SqlPool, Write};
 use redoflow_core::{Reason, Result};
 use redoflow_crds::Operation;
+use redoflow_crds::state::stream::Scn;
 
 use super::event::{Event, Identity, Image};
 use super::journal::Journal;
@@ -136,17 +137,36 @@ impl Rereader<'_> {
             .collect()
     }
 
-    /// `None` if the source's rows cannot be found by these keys of the target.
-    pub fn lookups(&self, route: usize, keys: &Batch) -> Option<Vec<Scan>> {
+    /// The parts of the target's key by which the source's rows can be found: their places in the
+    /// key, and their columns in the source.
+    pub fn findable_parts(&self, route: usize) -> Vec<(usize, &Column)> {
         let mapping = self.tables.routes[route].mapping();
-        let by_key = &self.journal.rules[route].by_key;
-        lookups(
-            self.source.dialect(),
-            &mapping.rows.scan,
-            &by_key.columns,
-            mapping.key_sources.as_ref()?,
-            keys,
-        )
+        let key = &self.journal.rules[route].by_key.columns;
+        let is_findable = |(place, column): &(usize, &Column)| {
+            let [from, to] = [&key[*place], *column].map(std::slice::from_ref);
+            let dialect = self.source.dialect();
+            lookups(dialect, &mapping.rows.scan, from, to, &Batch::new()).is_some()
+        };
+        let parts = mapping.key_sources.iter().flatten().enumerate();
+        parts.filter(is_findable).collect()
+    }
+
+    /// The scans may give other rows too. `None` if the source's rows cannot be found by these keys
+    /// of the target.
+    fn lookups(&self, route: usize, keys: &Batch) -> Option<Vec<Scan>> {
+        let parts = self.findable_parts(route);
+        if parts.is_empty() {
+            return None;
+        }
+        let key = &self.journal.rules[route].by_key.columns;
+        let from = Vec::from_iter(parts.iter().map(|(place, _)| key[*place].clone()));
+        let to = Vec::from_iter(parts.iter().map(|(_, column)| (*column).clone()));
+        let mut wanted = Batch::new();
+        for key in keys.rows() {
+            wanted.push_values(parts.iter().map(|(place, _)| key.get(*place)));
+        }
+        let scan = &self.tables.routes[route].mapping().rows.scan;
+        lookups(self.source.dialect(), scan, &from, &to, &wanted)
     }
 
     /// Leaves out the keys that the source's columns cannot hold, as another table's may be.
@@ -205,8 +225,7 @@ async fn read_at_position(
     mut take: impl FnMut(Batch) -> Result<()>,
 ) -> Result<AsOf> {
     if let Some(flashback) = tables.log.flashback() {
-        let position = tables.positions.reached.scn.max(tables.current.scn);
-        let snapshot = flashback.snapshot(tables.log.after(position));
+        let snapshot = flashback.snapshot(scn_that_shows_position(tables));
         let past = scan.clone().at(Some(snapshot));
         match read_batches(source, &past, &mut take).await {
             Err(error) if error.reason == Reason::SnapshotTooOld => {}
@@ -215,6 +234,18 @@ async fn read_at_position(
     }
     read_batches(source, &scan, take).await?;
     Ok(AsOf::Today)
+}
+
+/// A commit may show only just after its SCN. Any later SCN than it takes could show the next one.
+fn scn_that_shows_position(tables: &Tables) -> Scn {
+    let reached = tables.positions.reached.scn;
+    let has_applied_any = tables.current.scn != Scn::default();
+    let last_commit = if has_applied_any {
+        tables.current.scn
+    } else {
+        reached
+    };
+    tables.log.after(last_commit).max(reached)
 }
 
 fn canonical(by_key: &Write, key: Row<'_>) -> Vec<u8> {

@@ -131,6 +131,7 @@ impl Slot {
                 let holder = self.take(before);
                 self.put(holder, identity, event);
             }
+            (Some(_), None) if event.move_number.is_none() && self.is_held_by_other_table() => {}
             (Some(before), None) => {
                 let holder = self.take(before);
                 self.has_lost_stored_row |= holder.origin == Origin::Here;
@@ -197,6 +198,17 @@ impl Slot {
     /// Whether any values arrived, or the stored row went.
     pub fn is_changed(&self) -> bool {
         !self.keeps_stored_row() || self.is_claimed()
+    }
+
+    /// Whether an earlier transaction has written another table's row over the one that is deleted.
+    /// A conditional write may not have done so.
+    fn is_held_by_other_table(&self) -> bool {
+        let is_of_other_table = |holder: &Holder| {
+            holder.route != self.route && holder.row.is_some() && !holder.is_deleted
+        };
+        !self.settings.keeps_earlier
+            && self.changed.is_empty()
+            && self.holder.as_ref().is_some_and(is_of_other_table)
     }
 
     fn take(&mut self, identity: Identity) -> Holder {

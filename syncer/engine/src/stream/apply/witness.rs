@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoflow_core::Result;
-use redoflow_core::data::{Batch, Row};
+use redoflow_core::data::{Batch, Column, Row};
 use redoflow_core::db::{KEYS_PER_LOOKUP, Scan};
 use redoflow_core::spool::{Sorter, Spool};
 
-use super::journal::split_table;
+use super::event::Image;
+use super::journal::{Journal, split_table};
 use super::reread::{AsOf, Rereader};
 use crate::copy::SORT_BYTES;
 use crate::stream::route::Route;
@@ -22,13 +23,11 @@ const MOST_UNINDEXED_KEYS: usize = 2 * KEYS_PER_LOOKUP;
 /// What a commit does where the source cannot show the stream's position.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::stream) enum WitnessRule {
-    /// It goes ahead unless it would write a witness. That may be from a later transaction, so the
-    /// commit then fails.
-    ExpectNone,
+    /// It goes ahead unless the source's present could mislead it, and otherwise fails. See
+    /// [`super::work::Work::rests_on_witnesses`].
+    AskToday,
     /// It waits until the stream has come to a snapshot of the present.
     AwaitPresent,
-    /// It takes today's witnesses. That is for tables that are reported as set aside.
-    TakeToday,
 }
 
 /// The keys that a row has left or come to, and that another may have.
@@ -36,7 +35,14 @@ pub(super) struct VacatedKeys {
     /// By the journal's sort key: the route, and the key.
     keys: Sorter,
     /// By table.
-    counts: BTreeMap<usize, usize>,
+    tallies: BTreeMap<usize, Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    keys: usize,
+    /// Those that have vacated them.
+    routes: BTreeSet<usize>,
 }
 
 /// A key, with the one route that has vacated it, unless several have.
@@ -50,22 +56,24 @@ impl VacatedKeys {
     pub fn new(spool: &Spool) -> VacatedKeys {
         VacatedKeys {
             keys: Sorter::on(spool, SORT_BYTES / 8),
-            counts: BTreeMap::new(),
+            tallies: BTreeMap::new(),
         }
     }
 
     pub fn push(&mut self, sort_key: &[u8], route: usize, key: Row<'_>) -> Result<()> {
-        *self.counts.entry(split_table(sort_key).0).or_default() += 1;
+        let tally = self.tallies.entry(split_table(sort_key).0).or_default();
+        tally.keys += 1;
+        tally.routes.insert(route);
         let entry = [&(route as u32).to_be_bytes(), key.as_bytes()].concat();
         self.keys.push(sort_key, &entry)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts.is_empty()
+        self.tallies.is_empty()
     }
 
     pub fn has_any_of(&self, table: usize) -> bool {
-        self.counts.contains_key(&table)
+        self.tallies.contains_key(&table)
     }
 }
 
@@ -86,10 +94,10 @@ impl<'a> WitnessSearch<'a> {
         }
     }
 
-    /// Gives the latest moment from which it has taken a witness.
+    /// Gives the latest moment that the source has shown it.
     pub async fn run(mut self, vacated: VacatedKeys) -> Result<AsOf> {
-        for (table, count) in vacated.counts {
-            self.read_whole_where_needed(table, count).await?;
+        for (table, tally) in &vacated.tallies {
+            self.read_whole_where_needed(*table, tally).await?;
         }
         let mut entries = vacated.keys.finish()?;
         let mut keys: Vec<Vacated> = Vec::new();
@@ -117,13 +125,20 @@ impl<'a> WitnessSearch<'a> {
         Ok(self.latest)
     }
 
-    async fn read_whole_where_needed(&mut self, table: usize, keys: usize) -> Result<()> {
+    async fn read_whole_where_needed(&mut self, table: usize, tally: &Tally) -> Result<()> {
         let tables = self.rereader.tables;
         for index in self.rereader.routes_of(table) {
             let route = &tables.routes[index];
-            let must_read_whole = match self.rereader.lookups(index, &Batch::new()) {
-                Some(_) => keys > MOST_UNINDEXED_KEYS && !has_index(route),
-                None => !has_source_key(route),
+            let is_vacated_by_others = tally.routes.iter().any(|other| *other != index);
+            let findable = self.rereader.findable_parts(index);
+            let must_read_whole = if route.mapping().key_sources.is_none() {
+                // The spec answers for a computed key.
+                !has_source_key(route)
+            } else if self.has_unique_keys(index) && !is_vacated_by_others {
+                false
+            } else {
+                findable.is_empty()
+                    || tally.keys > MOST_UNINDEXED_KEYS && !has_index(route, &findable)
             };
             if must_read_whole {
                 self.done.insert(index);
@@ -167,15 +182,11 @@ impl<'a> WitnessSearch<'a> {
     }
 
     async fn read(&mut self, route: usize, scan: Scan) -> Result<()> {
-        let mut has_any = false;
-        let read = self.rereader.reread(route, scan, |journal, key, image| {
-            has_any = true;
+        let note = |journal: &mut Journal, key: Row<'_>, image: Image<'_>| {
             journal.witness(route, key, image)
-        });
-        let as_of = read.await?;
-        if has_any {
-            self.latest = self.latest.max(as_of);
-        }
+        };
+        let as_of = self.rereader.reread(route, scan, note).await?;
+        self.latest = self.latest.max(as_of);
         Ok(())
     }
 }
@@ -202,18 +213,8 @@ fn has_source_key(route: &Route) -> bool {
         .any(|key| key.columns.iter().all(is_in_key))
 }
 
-fn has_index(route: &Route) -> bool {
-    let mapping = route.mapping();
-    let is_in_key = |name: &String| {
-        mapping
-            .key_sources
-            .iter()
-            .flatten()
-            .any(|column| column.name == *name)
-    };
-    mapping
-        .table
-        .indexes
-        .iter()
-        .any(|index| index.columns.first().is_some_and(is_in_key))
+fn has_index(route: &Route, parts: &[(usize, &Column)]) -> bool {
+    let is_part = |name: &String| parts.iter().any(|(_, column)| column.name == *name);
+    let mut indexes = route.mapping().table.indexes.iter();
+    indexes.any(|index| index.columns.first().is_some_and(is_part))
 }

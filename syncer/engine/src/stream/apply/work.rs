@@ -98,8 +98,8 @@ pub(super) struct Work {
     pub routes: BTreeSet<usize>,
     /// The [`Rules::group`]s in which some row has held a unique value in passing.
     pub groups_with_detours: BTreeSet<usize>,
-    /// It writes a [`super::witness`].
-    pub has_witnesses: bool,
+    /// It writes a [`super::witness`], or for want of one removes a row that could not be put back.
+    pub rests_on_witnesses: bool,
 }
 
 impl Work {
@@ -109,7 +109,7 @@ impl Work {
             sorter: Sorter::on(spool, SORT_BYTES),
             routes: BTreeSet::new(),
             groups_with_detours: BTreeSet::new(),
-            has_witnesses: false,
+            rests_on_witnesses: false,
         }
     }
 

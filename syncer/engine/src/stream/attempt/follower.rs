@@ -140,7 +140,8 @@ impl Follower<'_> {
 
     async fn apply(&mut self, transactions: Vec<Transaction>) -> Result<Option<Ending>> {
         for transaction in transactions {
-            if let Some(goal) = self.goal.filter(|goal| transaction.commit.scn >= *goal) {
+            let goal = self.goal.filter(|_| !self.applier.awaits_present());
+            if let Some(goal) = goal.filter(|goal| transaction.commit.scn >= *goal) {
                 return Ok(Some(self.end_catch_up(goal)));
             }
             let commit = &transaction.commit;
@@ -195,7 +196,10 @@ impl Follower<'_> {
         }
         self.applier.tables.positions.reach(&mark);
         if let Some(goal) = self.goal {
-            return Ok(self.reach_while_catching_up(mark.scn, goal));
+            let ending = self.reach_while_catching_up(mark.scn, goal);
+            if ending.is_some() || !self.applier.awaits_present() {
+                return Ok(ending);
+            }
         }
         let is_fresh = self.waves.may_begin_at(&mark);
         let is_current = mark.scn >= self.applier.tables.planned_scn;
@@ -264,7 +268,7 @@ impl Follower<'_> {
     fn reach_while_catching_up(&mut self, scn: Scn, goal: Scn) -> Option<Ending> {
         let spares_others = self.spec.on_table_error() == OnTableError::SetAside
             && !self.context.options.until_caught_up;
-        if scn >= self.end_of_catch_up(goal) {
+        if scn >= self.end_of_catch_up(goal) && !self.applier.awaits_present() {
             Some(self.end_catch_up(goal))
         } else if !spares_others {
             None
@@ -327,6 +331,13 @@ impl Follower<'_> {
             return Ok(None);
         }
         self.applier.commit_at(&rows.view).await?;
+        if let Some(goal) = self.goal {
+            // The group has gone past its goal, and rejoins the stream from here.
+            let tables = &self.applier.tables;
+            let goal = goal.max(tables.log.after(tables.positions.reached.scn));
+            self.goal = Some(goal);
+            return Ok(self.reach_while_catching_up(tables.positions.reached.scn, goal));
+        }
         if self.applier.tables.give_up_renamed() {
             return Ok(Some(Ending::PlanAgain));
         }

@@ -132,9 +132,7 @@ pub(super) async fn run(
         Mode::Usual
     };
     let mut applier = Applier::new(tables, &copier, spool.clone(), mode);
-    if goal.is_some() {
-        applier.committer.witness_rule = WitnessRule::TakeToday;
-    } else if handover.needs_present {
+    if handover.needs_present {
         applier.committer.witness_rule = WitnessRule::AwaitPresent;
     }
     let now = Instant::now();

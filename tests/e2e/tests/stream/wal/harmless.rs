@@ -1,5 +1,7 @@
 //! `check` names what is missing, and nothing that a stream makes troubles the application.
 
+use std::time::{Duration, Instant};
+
 use redoflow_e2e::{Certificates, Db, Kind, Logged, Options, eventually, within};
 
 use super::{TABLE, shared};
@@ -137,4 +139,34 @@ fn a_stream_under_tls_that_is_stuck_holds_up_no_shutdown() {
     blocker.commit();
     server.restart();
     pair.await_equal(ALL);
+}
+
+/// The TRUNCATE waits for the copy's snapshot, and the copy's next look at the table waits for it.
+#[test]
+fn a_copy_gives_way_to_ddl() {
+    let pair = shared();
+    let tables =
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY REFERENCES a)";
+    pair.source.execute(tables);
+    pair.execute(tables);
+    pair.source
+        .execute("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)");
+    let mut rival = pair.sql().begin();
+    rival.execute("INSERT INTO a VALUES (1)");
+    let job = pair.job("tables: [{source: a}, {source: b}]");
+    let running = job.spawn(&["run", "--until-caught-up"]);
+    let is_waiting = |db: &Db| {
+        db.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+            > 0
+    };
+    eventually("the copy waits for the target", || is_waiting(pair.sql()));
+    let began = Instant::now();
+    std::thread::scope(|scope| {
+        scope.spawn(|| pair.source.session().execute("TRUNCATE b"));
+        eventually("the TRUNCATE waits", || is_waiting(&pair.source));
+        rival.commit();
+    });
+    assert!(began.elapsed() < Duration::from_secs(30));
+    running.finish().succeeds();
+    pair.assert_equal("SELECT id FROM b");
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Row, Type, Value};
-use redoflow_core::log::{Edit, Verb};
+use redoflow_core::log::Edit;
 use redoflow_core::spool::{Shelf, Spool};
 
 use super::lookup::{Address, Found, Moment};
