@@ -155,16 +155,17 @@ fn a_copy_gives_way_to_ddl() {
     rival.execute("INSERT INTO a VALUES (1)");
     let job = pair.job("tables: [{source: a}, {source: b}]");
     let running = job.spawn(&["run", "--until-caught-up"]);
-    let is_waiting = |db: &Db| {
-        db.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
-            > 0
-    };
-    eventually("the copy waits for the target", || is_waiting(pair.sql()));
+    eventually("the copy waits for the target", || {
+        let waiting =
+            "pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'";
+        pair.sql().count(waiting) > 0
+    });
     let began = Instant::now();
     std::thread::scope(|scope| {
         scope.spawn(|| pair.source.session().execute("TRUNCATE b"));
-        eventually("the TRUNCATE waits", || is_waiting(&pair.source));
-        rival.commit();
+        let waiting = "pg_locks WHERE NOT granted AND relation = 'b'::regclass";
+        eventually("the TRUNCATE waits", || pair.source.count(waiting) > 0);
+        rival.execute("ROLLBACK");
     });
     assert!(began.elapsed() < Duration::from_secs(30));
     running.finish().succeeds();
