@@ -28,22 +28,60 @@ async fn prepare(link: &Link, query: &Query) -> Result<(Statement, Vec<Wire>)> {
     let (described, copy) =
         tokio::try_join!(biased; link.client.prepare(&query.sql), link.client.prepare(&as_it_is))
             .map_err(classify)?;
-    if described.columns().len() != query.columns.len() {
+    let SelectList {
+        names,
+        items,
+        wires,
+    } = select_list(link, &described, &query.columns).await?;
+    if items == names {
+        return Ok((copy, wires));
+    }
+    // The OFFSET keeps the planner from computing an expression once for each mention.
+    let items = items.join(", ");
+    let names = names.join(", ");
+    let cast = format!(
+        "SELECT {items} FROM (SELECT * FROM ({}\n) q OFFSET 0) q ({names})",
+        query.sql
+    );
+    Ok((
+        link.client
+            .prepare(&copy_out(&cast))
+            .await
+            .map_err(classify)?,
+        wires,
+    ))
+}
+
+/// How to select a result's columns so that a [`Decoder`] can read them.
+pub struct SelectList {
+    /// What `items` call those columns.
+    pub names: Vec<String>,
+    pub items: Vec<String>,
+    pub wires: Vec<Wire>,
+}
+
+/// `columns` are the types in which those of `described` are wanted.
+pub async fn select_list(
+    link: &Link,
+    described: &Statement,
+    columns: &[Column],
+) -> Result<SelectList> {
+    if described.columns().len() != columns.len() {
         bail!(
             SchemaChanged,
             "the query now has {} columns, not {}",
             described.columns().len(),
-            query.columns.len()
+            columns.len()
         );
     }
-    let small_tables = match query.columns.iter().any(is_unbounded) {
-        true => without_large_values(link, &described).await?,
+    let small_tables = match columns.iter().any(is_unbounded) {
+        true => without_large_values(link, described).await?,
         false => Vec::new(),
     };
     let mut wires = Vec::new();
     let mut items = Vec::new();
     let mut names = Vec::new();
-    for (index, (actual, wanted)) in described.columns().iter().zip(&query.columns).enumerate() {
+    for (index, (actual, wanted)) in described.columns().iter().zip(columns).enumerate() {
         let name = format!("c{index}");
         let oid = actual.type_().oid();
         let wire = match wanted.ty {
@@ -67,23 +105,11 @@ async fn prepare(link: &Link, query: &Query) -> Result<(Statement, Vec<Wire>)> {
         wires.push(wire);
         names.push(name);
     }
-    if items == names {
-        return Ok((copy, wires));
-    }
-    // The OFFSET keeps the planner from computing an expression once for each mention.
-    let items = items.join(", ");
-    let names = names.join(", ");
-    let cast = format!(
-        "SELECT {items} FROM (SELECT * FROM ({}\n) q OFFSET 0) q ({names})",
-        query.sql
-    );
-    Ok((
-        link.client
-            .prepare(&copy_out(&cast))
-            .await
-            .map_err(classify)?,
+    Ok(SelectList {
+        names,
+        items,
         wires,
-    ))
+    })
 }
 
 fn is_unbounded(column: &Column) -> bool {

@@ -366,6 +366,22 @@ impl Sink for Session {
         self.apply(write, batch, None).await
     }
 
+    async fn lock_due_rows(
+        &mut self,
+        write: &Write,
+        batch: &Batch,
+        keys: Expected,
+        columns: &[Column],
+        outlet: Outlet,
+    ) -> Result<Option<[Vec<usize>; 2]>> {
+        let dialect = self.dialect.clone();
+        let plain = encoding::plain_write(write, batch);
+        let (prepared, link) = self.prepared(plain.as_ref().unwrap_or(write)).await?;
+        prepared
+            .lock_due_rows(link, &*dialect, (batch, keys), columns, outlet)
+            .await
+    }
+
     async fn suspects(&mut self, write: &Write, batch: &Batch) -> Result<Vec<usize>> {
         let refused = self.writes.iter().find(|prepared| prepared.write == *write);
         match refused.filter(|_| !matches!(write.action, Action::Delete | Action::Rekey)) {

@@ -5,8 +5,9 @@
 //! table or right to make one.
 
 use redoflow_core::data::{Column, Encoding, LossCheck, Type};
-use redoflow_core::db::{Action, SqlDialect, Write};
+use redoflow_core::db::{Action, Expected, SqlDialect, Write};
 
+use super::read::SelectList;
 use super::types::{BaseType, Wire};
 use super::{encoding, loss};
 
@@ -239,6 +240,62 @@ pub fn look(dialect: &dyn SqlDialect, write: &Write, inputs: &[Input], look: Loo
     );
     let digest = format!("hashtextextended(ROW({values})::text, 0)::text");
     format!("SELECT source.{place}, {digest} FROM {rows}, {table} target WHERE {condition}")
+}
+
+/// Yields the place, from 0, of each row that the write would add, or for which it has a stored row
+/// to change. Then comes whether it has one, which is locked, and `stored`, which are items over
+/// its `columns` under those `names`.
+pub fn lock_due(
+    dialect: &dyn SqlDialect,
+    (write, inputs): (&Write, &[Input]),
+    keys: Expected,
+    columns: &[Column],
+    SelectList { names, items, .. }: &SelectList,
+) -> String {
+    let sql = Parts {
+        dialect,
+        write,
+        inputs,
+    };
+    let table = dialect.rows_of(&write.table);
+    let place = sql.own_name("redoflow_place");
+    let same_key = sql.same_key();
+    let is_due = match write.action {
+        Action::Delete => same_key.clone(),
+        _ if write.action == Action::Insert || write.update_columns.is_empty() => "false".into(),
+        _ => format!("{} AND ({})", sql.may_update(), sql.changed()),
+    };
+    let named = columns.iter().zip(names);
+    let named =
+        named.map(|(column, name)| format!("target.{} AS {name}", dialect.quote(&column.name)));
+    let stored = format!(
+        "LEFT JOIN LATERAL (SELECT true AS is_stored, {} FROM {table} target WHERE {is_due} FOR NO KEY UPDATE) stored ON true",
+        joined(named, ", ")
+    );
+    let mut rows = format!(
+        "(SELECT *, row_number() OVER () - 1 AS {place} FROM {}) source",
+        sql.rows()
+    );
+    let adds = matches!(write.action, Action::Insert | Action::Upsert);
+    let mut is_new = "false".to_owned();
+    if adds {
+        // The OFFSET keeps the planner from hashing the whole table.
+        is_new = format!("NOT EXISTS (SELECT FROM {table} target WHERE {same_key} OFFSET 0)");
+    }
+    // An unchanged row then takes one probe and a changed one two, and otherwise the reverse.
+    if adds && keys != Expected::Stored {
+        rows = format!(
+            "(SELECT source.* FROM {rows} LEFT JOIN {table} target ON {same_key} \
+             WHERE target.{} IS NOT DISTINCT FROM NULL OR {is_due} OFFSET 0) source",
+            sql.name(write.key[0])
+        );
+        is_new = "true".into();
+    }
+    format!(
+        "SELECT place, is_stored IS NOT NULL, {} FROM (SELECT source.{place} AS place, stored.* FROM {rows} {stored} \
+         WHERE CASE WHEN stored.is_stored THEN true ELSE {is_new} END) q",
+        items.join(", ")
+    )
 }
 
 struct Parts<'a> {

@@ -1,5 +1,6 @@
 //! Sends a batch to the server, under a savepoint.
 
+mod locking;
 mod watched;
 
 use std::time::{Duration, Instant};
@@ -30,7 +31,11 @@ const UNDO: &str = "ROLLBACK TO redoflow; RELEASE redoflow";
 /// A [`Write`], worked out against the table as it is now.
 pub struct Prepared {
     pub write: Write,
+    /// See [`with_respelt_key`].
+    respelling: Write,
     inputs: Vec<Input>,
+    /// The columns that were last asked for of the stored rows.
+    stored: Option<(Vec<Column>, super::read::SelectList)>,
     /// Under a `watch` it only appends.
     method: Method,
     watch: Option<Watch>,
@@ -154,6 +159,7 @@ impl Prepared {
             );
         }
         let watch = Watch::of(link, dialect, &sent, &inputs).await?;
+        let respelling = sent.clone();
         let inserts = matches!(write.action, Action::Insert | Action::Upsert);
         let sent = if inserts && watch.is_some() {
             &sent.with_action(Action::Append)
@@ -172,7 +178,9 @@ impl Prepared {
         let write = write.clone();
         Ok(Prepared {
             write,
+            respelling,
             inputs,
+            stored: None,
             method,
             watch,
             swallowed: Vec::new(),

@@ -265,6 +265,20 @@ pub trait Sink: Send {
         self.write(write, batch).await
     }
 
+    /// Locks the stored rows that the write would change or delete, and gives `outlet` their
+    /// `columns`. It returns their places in the batch, and then those of the rows that the write
+    /// would add. `None` if lookups by key must tell, and then whatever it has sent is void.
+    async fn lock_due_rows(
+        &mut self,
+        _write: &Write,
+        _batch: &Batch,
+        _keys: Expected,
+        _columns: &[Column],
+        _outlet: Outlet,
+    ) -> Result<Option<[Vec<usize>; 2]>> {
+        Ok(None)
+    }
+
     /// For a sink that also finds rows under other spellings of their keys: the batch with the keys
     /// that it would write to. `None` if they are the given ones.
     async fn as_stored(&mut self, _write: &Write, _batch: &Batch) -> Result<Option<Batch>> {

@@ -59,7 +59,7 @@ pub struct Session {
     pub expected: Expected,
     /// Off while a settlement, which has judged its rows before, gives them passing values.
     pub(super) checks_guards: bool,
-    /// The last batch changed nearly all of its rows, as far as `undo` has looked.
+    /// The last batch changed most of its rows, as far as `undo` has looked.
     pub(super) changes_most_rows: bool,
     /// They reach the progress figures when they commit.
     uncommitted: MappingCounts,

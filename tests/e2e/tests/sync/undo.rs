@@ -6,6 +6,7 @@ use crate::{Pair, USERS, figure};
 
 on!(every_mode_is_taken_back: postgres = Postgres, mariadb = MariaDb, oracle = Oracle, sqlite = Sqlite; and mysql);
 on!(rows_that_others_changed_are_left: postgres = Postgres, sqlite = Sqlite);
+on!(rows_that_the_target_numbers_are_known_by_that: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
 on!(an_undo_outlasts_changes_of_columns: postgres = Postgres, mariadb = MariaDb);
 
 const T: &str = "undo: {keep: 7d}\ntables: [{source: t}]";
@@ -115,6 +116,27 @@ fn rows_that_others_changed_are_left(db: Pair) {
     assert_eq!(db.rows(), ["1|old|1", "2|theirs|2", "3|new|9"]);
 }
 
+fn rows_that_the_target_numbers_are_known_by_that(db: Pair) {
+    let serial = match db.kind {
+        Kind::Postgres => "serial PRIMARY KEY",
+        Kind::MariaDb => "INT AUTO_INCREMENT PRIMARY KEY",
+        _ => "INTEGER PRIMARY KEY",
+    };
+    db.source.execute("CREATE TABLE t (rev {int})");
+    db.target.execute(&format!(
+        "CREATE TABLE t (id {serial}, rev {{int}}, done {{int}} DEFAULT 0)"
+    ));
+    db.source.insert("t", ["1", "1", "1"]);
+    let job =
+        db.job("undo: {}\ntables: [{source: t, writeMode: Insert, watermark: {columns: [rev]}}]");
+    job.run().succeeds();
+    db.target
+        .execute("UPDATE t SET done = 1 WHERE id = 2; INSERT INTO t (rev) VALUES (1)");
+    undo(&job).exits(1).says("changed since in done");
+    assert_eq!(db.target.rows("SELECT done FROM t WHERE id <= 3"), ["1"]);
+    assert_eq!(db.target.count("t"), 2);
+}
+
 fn an_undo_outlasts_changes_of_columns(db: Pair) {
     db.both("CREATE TABLE t (id {int} PRIMARY KEY, name {varchar}(20), doomed {int})");
     db.target.insert("t", ["1, 'old', 1", "9, 'gone', 9"]);
@@ -150,6 +172,28 @@ fn unchanged_rows_are_neither_kept_nor_locked() {
     job.spec = "undo: {}\ntables: [{source: t, writeMode: Overwrite}]".into();
     job.run().succeeds();
     assert_eq!(kept(), after_load);
+}
+
+/// The run must not take the row for one of its own.
+#[test]
+fn a_row_that_another_session_writes_at_that_moment_is_kept_as_that_left_it() {
+    let db = Pair::new(Kind::Postgres);
+    db.both(USERS);
+    db.target.insert("t", ["1, 'old'", "2, 'old'"]);
+    db.source.insert("t", ["1, 'new'", "2, 'new'"]);
+    let job = db.job(T);
+    let mut other = db.target.begin();
+    other.execute("UPDATE t SET name = CASE id WHEN 1 THEN 'new' ELSE 'theirs' END");
+    let run = job.spawn(&["run"]);
+    redoflow_e2e::eventually("the run waits for the rows", || {
+        db.target.count(
+            "pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'",
+        ) > 0
+    });
+    other.commit();
+    run.finish().succeeds();
+    undo(&job).succeeds();
+    assert_eq!(db.rows(), ["1|new", "2|theirs"]);
 }
 
 #[test]

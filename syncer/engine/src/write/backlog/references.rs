@@ -56,13 +56,18 @@ pub(super) async fn offer(
     {
         let dialect = target.pool().sql()?;
         let predicate = (!key.hides_rows).then(|| is_referred_to(dialect, &to.target_plan, key));
+        // An undo, which has no mappings, marks nothing.
+        let or_mark = match to.target_plan.mappings.is_empty() {
+            true => "",
+            false => ", or keep it with `markDeleted`",
+        };
         let cause = match key.hides_rows {
             true => format!(
-                "row-level security hides whether rows of {} refer to it; give the login BYPASSRLS, or keep it with `markDeleted`",
+                "row-level security hides whether rows of {} refer to it; give the login BYPASSRLS{or_mark}",
                 key.child
             ),
             false => format!(
-                "it cannot be deleted while rows of {} refer to it; delete those first, or keep it with `markDeleted`",
+                "it cannot be deleted while rows of {} refer to it; delete those first{or_mark}",
                 key.child
             ),
         };

@@ -1,9 +1,10 @@
 //! Turns a table's rows from before and after a write into the changes between them.
 
+use std::iter::repeat;
 use std::path::Path;
 
 use redoflow_core::Result;
-use redoflow_core::data::Row;
+use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::{Action, Write};
 use redoflow_core::spool::Sorter;
 
@@ -22,8 +23,9 @@ const AFTER: u8 = 1;
 pub struct Images {
     whole: Write,
     sorter: Sorter,
-    /// How many rows there were before.
+    /// How many rows there were before, and are after.
     pub(super) earlier_rows: u64,
+    pub(super) later_rows: u64,
     key: Vec<u8>,
     payload: Vec<u8>,
 }
@@ -45,6 +47,7 @@ impl Images {
             whole: whole.clone(),
             sorter: Sorter::new(spool, MEMORY_BYTES),
             earlier_rows: 0,
+            later_rows: 0,
             key: Vec::new(),
             payload: Vec::new(),
         }
@@ -55,7 +58,9 @@ impl Images {
         self.push(BEFORE, row)
     }
 
+    /// An `Absent` value is the one that the row had before, or else NULL.
     pub(super) fn after(&mut self, row: Row<'_>) -> Result<()> {
+        self.later_rows += 1;
         self.push(AFTER, row)
     }
 
@@ -132,7 +137,14 @@ impl Output<'_> {
 
     async fn add_keyed(&mut self, session: &mut Session, group: &Group) -> Result<()> {
         let before = (group.counts[0] > 0).then(|| Row::from_bytes(&group.before));
-        let after = (group.counts[1] > 0).then(|| Row::from_bytes(&group.after));
+        let mut after = (group.counts[1] > 0).then(|| Row::from_bytes(&group.after));
+        let mut filled = Batch::new();
+        if let Some(partial) = after.filter(|row| row.has_absent_value()) {
+            let earlier = before.into_iter().flat_map(Row::values);
+            let pairs = partial.values().zip(earlier.chain(repeat(Value::Null)));
+            filled.push_values(pairs.map(|(given, earlier)| given.or(earlier)));
+            after = Some(filled.row(0));
+        }
         let Some(row) = after.or(before).filter(|_| before != after) else {
             return Ok(());
         };

@@ -1,15 +1,16 @@
-//! Writes a batch, or replaces a table's rows, and keeps what that changes.
+//! Writes a batch, and keeps what that changes.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use redoflow_core::data::{Batch, Column, Row, Type, Value, comparable};
+use redoflow_core::data::{Batch, Column, Row, Value};
 use redoflow_core::db::{Action, Counts, Dialect, Expected, Spellings, TableName, Write};
 use redoflow_core::{Error, Result, error};
 
-use super::reading::{Locking, look_up, read};
+use super::reading::{Locking, lock_due_rows, look_up};
+use super::unchanged::leaves_alone;
 use super::{Images, Journal, KeptTable};
-use crate::write::{Session, key_of, respell_rows};
+use crate::write::{Session, key_of};
 
 /// What the table has under the key of a row that is to be written.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,13 +22,13 @@ enum Stored {
 }
 
 /// One write to a table whose changes are kept.
-struct Keeping<'a> {
-    session: &'a mut Session,
-    table: &'a KeptTable,
+pub(super) struct Keeping<'a> {
+    pub(super) session: &'a mut Session,
+    pub(super) table: &'a KeptTable,
     write: &'a Write,
     /// See [`KeptTable::places_of`].
-    places: Vec<usize>,
-    images: Images,
+    pub(super) places: Vec<usize>,
+    pub(super) images: Images,
 }
 
 impl Journal {
@@ -60,71 +61,7 @@ impl Journal {
     }
 }
 
-impl Session {
-    /// Locks and notes the rows in `write`'s scope, before one statement deletes them all. `None`
-    /// without `undo`.
-    pub async fn before_replacing(&mut self, write: &Write) -> Result<Option<Images>> {
-        let target = self.target().clone();
-        let Some(journal) = &target.0.journal else {
-            return Ok(None);
-        };
-        let whole = &journal.tables[&write.table].whole;
-        let mut images = Images::new(whole, target.spool());
-        let scope = write.scope.clone();
-        let reading = read(self, whole, scope, Locking::Rows, |row| images.before(row));
-        reading.await.map_err(|error| error.at(&write.table))?;
-        Ok(Some(images))
-    }
-
-    /// Keeps what differs, now that `deleted` rows have made way for `inserted` ones.
-    pub async fn after_replacing(
-        &mut self,
-        write: &Write,
-        images: Option<Images>,
-        [deleted, inserted]: [u64; 2],
-    ) -> Result<()> {
-        let target = self.target().clone();
-        let Some((journal, mut images)) = target.0.journal.as_ref().zip(images) else {
-            return Ok(());
-        };
-        let whole = &journal.tables[&write.table].whole;
-        let mut found = 0;
-        let reading = read(self, whole, write.scope.clone(), Locking::None, |row| {
-            found += 1;
-            images.after(row)
-        });
-        reading.await.map_err(|error| error.at(&write.table))?;
-        if images.earlier_rows != deleted || found != inserted {
-            return Err(overtaken(&write.table));
-        }
-        images.record(self, &journal.log).await
-    }
-}
-
 impl Keeping<'_> {
-    /// No lookup could find such rows. So they are known by what was written, and by the columns
-    /// that must be NULL.
-    async fn append_without_key(&mut self, batch: &Batch) -> Result<Counts> {
-        let counts = self.send(batch, Expected::New).await?;
-        let target = self.session.target().clone();
-        let whole = &self.table.whole;
-        let is_known =
-            |place: &usize| self.places.contains(place) || !whole.columns[*place].has_default;
-        let known: Vec<usize> = (0..whole.columns.len()).filter(is_known).collect();
-        let columns = known.iter().map(|&place| whole.columns[place].clone());
-        let form = Write::new(
-            whole.table.clone(),
-            Action::Append,
-            columns.collect(),
-            Vec::new(),
-        );
-        let mut rows = self.arrange(&self.as_stored(batch), &known);
-        respell_rows(target.pool(), &form, &mut rows).await?;
-        self.images = Images::new(&form, target.spool());
-        rows.rows().try_for_each(|row| self.images.after(row))?;
-        Ok(counts)
-    }
-
     async fn rekey(&mut self, batch: &Batch) -> Result<Counts> {
         let width = self.write.columns.len();
         let mut keys = Batch::new();
@@ -140,7 +77,10 @@ impl Keeping<'_> {
 
     async fn write_by_key(&mut self, batch: &Batch) -> Result<Counts> {
         let (due, stored) = self.note_due_rows(batch).await?;
-        let skipped = Counts::written(batch.len() - due.len(), 0);
+        let skipped = match self.write.action {
+            Action::Delete => Counts::default(),
+            _ => Counts::written(batch.len() - due.len(), 0),
+        };
         if due.is_empty() {
             return Ok(skipped);
         }
@@ -157,13 +97,28 @@ impl Keeping<'_> {
         let is_as_foreseen = earlier_rows == stored
             && match self.write.action {
                 Action::Delete => counts.deleted == stored,
-                _ => counts.written == due.len() as u64 && self.table.can_foresee(self.write),
+                _ => {
+                    let inserted = due.len() as u64 - stored;
+                    counts.written == due.len() as u64
+                        && self.table.can_foresee(self.write, [inserted, stored])
+                }
             };
         if !is_as_foreseen {
-            self.read_images(&self.keys_of(&due), Images::after).await?;
+            self.read_back(&self.keys_of(&due)).await?;
+            if self.images.later_rows > earlier_rows + counts.written - counts.updated {
+                return Err(overtaken(&self.write.table));
+            }
         } else if self.write.action != Action::Delete {
-            let all = Vec::from_iter(0..self.places.len());
-            let rows = self.arrange(&self.as_stored(&due), &all);
+            let mut origins = self.origins(0..self.table.whole.columns.len());
+            let is_set = |index: &usize| {
+                stored == 0
+                    || self.write.key.contains(index)
+                    || self.write.update_columns.contains(index)
+            };
+            for origin in &mut origins {
+                *origin = origin.filter(is_set);
+            }
+            let rows = arrange(self.as_stored(&due), &origins, Value::Absent);
             rows.rows().try_for_each(|row| self.images.after(row))?;
         }
         counts += skipped;
@@ -178,6 +133,39 @@ impl Keeping<'_> {
         if self.write.action == Action::Append && !is_loose {
             return Ok((Cow::Borrowed(batch), 0));
         }
+        let (due, stored) = match self.ask_the_sink(batch).await? {
+            Some(found) => found,
+            None => self.look_up_due_rows(batch).await?,
+        };
+        self.session.changes_most_rows = stored as usize * 2 > batch.len();
+        Ok((due, stored))
+    }
+
+    async fn ask_the_sink<'b>(
+        &mut self,
+        batch: &'b Batch,
+    ) -> Result<Option<(Cow<'b, Batch>, u64)>> {
+        let keys = match self.session.changes_most_rows {
+            true => Expected::Stored,
+            false => Expected::Either,
+        };
+        let whole = &self.table.whole;
+        let mut images = Images::new(whole, self.session.target().spool());
+        let take = |row: Row<'_>| images.before(row);
+        let locking = lock_due_rows(self.session, (self.write, batch), keys, whole, take);
+        let Some([stored, new]) = locking.await? else {
+            return Ok(None);
+        };
+        self.images = images;
+        let mut found = vec![Stored::Same; batch.len()];
+        for &place in stored.iter().chain(&new) {
+            found[place] = Stored::Other;
+        }
+        let due = without_same(Cow::Borrowed(batch), &found);
+        Ok(Some((due, stored.len() as u64)))
+    }
+
+    async fn look_up_due_rows<'b>(&mut self, batch: &'b Batch) -> Result<(Cow<'b, Batch>, u64)> {
         let target = self.session.target().clone();
         let has_locks = target.pool().sql()?.row_lock().is_some();
         let may_skip = !matches!(self.write.action, Action::Delete | Action::Append);
@@ -189,7 +177,6 @@ impl Keeping<'_> {
         }
         let found = self.compare(&due, Locking::Rows).await?;
         due = without_same(due, &found);
-        self.session.changes_most_rows = due.len() * 10 > batch.len() * 9;
         let stored = found.iter().filter(|it| **it == Stored::Other).count();
         Ok((due, stored as u64))
     }
@@ -236,6 +223,17 @@ impl Keeping<'_> {
         Ok(found)
     }
 
+    async fn read_back(&mut self, keys: &Batch) -> Result<()> {
+        // Every row that has one of the keys is due for a delete.
+        let by_key = self.write.by_key(Action::Delete);
+        let take = |row: Row<'_>| self.images.after(row);
+        let whole = &self.table.whole;
+        match lock_due_rows(self.session, (&by_key, keys), Expected::Stored, whole, take).await? {
+            Some(_) => Ok(()),
+            None => self.read_images(keys, Images::after).await,
+        }
+    }
+
     async fn read_images(
         &mut self,
         keys: &Batch,
@@ -252,7 +250,7 @@ impl Keeping<'_> {
         look_up(self.session, whole, (&columns, keys), locking, take).await
     }
 
-    async fn send(&mut self, batch: &Batch, expected: Expected) -> Result<Counts> {
+    pub(super) async fn send(&mut self, batch: &Batch, expected: Expected) -> Result<Counts> {
         self.session.send(self.write, batch, expected).await
     }
 
@@ -265,7 +263,7 @@ impl Keeping<'_> {
     }
 
     /// A database whose columns take any value gives one back as it has stored it.
-    fn as_stored<'b>(&self, batch: &'b Batch) -> Cow<'b, Batch> {
+    pub(super) fn as_stored<'b>(&self, batch: &'b Batch) -> Cow<'b, Batch> {
         let target = self.session.target();
         let dialect = target.pool().dialect();
         if !dialect.capabilities().limits.any_value {
@@ -289,21 +287,29 @@ impl Keeping<'_> {
         Cow::Owned(rows)
     }
 
-    /// The rows with the values for these places of a whole row, and NULL where none is written.
-    fn arrange(&self, batch: &Batch, wanted: &[usize]) -> Batch {
-        if wanted == self.places {
-            return batch.clone();
-        }
-        let origin = |place: &usize| self.places.iter().position(|written| written == place);
-        let origins = Vec::from_iter(wanted.iter().map(origin));
-        let mut rows = Batch::with_capacity(batch.byte_size());
-        for row in batch.rows() {
-            let values = Vec::from_iter(row.values());
-            let value = |origin: &Option<usize>| origin.map_or(Value::Null, |it| values[it]);
-            rows.push_values(origins.iter().map(value));
-        }
-        rows
+    /// For some places of a whole row, which of the write's columns goes there.
+    pub(super) fn origins(&self, places: impl Iterator<Item = usize>) -> Vec<Option<usize>> {
+        let origin = |place| self.places.iter().position(|&written| written == place);
+        places.map(origin).collect()
     }
+}
+
+/// The rows with the values from `origins`, and `filler` where there is none.
+pub(super) fn arrange<'b>(
+    batch: Cow<'b, Batch>,
+    origins: &[Option<usize>],
+    filler: Value<'_>,
+) -> Cow<'b, Batch> {
+    if origins.iter().copied().eq((0..origins.len()).map(Some)) {
+        return batch;
+    }
+    let mut rows = Batch::with_capacity(batch.byte_size());
+    for row in batch.rows() {
+        let values = Vec::from_iter(row.values());
+        let value = |origin: &Option<usize>| origin.map_or(filler, |it| values[it]);
+        rows.push_values(origins.iter().map(value));
+    }
+    Cow::Owned(rows)
 }
 
 fn spelt(dialect: &dyn Dialect, values: Batch, column: &Column) -> Batch {
@@ -321,37 +327,8 @@ fn without_same<'b>(batch: Cow<'b, Batch>, found: &[Stored]) -> Cow<'b, Batch> {
     Cow::Owned(due.map(|(row, _)| row).collect())
 }
 
-/// Whether it is certain that writing `given` would not change `stored`, in which its columns have
-/// these `places`.
-fn leaves_alone(write: &Write, given: Row<'_>, stored: Row<'_>, places: &[usize]) -> bool {
-    match write.action {
-        Action::Insert => true,
-        Action::Upsert | Action::Update => {
-            let given = Vec::from_iter(given.values());
-            let stored = Vec::from_iter(stored.values());
-            let mut set = write.update_columns.iter().chain(&write.key);
-            set.all(|&it| is_same(given[it], stored[places[it]], &write.columns[it]))
-        }
-        _ => false,
-    }
-}
-
-fn is_same(given: Value<'_>, stored: Value<'_>, column: &Column) -> bool {
-    if let (Value::Float(given), Value::Float(stored)) = (given, stored) {
-        return given.to_bits() == stored.to_bits();
-    }
-    let has_spellings = matches!(column.ty, Type::Decimal { .. } | Type::Int { .. })
-        || matches!(column.ty, Type::Text { padded: true, .. });
-    let bytes = |value| {
-        let mut bytes = Vec::new();
-        comparable(value, column.ty, &mut bytes);
-        bytes
-    };
-    given == stored || has_spellings && !column.keeps_spelling && bytes(given) == bytes(stored)
-}
-
 /// A row that was not there to be locked has appeared. The next attempt sees it.
-fn overtaken(table: &TableName) -> Error {
+pub(super) fn overtaken(table: &TableName) -> Error {
     error!(
         DatabaseBusy,
         "another session added rows to {table} while they were being kept for `undo`"

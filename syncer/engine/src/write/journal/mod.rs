@@ -7,12 +7,15 @@
 //! The rows pass through this process, and are kept in its own encoding. So one table serves for
 //! all, whatever their types, and outlasts their DDL.
 
+mod appending;
 mod images;
 mod keeping;
 mod log;
 mod reading;
 mod record;
+mod replacing;
 mod runs;
+mod unchanged;
 
 use std::collections::BTreeMap;
 
@@ -21,7 +24,7 @@ pub(super) use log::PIECE_BYTES;
 pub use log::{Kind, Log, Place};
 pub use reading::{read_by_key, read_locked};
 pub use record::{Change, Form, Record, Recorder, digest, digests};
-use redoflow_core::data::Type;
+use redoflow_core::data::{Column, Type};
 use redoflow_core::db::{Table, TableName, Write};
 use redoflow_core::{Error, Result};
 pub use runs::{Occasion, Prelude, RunFacts};
@@ -39,8 +42,8 @@ pub(super) struct Journal {
 struct KeptTable {
     /// See [`whole_rows`]. Its key is the rows' identity.
     whole: Write,
-    /// It stores just what it is given.
-    is_plain: bool,
+    /// For each of its columns, whether that stores just what it is given.
+    is_verbatim: Vec<bool>,
 }
 
 impl Journal {
@@ -57,14 +60,18 @@ impl Journal {
         let mut tables = BTreeMap::new();
         for table in all {
             let whole = whole_rows(dialect, table, &plan.row_identity(table));
-            let has_own_spellings = !dialect.capabilities().limits.any_value
-                && whole.columns.iter().any(|column| {
-                    matches!(column.ty, Type::Other | Type::Json)
+            let has_own_spellings = |column: &Column| {
+                !dialect.capabilities().limits.any_value
+                    && (matches!(column.ty, Type::Other | Type::Json)
                         || column.shown_as.is_some()
-                        || dialect.stored_type(column).is_some()
-                });
-            let is_plain = !has_own_spellings && !triggered.contains(&table.name);
-            tables.insert(table.name.clone(), KeptTable { whole, is_plain });
+                        || dialect.stored_type(column).is_some())
+            };
+            let is_triggered = triggered.contains(&table.name);
+            let columns = whole.columns.iter();
+            let is_verbatim = columns
+                .map(|it| !is_triggered && !has_own_spellings(it))
+                .collect();
+            tables.insert(table.name.clone(), KeptTable { whole, is_verbatim });
         }
         Ok(Journal { log, tables })
     }
@@ -72,15 +79,30 @@ impl Journal {
     /// Whether the rows that `write` adds are looked up afterwards, which takes the key's index.
     pub fn reads_back(&self, write: &Write) -> bool {
         let table = self.tables.get(&write.table);
-        table.is_some_and(|table| !table.can_foresee(write))
+        table.is_some_and(|table| !table.can_foresee(write, [1, 0]))
     }
 }
 
 impl KeptTable {
-    /// Whether each row that `write` inserts or updates is then just the given one.
-    fn can_foresee(&self, write: &Write) -> bool {
-        let sets_all = write.update_columns.len() + write.key.len() == write.columns.len();
-        self.is_plain && sets_all && write.columns.len() == self.whole.columns.len()
+    /// Whether the rows that `write` has inserted and updated are known without reading them: they
+    /// have the given values, and else NULL or what they had.
+    fn can_foresee(&self, write: &Write, [inserted, updated]: [u64; 2]) -> bool {
+        let places = self.places_of(write);
+        let set = write.update_columns.iter().chain(&write.key);
+        let set = Vec::from_iter(set.map(|&index| places[index]));
+        let is_foreseen = |(place, column): (usize, &Column)| {
+            let is_given = places.contains(&place);
+            let is_set = set.contains(&place);
+            // MySQL stamps such a column by `ON UPDATE`, which the catalog does not tell us.
+            let may_be_stamped = column.ty.is_point_in_time() && !is_set;
+            // Which of the rows were the new ones is not known.
+            let is_mixed = inserted > 0 && is_given && !is_set;
+            (self.is_verbatim[place] || !is_given)
+                && (inserted == 0 || is_given || !column.has_default)
+                && (updated == 0 || !may_be_stamped && !is_mixed)
+        };
+        let has_identity = self.whole.key.iter().all(|place| set.contains(place));
+        has_identity && self.whole.columns.iter().enumerate().all(is_foreseen)
     }
 
     /// For each of the write's columns, its place in a whole row.

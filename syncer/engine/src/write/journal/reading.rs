@@ -3,10 +3,12 @@
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Row};
 use redoflow_core::db::{
-    KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, SqlDialect, TableName, Write, key_predicate,
+    Expected, KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, SqlDialect, TableName, Write,
+    key_predicate,
 };
+use tokio::sync::mpsc::Receiver;
 
-use crate::write::{Session, watch_for_locks};
+use crate::write::{Session, Target, watch_for_locks};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Locking {
@@ -53,29 +55,53 @@ pub(super) async fn look_up(
     Ok(())
 }
 
+/// See [`redoflow_core::db::Sink::lock_due_rows`]. `take` gets the rows of `whole`.
+pub(super) async fn lock_due_rows(
+    session: &mut Session,
+    (write, batch): (&Write, &Batch),
+    keys: Expected,
+    whole: &Write,
+    take: impl FnMut(Row<'_>) -> Result<()> + Send,
+) -> Result<Option<[Vec<usize>; 2]>> {
+    // A lookup also finds the rows that have another spelling of a key, and must do so each time.
+    if write.key_columns().any(|column| column.loose_collation) {
+        return Ok(None);
+    }
+    let target = session.target().clone();
+    let (outlet, batches) = Outlet::channel(&Query::new("", whole.columns.clone()));
+    let connection = session.transaction().await?;
+    let locking = connection.lock_due_rows(write, batch, keys, &whole.columns, outlet);
+    let locking = watch_for_locks(target.pool(), &target.0.progress, &write.table, locking);
+    Ok(tokio::try_join!(biased; take_each(&target, batches, take), locking)?.1)
+}
+
+async fn take_each(
+    target: &Target,
+    mut batches: Receiver<Batch>,
+    mut take: impl FnMut(Row<'_>) -> Result<()>,
+) -> Result<()> {
+    while let Some(batch) = batches.recv().await {
+        target.0.progress.advance();
+        batch.rows().try_for_each(&mut take)?;
+    }
+    Ok(())
+}
+
 pub(super) async fn read(
     session: &mut Session,
     wanted: &Write,
     predicate: Option<String>,
     locking: Locking,
-    mut take: impl FnMut(Row<'_>) -> Result<()> + Send,
+    take: impl FnMut(Row<'_>) -> Result<()> + Send,
 ) -> Result<()> {
     let target = session.target().clone();
     let dialect = target.pool().sql()?;
     let table = &wanted.table;
     let query = query(dialect, table, &wanted.columns, predicate, locking);
-    let (outlet, mut batches) = Outlet::channel(&query);
-    let progress = &target.0.progress;
-    let consume = async move {
-        while let Some(batch) = batches.recv().await {
-            progress.advance();
-            batch.rows().try_for_each(&mut take)?;
-        }
-        Ok(())
-    };
+    let (outlet, batches) = Outlet::channel(&query);
     let reading = session.transaction().await?.sql()?.read(&query, outlet);
-    let reading = watch_for_locks(target.pool(), progress, table, reading);
-    tokio::try_join!(biased; consume, reading).map(drop)
+    let reading = watch_for_locks(target.pool(), &target.0.progress, table, reading);
+    tokio::try_join!(biased; take_each(&target, batches, take), reading).map(drop)
 }
 
 fn query(
