@@ -66,6 +66,9 @@ pub struct Status {
     /// SyncJob: the newest preview, which `trigger --dry-run` started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<PreviewStatus>,
+    /// SyncJob: the newest undo, which `trigger --undo` started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<UndoStatus>,
     /// The last value of the annotation `redoflow.dev/trigger` that was acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_trigger: Option<String>,
@@ -167,7 +170,10 @@ pub struct RunStatus {
     /// Its `--table`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
-    /// `Running`, `Succeeded`, or the reason that it failed.
+    /// With `undo`, the ID that `trigger --undo=ID` takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// `Running`, `Succeeded`, `Undone`, or the reason that it failed.
     pub result: String,
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -347,4 +353,35 @@ impl std::iter::Sum for Changes {
             reject: total.reject + one.reject,
         })
     }
+}
+
+/// The [`UndoStatus::result`] of an undo that left no row, and the result of a run that it took back.
+pub const UNDONE: &str = "Undone";
+pub const ROWS_LEFT: &str = "RowsLeft";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UndoStatus {
+    /// The Job whose log has every table, with sample keys of the rows that were left.
+    pub job: String,
+    /// `Running`, `Undone`, `RowsLeft`, or the reason that it failed.
+    pub result: String,
+    /// Which runs it took back and what it could not, or why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// When it began.
+    pub start_time: Timestamp,
+    /// What it did to all tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<UndoneRows>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UndoneRows {
+    /// Rows that have their earlier values again, or are there again.
+    pub restored: i64,
+    /// Rows that the runs had inserted.
+    pub removed: i64,
+    /// Rows that someone has changed since, or that the target would not take back.
+    pub left: i64,
 }

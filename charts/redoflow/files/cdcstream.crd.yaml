@@ -1066,6 +1066,9 @@ spec:
                       minLength: 2
                       pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
                       type: string
+                    id:
+                      description: With `undo`, the ID that `trigger --undo=ID` takes.
+                      type: string
                     job:
                       description: The Job whose pods have the logs.
                       type: string
@@ -1073,7 +1076,7 @@ spec:
                       description: Why it failed.
                       type: string
                     result:
-                      description: "`Running`, `Succeeded`, or the reason that it failed."
+                      description: "`Running`, `Succeeded`, `Undone`, or the reason that it failed."
                       type: string
                     rows:
                       description: What it read and wrote.
@@ -1296,6 +1299,47 @@ spec:
                     description: Inserted or updated in the target.
                     format: int64
                     type: integer
+                type: object
+              undo:
+                description: "SyncJob: the newest undo, which `trigger --undo` started."
+                properties:
+                  job:
+                    description: The Job whose log has every table, with sample keys of the rows that were left.
+                    type: string
+                  message:
+                    description: Which runs it took back and what it could not, or why it failed.
+                    type: string
+                  result:
+                    description: "`Running`, `Undone`, `RowsLeft`, or the reason that it failed."
+                    type: string
+                  rows:
+                    description: What it did to all tables.
+                    properties:
+                      left:
+                        description: Rows that someone has changed since, or that the target would not take back.
+                        format: int64
+                        type: integer
+                      removed:
+                        description: Rows that the runs had inserted.
+                        format: int64
+                        type: integer
+                      restored:
+                        description: Rows that have their earlier values again, or are there again.
+                        format: int64
+                        type: integer
+                    required:
+                    - left
+                    - removed
+                    - restored
+                    type: object
+                  startTime:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                required:
+                - job
+                - result
+                - startTime
                 type: object
               verify:
                 description: The newest comparison of all tables.

@@ -19,6 +19,8 @@ pub const TRIGGER_ANNOTATION: &str = "redoflow.dev/trigger";
 /// Any text. Each new value forgets the position once.
 pub const RESET_ANNOTATION: &str = "redoflow.dev/reset-checkpoint";
 
+/// Any text. Each new value lets the runs go on that have waited since an undo.
+pub const RESUME_ANNOTATION: &str = "redoflow.dev/resume";
 /// On a stream that has made a slot in its source, or is about to.
 pub const SLOT_FINALIZER: &str = "redoflow.dev/slot";
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 
 use crate::Kind;
+use crate::state::undo::RunId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
@@ -14,6 +15,7 @@ pub enum Task {
     Verify,
     /// A dry run.
     Preview,
+    Undo,
     Stream,
     /// Drops the slot of a stream that is being deleted.
     Release,
@@ -26,6 +28,7 @@ impl Task {
             Task::Check => "check",
             Task::Verify => "verify",
             Task::Preview => "preview",
+            Task::Undo => "undo",
             Task::Stream => "stream",
             Task::Release => "release",
         }
@@ -41,6 +44,7 @@ impl FromStr for Task {
             Task::Check,
             Task::Verify,
             Task::Preview,
+            Task::Undo,
             Task::Stream,
             Task::Release,
         ];
@@ -65,6 +69,8 @@ pub struct Trigger {
     pub table: Option<String>,
     /// With a table, or for all.
     pub snapshot: Option<Option<String>>,
+    /// From this run on, or the last.
+    pub undo: Option<Option<RunId>>,
 }
 
 impl Trigger {
@@ -83,6 +89,9 @@ impl Trigger {
                 (_, "verify", None) => trigger.verify = true,
                 (_, "table", Some(name)) if !name.is_empty() => trigger.table = Some(name.into()),
                 (Kind::SyncJob, "dry-run", None) => trigger.dry_run = true,
+                (Kind::SyncJob, "undo", run) => {
+                    trigger.undo = Some(run.map(str::parse).transpose()?)
+                }
                 (Kind::SyncJob, "full", None) => trigger.full = true,
                 (Kind::SyncJob, "at", Some(time)) => {
                     trigger.at =
@@ -95,7 +104,7 @@ impl Trigger {
                 }
                 (Kind::SyncJob, ..) => {
                     return Err(format!(
-                        "a SyncJob takes --full, --at=TIME, --table=NAME, --dry-run or --verify, \
+                        "a SyncJob takes --full, --at=TIME, --table=NAME, --dry-run, --undo[=ID] or --verify, \
                          not --{option}"
                     ));
                 }
@@ -113,7 +122,10 @@ impl Trigger {
     }
 
     fn conflict(&self, kind: Kind) -> Option<&'static str> {
-        if self.verify && (self.full || self.snapshot.is_some()) {
+        let is_of_a_run = self.full || self.dry_run || self.at.is_some() || self.table.is_some();
+        if self.undo.is_some() && (is_of_a_run || self.verify) {
+            Some("--undo takes back whole runs, and goes with no other option")
+        } else if self.verify && (self.full || self.snapshot.is_some()) {
             Some("--verify writes nothing, so it cannot go with --full or --snapshot")
         } else if self.verify && self.dry_run {
             Some("--verify compares and --dry-run previews a run; ask for one of them")
@@ -130,6 +142,8 @@ impl Trigger {
             Task::Verify
         } else if self.dry_run {
             Task::Preview
+        } else if self.undo.is_some() {
+            Task::Undo
         } else {
             Task::Run
         }
@@ -143,6 +157,7 @@ impl fmt::Display for Trigger {
                 .as_ref()
                 .map_or("snapshot".into(), |table| format!("snapshot={table}"))
         };
+        let undo = |run: Option<RunId>| run.map_or("undo".into(), |run| format!("undo={run}"));
         let options = [
             self.full.then(|| "full".to_owned()),
             self.at.map(|time| format!("at={time}")),
@@ -150,6 +165,7 @@ impl fmt::Display for Trigger {
             self.dry_run.then(|| "dry-run".to_owned()),
             self.table.as_ref().map(|table| format!("table={table}")),
             self.snapshot.as_ref().map(snapshot),
+            self.undo.map(undo),
         ];
         out.write_str(&self.token)?;
         options

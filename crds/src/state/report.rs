@@ -7,9 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::slot::SlotReport;
+use super::undo::RunId;
 use crate::Reason;
 use crate::cluster::Task;
-use crate::status::{Changes, Differences, Rows, StreamStatus, TableChanges, TableStatus};
+use crate::status::{
+    Changes, Differences, Rows, StreamStatus, TableChanges, TableStatus, UndoneRows,
+};
 
 /// How often a pod reports.
 pub const HEARTBEAT_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
@@ -43,6 +46,10 @@ pub struct Report {
     pub preview: Option<Run>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forecast: Option<Forecast>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reversal: Option<Reversal>,
     pub stream: Option<StreamReport>,
     pub total_rows: Rows,
     pub last_success: Option<Timestamp>,
@@ -71,6 +78,16 @@ pub struct TableRun {
     pub workers: BTreeMap<usize, Rows>,
 }
 
+/// What an undo has done. See [`crate::status::UndoStatus`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Reversal {
+    /// The earliest run that it took back.
+    pub from: RunId,
+    pub rows: UndoneRows,
+    pub summary: String,
+}
+
 /// What a preview has found. See [`crate::status::PreviewStatus`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -90,6 +107,14 @@ pub struct Requests {
     pub restart: Option<String>,
     /// The last reset that was acted on.
     pub reset: Option<String>,
+    /// An undo has been started, and only a trigger starts a run until the next resumption.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_resume: bool,
+    /// The last resumption that was acted on, and when one last ended such a wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_at: Option<Timestamp>,
     /// The number of Jobs that the operator has started. It names the next, so a crash cannot start
     /// one twice.
     pub launches: u64,
@@ -114,16 +139,20 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// Shortens a long message, since the state and the status have a size limit. The pod's log has
-    /// it whole.
+    /// Its message is [`shortened`].
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        let mut message = message.into();
-        if message.len() > LONGEST_MESSAGE {
-            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-            message.push_str("... (the log has the rest)");
-        }
+        let message = shortened(message.into());
         Problem { reason, message }
     }
+}
+
+/// The state and the status have a size limit. The pod's log has a long message whole.
+pub fn shortened(mut message: String) -> String {
+    if message.len() > LONGEST_MESSAGE {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.push_str("... (the log has the rest)");
+    }
+    message
 }
 
 /// One pod's latest word.
@@ -158,6 +187,11 @@ pub struct Run {
     /// Its `--table`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
+    /// With `undo`, once it has taken the target over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<RunId>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undone: bool,
     pub inputs: Inputs,
     pub started: Timestamp,
     /// The time from which all its workers count `variables`.
@@ -246,6 +280,11 @@ impl Report {
                 self.forecast = None;
                 return;
             }
+            Task::Undo => {
+                self.undo = Some(run);
+                self.reversal = None;
+                return;
+            }
             Task::Check => (&mut self.checks, 2),
             Task::Run | Task::Stream => (&mut self.runs, RUNS_KEPT),
             Task::Release => return,
@@ -265,6 +304,15 @@ impl Report {
         self.differences = None;
     }
 
+    /// The marks are not known until a run has reported them again.
+    pub fn note_reversal(&mut self, reversal: Reversal) {
+        for run in &mut self.runs {
+            run.is_undone |= run.id >= Some(reversal.from);
+        }
+        self.watermarks.clear();
+        self.reversal = Some(reversal);
+    }
+
     /// The work of every Job that is remembered.
     pub fn work(&self) -> impl Iterator<Item = (Task, &Run)> {
         let runs = self.runs.iter().map(|run| (Task::Run, run));
@@ -273,6 +321,7 @@ impl Report {
         runs.chain(checks)
             .chain(comparisons.map(|run| (Task::Verify, run)))
             .chain(self.preview.iter().map(|run| (Task::Preview, run)))
+            .chain(self.undo.iter().map(|run| (Task::Undo, run)))
     }
 
     pub fn run_of(&self, job: &str) -> Option<&Run> {
@@ -286,6 +335,7 @@ impl Report {
             .chain(&mut self.verify)
             .chain(&mut self.table_verify)
             .chain(&mut self.preview)
+            .chain(&mut self.undo)
             .find(|run| run.job == job)
     }
 }

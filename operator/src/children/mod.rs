@@ -72,6 +72,8 @@ pub struct Blueprint<'a> {
     pub resource: &'a Resource,
     pub defaults: &'a SyncerDefaults,
     pub secret_versions: &'a str,
+    /// An undo is asked for or has been made, so the schedule waits.
+    pub awaits_resume: bool,
 }
 
 impl Blueprint<'_> {

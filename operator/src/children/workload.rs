@@ -37,7 +37,7 @@ impl Blueprint<'_> {
         json!({"spec": {
             "schedule": spec.schedule.as_deref().map_or("@yearly", str::trim),
             "timeZone": spec.time_zone.as_deref().unwrap_or("Etc/UTC"),
-            "suspend": spec.schedule.is_none() || spec.common.suspend(),
+            "suspend": spec.schedule.is_none() || spec.common.suspend() || self.awaits_resume,
             "concurrencyPolicy": "Forbid",
             "successfulJobsHistoryLimit": JOBS_KEPT,
             "failedJobsHistoryLimit": JOBS_KEPT,
@@ -97,6 +97,7 @@ impl Blueprint<'_> {
         let mut args = vec![format!("--workers={workers}")];
         args.extend(options.full.then(|| "--full".to_owned()));
         args.extend(options.at.map(|time| format!("--at={time}")));
+        args.extend(options.undo.flatten().map(|run| format!("--run={run}")));
         // The kubelet would rewrite `$$` and `$(NAME)`.
         let table = options.table.as_ref().map(|name| name.replace('$', "$$"));
         args.extend(table.map(|name| format!("--table={name}")));

@@ -191,7 +191,8 @@ fn removal(facts: &Facts, job: &JobFacts, wanted_at: Option<Timestamp>) -> Optio
 fn by_itself(facts: &Facts, spec: &SyncJobSpec) -> Decision {
     let must_run = spec.schedule.is_none()
         && spec.run_policy() == RunPolicy::Once
-        && facts.report.last_success.is_none();
+        && facts.report.last_success.is_none()
+        && !facts.report.requests.awaits_resume;
     let task = if must_run { Task::Run } else { Task::Check };
     let is_current = |attempt: &Attempt| attempt.inputs.generation == facts.inputs.generation;
     let relevant = facts.syncs().filter(|attempt| {
@@ -267,6 +268,7 @@ pub async fn carry_out(
             let name = format!("{}-{}", plan.id.name, &digest(request)[..SUFFIX_CHARS]);
             create(&api, &name, plan.job(&name, *task, options)).await?;
             record(&mut requests, name, cause);
+            requests.awaits_resume |= *task == Task::Undo;
             if let Cause::Replaces(old) = cause {
                 obsolete.push(old);
             }

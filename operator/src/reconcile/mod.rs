@@ -199,10 +199,18 @@ async fn converge(
         resource: &resource,
         defaults: &context.defaults,
         secret_versions: &secret_versions,
+        awaits_resume: false,
     };
 
     let mut saved = state::prepare(context, &plan, previous).await?;
     slot::guard(context, &plan, &saved).await?;
+    let pending = launch::pending_trigger(&resource, &saved.report, previous);
+    // A run that began while the request waits would become the last one, and be undone instead.
+    let asks_for_undo = matches!(&pending, Some(Ok((_, trigger))) if trigger.undo.is_some());
+    let plan = Blueprint {
+        awaits_resume: saved.report.requests.awaits_resume || asks_for_undo,
+        ..plan
+    };
     apply::apply_all(context, &plan, saved.store).await?;
 
     let now = Timestamp::now();
@@ -220,8 +228,7 @@ async fn converge(
         secret_versions: secret_versions.clone(),
         trigger: None,
     };
-    let trigger =
-        launch::pending_trigger(&resource, &saved.report, previous).filter(|_| !saved.waiting);
+    let trigger = pending.filter(|_| !saved.waiting);
     let obstacle = missing_secret
         .as_ref()
         .map(MissingSecret::problem)

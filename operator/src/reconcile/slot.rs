@@ -104,6 +104,7 @@ pub async fn finalize(
             Some(_) if common.retains_slot() => Ok(Outcome::Retained),
             Some(resource) => {
                 let plan = Blueprint {
+                    awaits_resume: false,
                     id,
                     resource,
                     defaults: &context.defaults,

@@ -6,7 +6,8 @@
 //! operator reads the request and then the Lease. So one of them always sees the other.
 
 use redoflow_crds::cluster::{
-    REQUEST_KEY, RESET_ANNOTATION, RunLease, StateObject, StateObjectError, StateObjects,
+    REQUEST_KEY, RESET_ANNOTATION, RESUME_ANNOTATION, RunLease, StateObject, StateObjectError,
+    StateObjects,
 };
 use redoflow_crds::state::report::{Problem, Report, Requests};
 use redoflow_crds::state::{Checkpoint, State};
@@ -52,6 +53,7 @@ pub async fn prepare(context: &Context, plan: &Blueprint<'_>, previous: &Status)
         .clone()
         .unwrap_or_else(|| StateObject::new(plan.id, wanted));
     adopt(plan, &mut state, &mut object);
+    note_resumption(plan, &mut state.report.requests);
     if let Some(token) =
         reset.filter(|&token| state.report.requests.reset.as_deref() != Some(token))
     {
@@ -93,6 +95,17 @@ pub async fn prepare(context: &Context, plan: &Blueprint<'_>, previous: &Status)
         waiting,
         obstacle,
     })
+}
+
+fn note_resumption(plan: &Blueprint<'_>, requests: &mut Requests) {
+    let token = plan.resource.annotation(RESUME_ANNOTATION);
+    let Some(token) = token.filter(|&token| requests.resume.as_deref() != Some(token)) else {
+        return;
+    };
+    requests.resume = Some(token.to_owned());
+    if std::mem::take(&mut requests.awaits_resume) {
+        requests.resumed_at = Some(jiff::Timestamp::now());
+    }
 }
 
 /// The object that the status names stays the true one until it has been moved and deleted.

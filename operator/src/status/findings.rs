@@ -18,7 +18,7 @@ pub(super) fn table_comparison(facts: &Facts) -> Option<VerifyStatus> {
     Some(describe_comparison(attempt, facts.report.table_differences))
 }
 
-fn newest<'a, 'b>(facts: &'a Facts<'b>, task: Task) -> Option<&'a Attempt<'b>> {
+pub(super) fn newest<'a, 'b>(facts: &'a Facts<'b>, task: Task) -> Option<&'a Attempt<'b>> {
     facts.attempts.iter().rfind(|attempt| attempt.task == task)
 }
 

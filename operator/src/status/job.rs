@@ -5,11 +5,14 @@ use std::cmp::Reverse;
 use jiff::{SignedDuration, Timestamp};
 use redoflow_crds::cluster::Task;
 use redoflow_crds::state::report::{Problem, Report, TableRun};
-use redoflow_crds::status::{MOST_LISTED_TABLES, Rows, RunStatus, TableRows, TableWatermark};
+use redoflow_crds::status::{
+    MOST_LISTED_TABLES, Rows, RunStatus, TableRows, TableWatermark, UNDONE,
+};
 use redoflow_crds::{Reason, RunPolicy, Schedule, Status, StoreKind, SyncJobSpec};
 
 use super::{
-    Assessment, Facts, Health, SUSPENDED, Verdict, between, explain, note, progress, result, whole,
+    Assessment, Facts, Health, SUSPENDED, Verdict, between, explain, note, progress, result, undo,
+    whole,
 };
 use crate::observe::Attempt;
 
@@ -22,7 +25,7 @@ pub(super) fn assess(facts: &Facts, spec: &SyncJobSpec, assessment: &mut Assessm
     let schedule = Schedule::of(spec)
         .ok()
         .flatten()
-        .filter(|_| !spec.common.suspend());
+        .filter(|_| !spec.common.suspend() && !undo::holds_runs(facts, spec));
     let next = schedule
         .as_ref()
         .and_then(|schedule| schedule.next_after(facts.now));
@@ -32,7 +35,7 @@ pub(super) fn assess(facts: &Facts, spec: &SyncJobSpec, assessment: &mut Assessm
 
     let running = runs(facts).find(|run| run.is_active());
     let mut verdict = Verdict {
-        health: health(facts, spec),
+        health: undo::health(facts, spec, last_whole_run(facts), health(facts, spec)),
         running: running.map(|run| {
             note(
                 "Copying",
@@ -195,7 +198,8 @@ fn entry_never_run(facts: &Facts, spec: &SyncJobSpec) -> Option<usize> {
 /// The first scheduled time after the last run or check began, and when it counts as missed.
 fn next_due(facts: &Facts, schedule: &Schedule) -> Option<(Timestamp, Timestamp)> {
     let last = facts.syncs().next_back()?;
-    let due = schedule.next_after(last.started)?;
+    let resumed = facts.report.requests.resumed_at.unwrap_or_default();
+    let due = schedule.next_after(last.started.max(resumed))?;
     Some((due, due.max(last.ended?) + GRACE))
 }
 
@@ -207,6 +211,7 @@ fn warnings(facts: &Facts) -> Vec<Problem> {
     let of_one_table = of_one_table.filter(|run| run.table.is_some());
     let attempts = runs(facts).filter(|run| run.is_active());
     let attempts = attempts.chain(last).chain(of_one_table);
+    let attempts = attempts.filter(|attempt| !undo::is_undone(attempt));
     let heartbeats = attempts
         .filter_map(|attempt| attempt.run)
         .flat_map(|run| run.heartbeats());
@@ -248,7 +253,11 @@ fn figures(facts: &Facts, spec: &SyncJobSpec, status: &mut Status) {
     let summary = |attempt: &Attempt| RunStatus {
         job: attempt.job.to_owned(),
         table: attempt.table.map(str::to_owned),
-        result: result(attempt, "Succeeded"),
+        id: attempt.run.and_then(|run| run.id).map(String::from),
+        result: match undo::is_undone(attempt) {
+            true => UNDONE.to_owned(),
+            false => result(attempt, "Succeeded"),
+        },
         message: attempt
             .problem
             .as_ref()

@@ -6,6 +6,7 @@ mod job;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -38,7 +39,7 @@ impl<'a> Facts<'a> {
     pub fn syncs(&self) -> impl DoubleEndedIterator<Item = &Attempt<'a>> + Clone {
         self.attempts
             .iter()
-            .filter(|attempt| !matches!(attempt.task, Task::Verify | Task::Preview))
+            .filter(|attempt| !matches!(attempt.task, Task::Verify | Task::Preview | Task::Undo))
             .filter(|attempt| attempt.table.is_none())
     }
 
@@ -105,6 +106,7 @@ pub fn assess(facts: &Facts, previous: &Status) -> Assessment {
         verify: findings::comparison(facts),
         table_verify: findings::table_comparison(facts),
         preview: findings::preview(facts),
+        undo: undo::status(facts),
         last_trigger: requests
             .trigger
             .clone()

@@ -104,6 +104,8 @@ fn runs_of_one_table_never_outdate_a_failure_of_all() {
             ..Heartbeat::default()
         };
         let run = Run {
+            id: None,
+            is_undone: false,
             job: minute.to_string(),
             table: (minute > 0).then(|| "t".into()),
             inputs: generation(2),

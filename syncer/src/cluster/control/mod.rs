@@ -8,6 +8,7 @@ mod target;
 mod trigger;
 
 use redoflow_core::Result;
+use redoflow_crds::cluster::RESUME_ANNOTATION;
 use serde_json::json;
 
 pub use self::check::check;
@@ -23,13 +24,13 @@ pub enum Command {
         after_help = "Exits with 1 unless it is Ready.\n\nExample:\n  redoflow status sj/orders -n erp"
     )]
     Status(TargetArgs),
-    /// Start a run, a snapshot or a comparison now, or have a stalled stream try again
+    /// Start a run, an undo, a snapshot or a comparison now, or have a stalled stream try again
     #[command(after_help = trigger::EXAMPLES)]
     Trigger(trigger::Args),
     /// Stop a stream, or keep a SyncJob from starting runs
     #[command(after_help = "Example:\n  redoflow suspend cdc/users")]
     Suspend(TargetArgs),
-    /// Undo suspend
+    /// End a suspension, or the wait that follows an undo
     #[command(after_help = "Example:\n  redoflow resume cdc/users")]
     Resume(TargetArgs),
     /// Read or change the saved position
@@ -74,7 +75,11 @@ async fn suspend(args: TargetArgs) -> Result<Answer> {
 
 async fn resume(args: TargetArgs) -> Result<Answer> {
     let target = args.connect().await?;
-    target.patch(json!({"spec": {"suspend": null}})).await?;
+    let mut patch = json!({"spec": {"suspend": null}});
+    if target.get().await?.1.undo.is_some() {
+        patch["metadata"] = json!({"annotations": {RESUME_ANNOTATION: new_token()}});
+    }
+    target.patch(patch).await?;
     Ok(done(&target, "resumed"))
 }
 

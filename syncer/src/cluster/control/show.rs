@@ -4,7 +4,7 @@ use redoflow_core::Result;
 use redoflow_crds::Status;
 use redoflow_crds::state::slot::size;
 use redoflow_crds::status::{
-    Changes, PreviewStatus, READY, RECONCILING, Rows, RunStatus, STALLED, VerifyStatus,
+    Changes, PreviewStatus, READY, RECONCILING, Rows, RunStatus, STALLED, UndoStatus, VerifyStatus,
 };
 use serde_json::json;
 
@@ -100,6 +100,7 @@ fn facts(status: &Status) -> Vec<(&str, String)> {
         ),
         ("Verify", lines(comparisons.map(comparison).collect())),
         ("Preview", status.preview.as_ref().map(preview)),
+        ("Undo", status.undo.as_ref().map(undo)),
         ("State", status.state_object.clone()),
     ];
     conditions
@@ -122,10 +123,12 @@ pub fn run(run: &RunStatus) -> String {
         .duration
         .map(|duration| format!(" in {duration}"))
         .unwrap_or_default();
+    let id = run.id.as_ref().map(|id| format!(" (run {id})"));
     format!(
-        "{} {} {}{took}: {}",
+        "{} {}{} {}{took}: {}",
         run.start_time,
         job(&run.job, run.table.as_deref()),
+        id.unwrap_or_default(),
         run.result,
         rows(run.rows)
     )
@@ -169,6 +172,24 @@ pub fn preview(preview: &PreviewStatus) -> String {
         lines.push("The Job's log has sample keys, and what could not be foreseen.".into());
     }
     lines.join("\n")
+}
+
+pub fn undo(undo: &UndoStatus) -> String {
+    let rows = undo.rows.map(|it| {
+        format!(
+            ": {} restored, {} removed, {} left",
+            it.restored, it.removed, it.left
+        )
+    });
+    let head = format!(
+        "{} {} {}{}",
+        undo.start_time,
+        job(&undo.job, None),
+        undo.result,
+        rows.unwrap_or_default()
+    );
+    let lines = [head].into_iter().chain(undo.message.clone());
+    Vec::from_iter(lines).join("\n")
 }
 
 fn changes(rows: Changes) -> String {

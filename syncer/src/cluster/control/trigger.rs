@@ -3,7 +3,8 @@
 use kube::ResourceExt;
 use redoflow_core::{Result, bail, error};
 use redoflow_crds::cluster::{TRIGGER_ANNOTATION, Trigger};
-use redoflow_crds::status::{READY, RUNNING, STALLED, WOULD_SUCCEED};
+use redoflow_crds::state::undo::RunId;
+use redoflow_crds::status::{READY, RUNNING, STALLED, UNDONE, WOULD_SUCCEED};
 use redoflow_crds::{Kind, Status, SyncJobSpec};
 use serde::Deserialize;
 use serde_json::json;
@@ -14,6 +15,7 @@ use super::{Answer, done, new_token, show};
 pub const EXAMPLES: &str = "Examples:
   redoflow trigger sj/orders --wait
   redoflow trigger sj/shop --table orders --dry-run --wait
+  redoflow trigger sj/orders --undo --wait
   redoflow trigger sj/daily --at 2026-03-01
   redoflow trigger cdc/users --snapshot APP.USERS
   redoflow trigger cdc/users --verify --wait";
@@ -45,6 +47,9 @@ pub struct Args {
     /// Run, preview or compare this target or source table alone
     #[arg(long, value_name = "NAME")]
     table: Option<String>,
+    /// SyncJob: take back the last run, or all from this one on; its schedule then waits for `resume`
+    #[arg(long, value_name = "ID", num_args = 0..=1, require_equals = true)]
+    undo: Option<Option<RunId>>,
 }
 
 pub async fn run(args: Args) -> Result<Answer> {
@@ -67,6 +72,7 @@ pub async fn run(args: Args) -> Result<Answer> {
         dry_run: args.dry_run,
         table: args.table,
         snapshot: args.snapshot,
+        undo: args.undo,
     };
     let text = trigger.to_string();
     if Trigger::parse(&text, kind).map_err(|cause| error!(InvalidSpec, "{cause}"))? != trigger {
@@ -112,6 +118,11 @@ fn outcome(target: &Target, status: &Status) -> Option<Answer> {
         let settled = target.id.kind == Kind::CdcStream && (status.is(READY) || status.is(STALLED));
         return settled.then(|| readiness(target, status));
     };
+    let undo = status.undo.as_ref();
+    if let Some(undo) = undo.filter(|it| it.job == *job && it.result != RUNNING) {
+        let text = format!("{}\n{}", show::undo(undo), readiness(target, status).text);
+        return Some(Answer::new(text, json!(undo)).failed_if(undo.result != UNDONE));
+    }
     let preview = status.preview.as_ref();
     if let Some(preview) = preview.filter(|it| it.job == *job && it.result != RUNNING) {
         let answer = Answer::new(show::preview(preview), json!(preview));

@@ -1,4 +1,4 @@
-//! One worker of a run, or a check, a comparison or a preview.
+//! One worker of a run, or a check, a comparison, a preview or an undo.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use redoflow_engine::context::{Options, Share};
 use redoflow_engine::progress::Figures;
 use redoflow_engine::retry::Retries;
 use redoflow_engine::state::Store;
+use redoflow_engine::undo;
 
 use super::lease::Lease;
 use super::work::Findings;
@@ -38,12 +39,25 @@ pub async fn run(pod: &Arc<Pod>) -> Result<()> {
     let lease = Lease::wait(pod)
         .await
         .ok_or_else(|| error!(Interrupted, "stopped before its turn came"))?;
+    if is_held_back(pod, &lease) {
+        tracing::info!("the schedule waits since an undo, so this Job does nothing");
+        lease.end().await;
+        return Ok(());
+    }
     let worker = Arc::new(Worker::begin(pod, lease).await?);
     let reporter = tokio::spawn(worker.clone().keep_reporting());
     let outcome = worker.work().await;
     reporter.abort();
     worker.finish(&outcome).await?;
     outcome.map(drop)
+}
+
+/// A CronJob may make one more Job in the moment in which it is suspended.
+fn is_held_back(pod: &Pod, lease: &Lease) -> bool {
+    let job = &pod.args.job;
+    lease.report.requests.awaits_resume
+        && lease.report.run_of(job).is_none()
+        && minute_in_name(&lease.resource, job).is_some()
 }
 
 impl Worker {
@@ -58,6 +72,8 @@ impl Worker {
         let run = Run {
             job: args.job.clone(),
             table: args.table.clone(),
+            id: None,
+            is_undone: false,
             inputs: inputs.clone(),
             started: now,
             at,
@@ -115,7 +131,17 @@ impl Worker {
 
     async fn work(&self) -> Result<Option<Findings>> {
         self.await_first_login().await?;
-        super::work::perform(self.pod.args.task, &self.lease.resource, &self.context).await
+        let args = &self.pod.args;
+        if let (Task::Undo, Resource::SyncJob(job)) = (args.task, &self.lease.resource) {
+            let request = undo::Request {
+                from: args.run,
+                name: args.job.clone(),
+            };
+            return super::work::take_back(&job.spec, &self.context, &request)
+                .await
+                .map(Some);
+        }
+        super::work::perform(args.task, &self.lease.resource, &self.context).await
     }
 
     /// The first worker logs in alone, so that a wrong password is tried once and not once for
@@ -219,6 +245,7 @@ impl Worker {
         let Some(run) = report.run_of_mut(&args.job) else {
             return;
         };
+        run.id = run.id.or(figures.run);
         run.workers.resize(args.workers, None);
         let before = run.workers[args.index]
             .replace(heartbeat.clone())
@@ -261,6 +288,7 @@ impl Worker {
     fn record_findings(&self, report: &mut Report, findings: Option<&Findings>) {
         match findings {
             None => {}
+            Some(Findings::Reversal(reversal)) => report.note_reversal(reversal.clone()),
             Some(Findings::Forecast(forecast)) => report.forecast = Some(forecast.clone()),
             Some(Findings::Differences(found)) if self.pod.args.table.is_some() => {
                 report.table_differences = Some(*found)
@@ -292,14 +320,17 @@ fn scheduled_time(resource: &Resource, job: &str) -> Option<Timestamp> {
         return None;
     };
     let schedule = Schedule::of(&sync.spec).ok()??;
+    minute_in_name(resource, job)
+        .filter(|&time| schedule.last_at_or_before(time) == Some(time))
+        .or_else(|| schedule.last_at_or_before(Timestamp::now()))
+}
+
+fn minute_in_name(resource: &Resource, job: &str) -> Option<Timestamp> {
     let suffix = job
         .strip_prefix(resource.name())
         .and_then(|rest| rest.strip_prefix('-'));
     let minutes = suffix
         .filter(|digits| digits.len() == 8)
         .and_then(|digits| digits.parse::<i64>().ok());
-    let named = minutes.and_then(|minutes| Timestamp::from_second(minutes * 60).ok());
-    named
-        .filter(|&time| schedule.last_at_or_before(time) == Some(time))
-        .or_else(|| schedule.last_at_or_before(Timestamp::now()))
+    minutes.and_then(|minutes| Timestamp::from_second(minutes * 60).ok())
 }

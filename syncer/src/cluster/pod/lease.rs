@@ -60,7 +60,7 @@ impl Lease {
         } else {
             &pod.args.job
         };
-        let run_lease = matches!(pod.args.task, Task::Run | Task::Stream)
+        let run_lease = matches!(pod.args.task, Task::Run | Task::Undo | Task::Stream)
             .then(|| RunLease::new(&pod.client, &id));
 
         // The first reading keeps us off the Lease while the operator needs it free. Only the

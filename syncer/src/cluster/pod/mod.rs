@@ -51,6 +51,9 @@ pub struct Args {
     at: Option<Timestamp>,
     #[arg(long)]
     table: Option<String>,
+    /// For an undo: the earliest run to take back
+    #[arg(long)]
+    run: Option<redoflow_crds::state::undo::RunId>,
     #[arg(long, env = "JOB_COMPLETION_INDEX", default_value_t = 0)]
     index: usize,
     #[arg(long, env = "POD_NAME")]

@@ -5,16 +5,17 @@ use std::cmp::Reverse;
 use redoflow_core::db::Settings;
 use redoflow_core::{Result, bail};
 use redoflow_crds::cluster::Task;
-use redoflow_crds::state::report::{Forecast, Problem};
-use redoflow_crds::status::{Differences, MOST_LISTED_TABLES, TableChanges};
+use redoflow_crds::state::report::{Forecast, Problem, Reversal};
+use redoflow_crds::status::{Differences, MOST_LISTED_TABLES, TableChanges, UndoneRows};
 use redoflow_crds::{Resource, StoreKind, SyncJobSpec};
 use redoflow_engine::preview::{self, Preview, TablePreview};
-use redoflow_engine::{Context, job, stream, verify};
+use redoflow_engine::{Context, job, stream, undo, verify};
 
-/// The result of work that writes nothing.
+/// The result of work that is no run.
 pub enum Findings {
     Differences(Differences),
     Forecast(Forecast),
+    Reversal(Reversal),
 }
 
 /// Only a comparison and a preview have findings. Rows are counted in the context's progress.
@@ -44,6 +45,47 @@ pub async fn perform(
         (_, Resource::SyncJob(sync)) => job::run(&sync.spec, context).await?,
     }
     Ok(None)
+}
+
+pub async fn take_back(
+    spec: &SyncJobSpec,
+    context: &Context,
+    request: &undo::Request,
+) -> Result<Findings> {
+    refuse_file(&context.target)?;
+    let report = undo::run(spec, context, request).await?;
+    let mut rows = UndoneRows::default();
+    for table in &report.tables {
+        log_reversal(table, spec.common.store());
+        rows.restored += table.restored as i64;
+        rows.removed += table.removed as i64;
+        rows.left += table.left as i64;
+    }
+    let summary = [&[report.verdict()], &report.notes[..]].concat().join("; ");
+    tracing::info!("{summary}");
+    Ok(Findings::Reversal(Reversal {
+        from: report.runs[0],
+        rows,
+        summary: redoflow_crds::state::report::shortened(summary),
+    }))
+}
+
+fn log_reversal(table: &undo::TableReport, store: StoreKind) {
+    tracing::info!(
+        table = table.name,
+        restored = table.restored,
+        removed = table.removed,
+        left = table.left,
+        "what the undo did to a table"
+    );
+    for sample in &table.samples {
+        tracing::warn!(
+            table = table.name,
+            key = loggable(&sample.key, store),
+            cause = sample.cause,
+            "a row was left as it is"
+        );
+    }
 }
 
 async fn look_ahead(spec: &SyncJobSpec, context: &Context) -> Result<Findings> {

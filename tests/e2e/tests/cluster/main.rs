@@ -16,6 +16,7 @@ mod slots;
 mod state;
 mod streams;
 mod troubles;
+mod undo;
 
 const USERS: &str =
     "CREATE TABLE t (id {int} PRIMARY KEY, name {varchar}(20)); INSERT INTO t VALUES (1, 'a')";
