@@ -50,6 +50,10 @@ fn every_piece_of_yaml_in_the_manual_is_valid() {
             let text = match block.split(':').next().unwrap() {
                 "apiVersion" => block.to_owned(),
                 "tables" => format!("{head}  target: {{url: 'mysql://a/b'}}\n{}", indented("  ")),
+                "spec" => format!(
+                    "{head}  target: {{url: 'mysql://a/b'}}\n  tables: [{{source: t}}]\n{}",
+                    block.trim_start_matches("spec:\n")
+                ),
                 "target" => format!("{head}  tables: [{{source: t}}]\n{}", indented("  ")),
                 _ => format!(
                     "{head}  target: {{url: 'mysql://a/b'}}\n  tables:\n  - source: t\n{}",
