@@ -184,6 +184,7 @@ impl Local {
         };
         Pool::open(&Settings {
             endpoint,
+            spool: Some(self.context.spool.clone()),
             ..self.context.target.clone()
         })
         .await

@@ -113,6 +113,7 @@ impl Manifests {
             tls: tls.transpose()?,
             connector: Arc::new(crate::connectors::open),
             log_reader: None,
+            spool: None,
         })
     }
 

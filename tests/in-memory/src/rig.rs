@@ -221,6 +221,7 @@ fn settings(
         secret: None,
         tls: None,
         log_reader: None,
+        spool: None,
         connector: Arc::new(move |settings| {
             Box::pin(std::future::ready(
                 redoflow_sqlite::open(settings).map(&wrap),

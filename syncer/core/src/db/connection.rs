@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use redoflow_crds::state::stream::FileEnd;
 
 use super::{
-    ColumnUse, Counts, Ddl, Dialect, Footing, History, MarkerStore, Outlet, Query, Relation,
-    Snapshot, Table, TableKind, TableName, Write, Writer,
+    ColumnUse, Counts, Ddl, Dialect, Footing, History, MarkerStore, Outlet, Query, Relation, Scan,
+    Snapshot, Store, Table, TableKind, TableName, Write, Writer,
 };
-use crate::Result;
 use crate::data::{Batch, Column, Twin, Value};
 use crate::log::ChangeSource;
+use crate::{Result, bail};
 
 #[async_trait]
 pub trait Database: Send + Sync {
@@ -91,9 +91,14 @@ pub trait Connection: Catalog + Sink {
     /// Fails for one that can only be a target.
     fn reader(&mut self) -> Result<&mut dyn TableReader>;
 
-    /// Fails unless its delivery is [`super::Delivery::CommittedEvents`].
+    /// For [`super::Delivery::Commits`].
+    fn store(&mut self) -> Result<&mut dyn Store> {
+        bail!(Unsupported, "the target cannot be read, and runs no SQL")
+    }
+
+    /// Fails unless it [`super::Capabilities::has_marker_store`].
     fn marker_store(&mut self) -> Result<&mut dyn MarkerStore> {
-        crate::bail!(InternalError, "this target keeps no markers of its own")
+        bail!(InternalError, "this target keeps no markers of its own")
     }
 }
 
@@ -105,6 +110,15 @@ impl dyn Connection + '_ {
 
     pub async fn fetch(&mut self, query: &Query) -> Result<Batch> {
         self.sql()?.fetch(query).await
+    }
+
+    /// Reads a result that is known to be small, with or without SQL.
+    pub async fn fetch_rows(&mut self, dialect: &dyn Dialect, scan: &Scan) -> Result<Batch> {
+        if let Some(sql) = dialect.sql() {
+            return self.fetch(&scan.query(sql)).await;
+        }
+        let (outlet, batches) = Outlet::of_columns(scan.columns());
+        gather(self.store()?.read(scan, outlet), batches).await
     }
 }
 
@@ -192,17 +206,24 @@ pub trait Sql: Send {
 
     /// Reads a result that is known to be small.
     async fn fetch(&mut self, query: &Query) -> Result<Batch> {
-        let (outlet, mut batches) = Outlet::channel(query);
-        let collect = async {
-            let mut all = Batch::new();
-            while let Some(batch) = batches.recv().await {
-                all.append(&batch);
-            }
-            all
-        };
-        let (read, all) = tokio::join!(self.read(query, outlet), collect);
-        read.map(|()| all)
+        let (outlet, batches) = Outlet::channel(query);
+        gather(self.read(query, outlet), batches).await
     }
+}
+
+async fn gather(
+    read: impl Future<Output = Result<()>>,
+    mut batches: tokio::sync::mpsc::Receiver<Batch>,
+) -> Result<Batch> {
+    let collect = async {
+        let mut all = Batch::new();
+        while let Some(batch) = batches.recv().await {
+            all.append(&batch);
+        }
+        all
+    };
+    let (read, all) = tokio::join!(read, collect);
+    read.map(|()| all)
 }
 
 /// What reading a source takes beyond [`Sql::read`]: one moment, ranges, and what a watermark rests

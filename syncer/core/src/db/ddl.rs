@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::TableName;
+use crate::data::Column;
 
 /// A connector gets only the kinds of step that its own [`super::Definitions`] make.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +18,45 @@ pub enum Ddl {
     /// Its statement must repeat the column's other attributes, which the server is asked for when
     /// it runs.
     Retype(Retype),
+    /// For a [`super::Store`].
+    Change(TableChange),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TableChange {
+    pub table: TableName,
+    pub alteration: Alteration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alteration {
+    /// It creates the table's schema too, if that is missing.
+    Create {
+        columns: Vec<ColumnDefinition>,
+        key: Vec<String>,
+    },
+    Add(ColumnDefinition),
+    Widen(ColumnDefinition),
+    AllowNulls(String),
+    /// The old name and the new one.
+    Rename(String, String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub declared: String,
+    pub nullable: bool,
+}
+
+impl ColumnDefinition {
+    pub fn of(column: &Column) -> Self {
+        ColumnDefinition {
+            name: column.name.clone(),
+            declared: column.declared.clone(),
+            nullable: column.nullable,
+        }
+    }
 }
 
 /// The names are quoted.
@@ -59,6 +99,7 @@ impl Display for Ddl {
             Ddl::Statement(statement) | Ddl::Background { statement, .. } => {
                 out.write_str(statement)
             }
+            Ddl::Change(change) => change.fmt(out),
             Ddl::Retype(retype @ Retype { table, column, .. }) => {
                 write!(
                     out,
@@ -67,5 +108,34 @@ impl Display for Ddl {
                 )
             }
         }
+    }
+}
+
+impl Display for TableChange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let table = &self.table;
+        match &self.alteration {
+            Alteration::Create { columns, key } => {
+                let columns = Vec::from_iter(columns.iter().map(ToString::to_string));
+                write!(out, "create {table} ({})", columns.join(", "))?;
+                match key.is_empty() {
+                    true => Ok(()),
+                    false => write!(out, " with the key ({})", key.join(", ")),
+                }
+            }
+            Alteration::Add(column) => write!(out, "add {column} to {table}"),
+            Alteration::Widen(column) => {
+                write!(out, "widen {table}.{} to {}", column.name, column.declared)
+            }
+            Alteration::AllowNulls(name) => write!(out, "let {table}.{name} take NULL"),
+            Alteration::Rename(from, to) => write!(out, "rename {table}.{from} to {to}"),
+        }
+    }
+}
+
+impl Display for ColumnDefinition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let required = if self.nullable { "" } else { " not null" };
+        write!(out, "{} {}{required}", self.name, self.declared)
     }
 }

@@ -1,4 +1,4 @@
-//! Commit markers in a target that has transactions and no tables.
+//! Commit markers in a target that runs no SQL.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub struct StoredMarkers {
     pub notes: BTreeMap<String, String>,
 }
 
-/// Does for [`super::Delivery::CommittedEvents`] what `redoflow_state` does in a database.
+/// Does for such a target what `redoflow_state` does in a database.
 /// `resource` is a [`Writer::name`] without a worker.
 #[async_trait]
 pub trait MarkerStore: Send {

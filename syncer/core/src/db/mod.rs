@@ -17,6 +17,7 @@ pub mod rewrites;
 mod scan;
 pub mod schema;
 mod settings;
+mod store;
 mod syntax;
 pub mod tls;
 mod write;
@@ -26,7 +27,7 @@ pub use connection::{
     Catalog, Clock, Connection, Database, Expected, OpenTransaction, Server, Sink, Sql,
     TableReader, Tail,
 };
-pub use ddl::{Ddl, Retype};
+pub use ddl::{Alteration, ColumnDefinition, Ddl, Retype, TableChange};
 pub use dialect::{
     Additions, Capabilities, ColumnUse, Definitions, Delivery, Dialect, LetterCase, Narrowing,
     Privilege, Queries, Rehearsal, Rights, Spelling, Spellings, SqlDialect, Types, Writes,
@@ -38,8 +39,11 @@ pub use markers::{MarkerStore, StoredMarkers};
 pub use neighbours::Neighbours;
 pub use oversize::check_value_size;
 pub use pool::{Pool, Pooled, SqlPool};
-pub use scan::{KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, key_predicate};
+pub use scan::{
+    Condition, KEYS_PER_LOOKUP, Outlet, Query, Relation, Scan, Snapshot, key_predicate,
+};
 pub use settings::{Login, Role, Secret, Settings};
+pub use store::Store;
 pub use syntax::Syntax;
 pub use write::{Action, Content, Counts, Subject, Write, Writer};
 

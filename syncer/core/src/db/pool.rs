@@ -246,6 +246,14 @@ impl Pool {
         Ok(rows)
     }
 
+    /// [`Pool::fetch`], with or without SQL.
+    pub async fn fetch_rows(&self, scan: &Scan) -> Result<Batch> {
+        let mut connection = self.get().await?;
+        let rows = connection.fetch_rows(self.dialect(), scan).await?;
+        connection.release();
+        Ok(rows)
+    }
+
     /// [`Pool::fetch`] on one further connection, for a caller that the pool's own connections may
     /// be waiting for.
     pub async fn fetch_aside(&self, query: &Query) -> Result<Batch> {
@@ -275,12 +283,22 @@ impl Pool {
 
     pub async fn alter(&self, steps: &[Ddl]) -> Result<()> {
         let mut connection = self.get().await?;
-        connection.sql()?.alter(steps).await?;
+        if self.dialect().sql().is_some() {
+            connection.sql()?.alter(steps).await?;
+        }
+        for step in steps {
+            if let Ddl::Change(change) = step {
+                connection.store()?.alter(change).await?;
+            }
+        }
         connection.release();
         Ok(())
     }
 
     pub async fn has_rows(&self, scan: &Scan) -> Result<bool> {
+        if self.dialect().sql().is_none() {
+            return Ok(self.count_in_store(scan, 1).await? > 0);
+        }
         let one = scan
             .selecting(vec![("1".into(), Column::new("one", Type::BIGINT))])
             .and(["1 = 1".to_owned()]);
@@ -294,7 +312,17 @@ impl Pool {
             .is_empty())
     }
 
+    async fn count_in_store(&self, scan: &Scan, enough: u64) -> Result<u64> {
+        let mut connection = self.get().await?;
+        let count = connection.store()?.count(scan, enough).await?;
+        connection.release();
+        Ok(count)
+    }
+
     pub async fn count(&self, scan: &Scan) -> Result<u64> {
+        if self.dialect().sql().is_none() {
+            return self.count_in_store(scan, u64::MAX).await;
+        }
         Ok(self
             .fetch(&scan.counting().query(self.sql()?))
             .await?

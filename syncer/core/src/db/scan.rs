@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use super::{SqlDialect, TableName, oversize};
+use super::{Dialect, SqlDialect, TableName, oversize};
 use crate::data::{Batch, Column, Type, Value};
 use crate::{Result, error};
 
@@ -54,23 +54,51 @@ pub struct Scan {
     pub items: Vec<(String, Column)>,
     /// All must hold.
     pub predicates: Vec<String>,
+    /// So must these.
+    pub conditions: Vec<Condition>,
     pub snapshot: Option<Snapshot>,
+}
+
+/// A predicate that a target without SQL can judge too.
+#[derive(Clone, Debug)]
+pub enum Condition {
+    /// The columns have the values of one of a few rows. See [`key_predicate`].
+    Among(Vec<Column>, Batch),
+    HasValue(Column),
+    /// The column is NULL, or has another value than the batch's only one.
+    IsNot(Column, Batch),
+}
+
+impl Condition {
+    fn sql(&self, dialect: &dyn SqlDialect) -> String {
+        match self {
+            Condition::Among(columns, keys) => key_predicate(dialect, columns, keys),
+            Condition::HasValue(column) => format!("{} IS NOT NULL", dialect.quote(&column.name)),
+            Condition::IsNot(column, value) => {
+                let name = dialect.quote(&column.name);
+                let literal = dialect.literal(value.row(0).get(0), column);
+                format!("{name} IS NULL OR {name} <> {literal}")
+            }
+        }
+    }
 }
 
 impl Scan {
     pub fn new<'a>(
-        dialect: &dyn SqlDialect,
+        dialect: &dyn Dialect,
         from: Relation,
         columns: impl IntoIterator<Item = &'a Column>,
     ) -> Self {
+        let quote = |name: &str| dialect.sql().map_or(name.into(), |sql| sql.quote(name));
         let items = columns
             .into_iter()
-            .map(|column| (dialect.quote(&column.name), column.clone()))
+            .map(|column| (quote(&column.name), column.clone()))
             .collect();
         Scan {
             from,
             items,
             predicates: Vec::new(),
+            conditions: Vec::new(),
             snapshot: None,
         }
     }
@@ -82,6 +110,7 @@ impl Scan {
             from: self.from.clone(),
             items,
             predicates: self.predicates.clone(),
+            conditions: self.conditions.clone(),
             snapshot: self.snapshot.clone(),
         }
     }
@@ -99,6 +128,16 @@ impl Scan {
     pub fn and(mut self, predicates: impl IntoIterator<Item = String>) -> Self {
         self.predicates.extend(predicates);
         self
+    }
+
+    #[must_use]
+    pub fn meeting(mut self, conditions: impl IntoIterator<Item = Condition>) -> Self {
+        self.conditions.extend(conditions);
+        self
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.items.iter().map(|(_, column)| column)
     }
 
     #[must_use]
@@ -144,7 +183,9 @@ impl Scan {
             .from
             .table()
             .and_then(|table| dialect.member_predicate(table));
-        for (index, predicate) in self.predicates.iter().chain(&of_members).enumerate() {
+        let conditions = Vec::from_iter(self.conditions.iter().map(|it| it.sql(dialect)));
+        let predicates = self.predicates.iter().chain(&conditions).chain(&of_members);
+        for (index, predicate) in predicates.enumerate() {
             let line_end = if predicate.contains("--") || predicate.contains('#') {
                 "\n"
             } else {
@@ -203,18 +244,15 @@ impl Outlet {
     const BATCH_BYTES: usize = 128 << 10;
 
     pub fn channel(query: &Query) -> (Outlet, mpsc::Receiver<Batch>) {
+        Outlet::of_columns(query.columns.iter())
+    }
+
+    pub fn of_columns<'a>(
+        columns: impl Iterator<Item = &'a Column>,
+    ) -> (Outlet, mpsc::Receiver<Batch>) {
         let (sender, receiver) = mpsc::channel(2);
-        (
-            Outlet {
-                sender,
-                names: query
-                    .columns
-                    .iter()
-                    .map(|column| column.name.clone())
-                    .collect(),
-            },
-            receiver,
-        )
+        let names = columns.map(|column| column.name.clone()).collect();
+        (Outlet { sender, names }, receiver)
     }
 
     /// An empty batch with room for what [`Outlet::is_full`] allows.

@@ -66,6 +66,8 @@ pub struct Settings {
     /// For a stream's source: its name among the readers of the log, of at most 63 characters from
     /// `a-z0-9_`. It names a slot, and stands for a server id.
     pub log_reader: Option<String>,
+    /// For a target: the folder for what outgrows memory.
+    pub spool: Option<PathBuf>,
 }
 
 /// Opens the database that the settings name, of whichever kind it is.

@@ -62,10 +62,11 @@ pub enum Proof {
 impl Present {
     /// For a comparison with every row that `target_plan` owns.
     pub fn in_target(target_plan: &TargetPlan, copier: &Copier) -> Present {
-        let dialect = copier.target.pool().dialect().sql();
+        let dialect = copier.target.pool().dialect();
+        let keeps_rows = !dialect.capabilities().takes_events();
         let columns = &target_plan.write.columns;
         Present {
-            target: dialect.map(|dialect| target_plan.owned_rows(dialect, columns)),
+            target: keeps_rows.then(|| target_plan.owned_rows(dialect, columns)),
             ..Present::default()
         }
     }

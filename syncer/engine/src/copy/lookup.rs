@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use redoflow_core::data::{self, Batch, Column, Row, Type, Value};
 use redoflow_core::db::{
-    Connection, KEYS_PER_LOOKUP, Pool, Query, Scan, SqlDialect, Write, key_predicate,
+    Condition, Connection, KEYS_PER_LOOKUP, Pool, Query, Scan, SqlDialect, Write, key_predicate,
 };
 use redoflow_core::{Error, Reason, Result};
 
@@ -24,6 +24,13 @@ impl<'a> Finder<'a> {
     pub fn pool(&self) -> &'a Pool {
         let (Finder::Aside(pool) | Finder::On(pool, _)) = self;
         pool
+    }
+
+    async fn fetch_stored(&mut self, scan: &Scan) -> Result<Batch> {
+        match self {
+            Finder::Aside(pool) => pool.connect().await?.fetch_rows(pool.dialect(), scan).await,
+            Finder::On(pool, connection) => connection.fetch_rows(pool.dialect(), scan).await,
+        }
     }
 
     async fn fetch(&mut self, query: &Query) -> Result<Batch> {
@@ -291,7 +298,10 @@ pub(super) async fn look_up(
     keys: &Batch,
 ) -> Result<Batch> {
     let pool = finder.pool();
-    let dialect = pool.sql()?;
+    let Some(dialect) = pool.dialect().sql() else {
+        let has_key = Condition::Among(columns.to_vec(), keys.clone());
+        return finder.fetch_stored(&scan.clone().meeting([has_key])).await;
+    };
     let query = |predicate: String| scan.clone().and([predicate]).query(dialect);
     let is_about_a_key =
         |error: &Error| matches!(error.reason, Reason::SqlFailed | Reason::RowRejected);

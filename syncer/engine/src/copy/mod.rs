@@ -94,6 +94,8 @@ pub struct Transfer {
     pub backlog: Option<Backlog>,
     /// Every row goes to the backlog, and so all commit together with its settlement.
     pub holds_all: bool,
+    /// For a store: its rows take the place of all in the write's scope. It must be atomic.
+    pub replaces_all: bool,
     /// For a target without a key: only the rows that it lacks are written.
     pub present: Option<Present>,
     /// By mapping. The scans leave out the rows that it has.
@@ -124,6 +126,7 @@ impl Transfer {
             markers: Vec::new(),
             backlog: None,
             holds_all: false,
+            replaces_all: false,
             present: None,
             overlays: BTreeMap::new(),
             given_rows: Vec::new(),
@@ -179,6 +182,17 @@ impl Copier {
             .first()
             .filter(|_| transfer.atomic)
             .map(CommitMarker::idempotency_key);
+        let mut replaced = None;
+        if transfer.replaces_all {
+            replaced = Some(
+                session
+                    .transaction()
+                    .await?
+                    .store()?
+                    .clear(&transfer.write)
+                    .await?,
+            );
+        }
         let transfer = Arc::new(transfer);
         let mut tasks = JoinSet::new();
         let (sender, mut parcels) = mpsc::channel(1);
@@ -229,6 +243,16 @@ impl Copier {
         ) = tokio::try_join!(writing, join_all(tasks))?;
         if transfer.backlog.is_none() {
             backlog.settle(&mut session).await?;
+        }
+        if let Some(old) = replaced {
+            let table = &transfer.write.table;
+            let new = Counts {
+                read: counts.read,
+                ..session.uncommitted()
+            };
+            self.target.check_reject_share(&table.to_string(), new)?;
+            self.target
+                .check_shrink(table, old, old.saturating_sub(new.written))?;
         }
         let is_waiting = transfer.backlog.is_some() && has_held_rows;
         counts += session

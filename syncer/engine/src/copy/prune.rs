@@ -110,7 +110,7 @@ impl Copier {
         let target = self.target.pool();
         read_batches(
             target,
-            &target_plan.owned_rows(target.sql()?, &by_key.columns),
+            &target_plan.owned_rows(target.dialect(), &by_key.columns),
             |batch| {
                 self.progress.advance();
                 // A NULL key is never ours, and no delete by key could find it.

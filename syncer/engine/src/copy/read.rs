@@ -68,12 +68,27 @@ pub async fn read_with<F: Future<Output = Result<()>>>(
     scan: &Scan,
     consume: impl FnOnce(mpsc::Receiver<Batch>) -> F,
 ) -> Result<()> {
+    if pool.dialect().sql().is_none() {
+        return read_store(pool, scan, consume).await;
+    }
     read_query(
         pool,
         scan.within_size_limit(pool.sql()?).query(pool.sql()?),
         consume,
     )
     .await
+}
+
+async fn read_store<F: Future<Output = Result<()>>>(
+    pool: &Pool,
+    scan: &Scan,
+    consume: impl FnOnce(mpsc::Receiver<Batch>) -> F,
+) -> Result<()> {
+    let mut connection = pool.get().await?;
+    let (outlet, batches) = Outlet::of_columns(scan.columns());
+    tokio::try_join!(biased; consume(batches), connection.store()?.read(scan, outlet))?;
+    connection.release();
+    Ok(())
 }
 
 async fn read_query<F: Future<Output = Result<()>>>(

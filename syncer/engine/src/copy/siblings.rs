@@ -28,7 +28,7 @@ impl Copier {
                 continue;
             }
             let owned = sibling
-                .owned_rows(pool.sql()?, &by_key.columns)
+                .owned_rows(pool.dialect(), &by_key.columns)
                 .and(target_plan.write.scope.clone());
             let in_both = look_up(&mut Finder::Aside(pool), &owned, &by_key.columns, &keys).await?;
             if in_both.is_empty() {

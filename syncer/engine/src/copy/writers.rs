@@ -18,6 +18,8 @@ use crate::write::{Backlog, Destination, Session};
 
 /// Bounds the undo that one transaction needs, where the transfer need not be atomic.
 const TRANSACTION_BYTES: usize = 64 << 20;
+/// A store needs no undo, and makes files of each commit. Until then its rows may be in the spool.
+const STORE_COMMIT_BYTES: usize = 256 << 20;
 /// Each refused row takes several savepoints to find, and a transaction slows down as those add up.
 const TRANSACTION_REJECTS: u64 = 50;
 
@@ -147,8 +149,20 @@ impl<'a> Writer<'a> {
             if self.write_parcel(mapping, content, &queue.backlog).await? {
                 queue.has_held_rows.store(true, Relaxed);
             }
-            let is_long = uncommitted >= TRANSACTION_BYTES
-                || self.session.uncommitted().rejected >= TRANSACTION_REJECTS;
+            let is_long = match self
+                .copier
+                .target
+                .pool()
+                .dialect()
+                .capabilities()
+                .is_store()
+            {
+                true => uncommitted >= STORE_COMMIT_BYTES,
+                false => {
+                    uncommitted >= TRANSACTION_BYTES
+                        || self.session.uncommitted().rejected >= TRANSACTION_REJECTS
+                }
+            };
             if is_long && !self.transfer.atomic {
                 self.counts += self.session.commit(&[]).await?;
                 uncommitted = 0;

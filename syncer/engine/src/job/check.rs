@@ -84,7 +84,11 @@ pub(super) fn spec_problems(spec: &SyncJobSpec, plan: &Plan) -> Vec<Problem> {
 }
 
 fn lacks_sql(entry: &JobTable, target: &Pool) -> Option<Error> {
-    let cause = target.sql().err()?.message;
+    let capabilities = target.dialect().capabilities();
+    let cause = match target.sql().err()? {
+        _ if capabilities.is_store() => format!("{} runs no SQL", capabilities.name),
+        error => error.message,
+    };
     let compares_keys = entry
         .deletes
         .iter()
@@ -92,7 +96,10 @@ fn lacks_sql(entry: &JobTable, target: &Pool) -> Option<Error> {
     let options = [
         ("preSql", !entry.pre_sql.is_empty()),
         ("postSql", !entry.post_sql.is_empty()),
-        ("deletes.compareKeysEvery", compares_keys),
+        (
+            "deletes.compareKeysEvery",
+            !capabilities.is_store() && compares_keys,
+        ),
     ];
     let (option, _) = options.into_iter().find(|(_, is_set)| *is_set)?;
     Some(error!(InvalidSpec, "{cause}; leave out `{option}`"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use redoflow_core::db::TableName;
-use redoflow_core::{Error, Result};
+use redoflow_core::{Error, Result, bail};
 use redoflow_crds::SyncJobSpec;
 
 use super::first_load::NewTables;
@@ -53,6 +53,14 @@ pub async fn dry_run(written: &SyncJobSpec, workers: usize, context: &Context) -
     let mut planner = Planner::open(&spec.common, Entry::of_job(&spec), &context)
         .await?
         .for_writer(ClaimedOwnership(context.clone()));
+    let target = planner.target.dialect().capabilities();
+    if target.is_store() {
+        bail!(
+            Unsupported,
+            "a preview looks up each row, which {} has no index for; `redoflow verify` lists the rows that differ",
+            target.name
+        );
+    }
     let plan = attempt::plan(&spec, written, &mut planner, &context).await?;
     let draft = Arc::new(Draft::new(&plan, &context).await?);
     let takeover = Target::observe(&plan, &spec.common, &context).await?;

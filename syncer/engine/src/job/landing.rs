@@ -99,7 +99,7 @@ pub(super) async fn after_post_sql(
 
 async fn size_of(run: &Run, task: &Task) -> Result<u64> {
     let pool = run.copier.target.pool();
-    pool.count(&task.target_plan.owned_rows(pool.sql()?, []))
+    pool.count(&task.target_plan.owned_rows(pool.dialect(), []))
         .await
         .map_err(|error| error.at(&task.target_plan.table.name))
 }

@@ -63,7 +63,7 @@ pub(super) fn scans(rejects: &Rejects<'_>, task: &Task) -> Option<Vec<Scan>> {
             .pool()
             .dialect()
             .capabilities()
-            .has_transactions();
+            .keeps_markers();
     let (in_source, in_target) = stored_source_key(target_plan).filter(|_| applies)?;
     let mut keys = Batch::new();
     for record in records {

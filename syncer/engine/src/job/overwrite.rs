@@ -47,6 +47,16 @@ impl<'a> Overwrite<'a> {
         }
         let unsettled = match &self.copier.draft {
             Some(draft) => self.draft(draft, transfers, reading, backlog).await?,
+            None if self
+                .copier
+                .target
+                .pool()
+                .dialect()
+                .capabilities()
+                .is_store() =>
+            {
+                self.replace_in_one_commit(transfers, reading).await?
+            }
             None if self.must_merge() => self.merge(transfers, reading, backlog).await?,
             None => self.stage_and_publish(transfers, reading, backlog).await?,
         };
@@ -93,6 +103,25 @@ impl<'a> Overwrite<'a> {
         }
         Ok(Unsettled {
             counts,
+            ..Unsettled::default()
+        })
+    }
+
+    /// A store shows nothing before the commit, and so needs no stage.
+    async fn replace_in_one_commit(
+        &self,
+        transfers: Vec<Transfer>,
+        reading: &Reading<'_>,
+    ) -> Result<Unsettled> {
+        let scans = transfers.into_iter().flat_map(|transfer| transfer.scans);
+        let whole = Transfer {
+            atomic: true,
+            replaces_all: true,
+            ..Transfer::new(self.plan, scans.collect())
+        };
+        self.copier.target.confirm_ownership(self.plan).await?;
+        Ok(Unsettled {
+            counts: reading.copy_all(vec![whole]).await?,
             ..Unsettled::default()
         })
     }
@@ -334,7 +363,7 @@ impl<'a> Overwrite<'a> {
     }
 
     fn all_of(&self, table: &TableName) -> Result<Scan> {
-        let dialect = self.copier.target.pool().sql()?;
+        let dialect = self.copier.target.pool().dialect();
         Ok(Scan::new(dialect, Relation::Table(table.clone()), []))
     }
 

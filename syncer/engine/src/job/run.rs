@@ -54,7 +54,7 @@ impl Run {
             return Ok(!task.target_plan.exists);
         }
         let found = pool
-            .has_rows(&task.target_plan.owned_rows(pool.sql()?, []))
+            .has_rows(&task.target_plan.owned_rows(pool.dialect(), []))
             .await;
         found
             .map(|has_rows| !has_rows)

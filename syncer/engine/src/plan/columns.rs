@@ -336,6 +336,7 @@ impl Mapper<'_> {
                 from: from.clone(),
                 items: vec![item],
                 predicates: Vec::new(),
+                conditions: Vec::new(),
                 snapshot: None,
             };
             let described = catalog

@@ -235,6 +235,7 @@ impl Chooser<'_> {
             from: input.from.clone(),
             items,
             predicates,
+            conditions: Vec::new(),
             snapshot: None,
         }
         .query(source.sql()?);

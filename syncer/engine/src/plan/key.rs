@@ -130,9 +130,9 @@ fn unenforced(mapper: &Mapper<'_>, table: &Table, key: &[String]) -> redoflow_co
             super::views::tables_behind(table)
         );
     }
-    let fix = match mapper.dialect.require_sql() {
-        Ok(dialect) => dialect.how_to_add_key(&table.name, key),
-        Err(error) => return error,
+    let fix = match mapper.dialect.sql() {
+        Some(dialect) => dialect.how_to_add_key(&table.name, key),
+        None => "make those columns its key, or let redoflow create the table".into(),
     };
     redoflow_core::error!(
         KeyMissing,

@@ -141,6 +141,7 @@ impl<'a> Planner<'a> {
         };
         let target = Settings {
             endpoint: spec.target.clone(),
+            spool: Some(context.spool.clone()),
             ..context.target.clone()
         };
         let source_product = Product::of(&source).ok();

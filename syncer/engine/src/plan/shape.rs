@@ -121,16 +121,20 @@ impl<'a> Shape<'a> {
             return Ok(());
         };
         if !is_new {
-            let sql = self.dialect.require_sql()?;
-            wider = sql.reachable_from(current, wider);
-            let mut statements = sql.widen_column(&self.table.name, &wider);
+            if let Some(sql) = self.dialect.sql() {
+                wider = sql.reachable_from(current, wider);
+            }
+            let mut statements = self.dialect.widening(&self.table.name, current, &wider);
             if statements.is_empty() && self.table.replaceable_columns.contains(&wider.name) {
-                statements = sql.replace_column(&self.table.name, &wider);
+                statements = self
+                    .dialect
+                    .require_sql()?
+                    .replace_column(&self.table.name, &wider);
             }
             if statements.is_empty()
                 && let Some(longest) = self.longest_varchar(current, need)
             {
-                statements = sql.widen_column(&self.table.name, &longest);
+                statements = self.dialect.widening(&self.table.name, current, &longest);
                 wider = longest;
             }
             if let Some(reader) = self.table.pinned_columns.get(need.name) {
@@ -138,7 +142,7 @@ impl<'a> Shape<'a> {
                     "{}.{} is not widened, since {reader} reads it; for values that need it, drop that and {}",
                     self.table.name,
                     need.name,
-                    sql.how_to_run(&statements)
+                    self.dialect.how_to_alter(&statements)
                 );
                 statements.clear();
             }
@@ -170,16 +174,16 @@ impl<'a> Shape<'a> {
         if self.table.columns.len() > self.first_new {
             self.dialect.fit_table(&mut self.table, self.first_new)?;
         }
-        let Some(sql) = self.dialect.sql() else {
+        if self.dialect.capabilities().takes_events() {
             return Ok(Vec::new());
-        };
+        }
         let mut ddl = std::mem::take(&mut self.statements);
         if !self.exists {
-            ddl.extend(Ddl::statements(sql.create_table(&self.table)));
+            ddl.extend(self.dialect.creation(&self.table));
             return Ok(ddl);
         }
         for column in &self.table.columns[self.first_new..] {
-            ddl.extend(sql.add_column(&self.table.name, column));
+            ddl.extend(self.dialect.addition(&self.table.name, column));
         }
         Ok(ddl)
     }
@@ -198,8 +202,7 @@ impl<'a> Shape<'a> {
             prerequisites = Ddl::statements([&twin.creations[..], &twin.extensions].concat());
         }
         if self.exists {
-            let sql = self.dialect.require_sql()?;
-            let addition = sql.add_column(&self.table.name, &column);
+            let addition = self.dialect.addition(&self.table.name, &column);
             let statements = [prerequisites.clone(), addition].concat();
             self.require_consent(&statements, "has no column", need)?;
         }
@@ -294,7 +297,7 @@ impl<'a> Shape<'a> {
                 "{} {fault} {}, and schemaChanges is Stop; set it to Evolve or Ignore, or {}",
                 self.table.name,
                 need.name,
-                self.dialect.require_sql()?.how_to_run(statements)
+                self.dialect.how_to_alter(statements)
             );
         }
         Ok(())

@@ -14,7 +14,7 @@ use crate::write::OwnTable;
 
 /// Adds a problem for each right that a run is sure to need, and that the database says is missing.
 pub async fn try_rights(plan: &mut Plan, spec: &Common, writer: &str) -> Result<()> {
-    if plan.target.dialect().capabilities().commits_events() {
+    if plan.target.dialect().capabilities().has_marker_store() {
         let mut connection = plan.target.get().await?;
         let rehearsal = connection.marker_store()?.rehearse(writer).await;
         rehearsal.map_err(|error| error.at("target"))?;
@@ -88,13 +88,16 @@ fn lacks_a_right(plan: &Plan) -> bool {
 }
 
 async fn try_writes(target: &Pool, target_plan: &TargetPlan) -> Result<()> {
+    let Some(dialect) = target.dialect().sql() else {
+        return Ok(());
+    };
     let deletes = target_plan.entry.deletes
         || target_plan.entry.mode == WriteMode::Overwrite && target_plan.write.scope.is_some();
     for write in [target_plan.write.clone()]
         .into_iter()
         .chain(deletes.then(|| target_plan.removal()))
     {
-        let statements = target.sql()?.write_rehearsals(&write);
+        let statements = dialect.write_rehearsals(&write);
         if !statements.is_empty() {
             target
                 .execute(&statements)

@@ -220,7 +220,7 @@ pub(super) async fn inspect(
             plan.problems.extend(errors.into_iter().map(problem));
         }
         if target_plan.entry.mode == WriteMode::History
-            && !target.has_transactions()
+            && !target.keeps_markers()
             && !target.takes_events()
         {
             let name = target.name;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use redoflow_core::data::Column;
-use redoflow_core::db::{Footing, Pool, Relation, Scan, TableName};
+use redoflow_core::db::{Condition, Footing, Pool, Relation, Scan, TableName};
 use redoflow_core::{Result, names};
 use redoflow_crds::state::stream::{StreamCheckpoint, TableCheckpoint};
 
@@ -78,7 +78,7 @@ async fn emptied_columns(plan: &Plan, route: &Route) -> Result<Vec<String>> {
     let mut emptied = Vec::new();
     let target_plan = &route.target_plan;
     let mapping = route.mapping();
-    let stored = target_plan.owned_rows(plan.target.sql()?, []);
+    let stored = target_plan.owned_rows(plan.target.dialect(), []);
     for (mapped, column) in mapping.mapped.iter().zip(&target_plan.write.columns) {
         let Some(origin) = mapped.source_column() else {
             continue;
@@ -183,7 +183,7 @@ async fn occupied_new_columns(
         if !is_new {
             continue;
         }
-        let stored = target_plan.owned_rows(plan.target.sql()?, []);
+        let stored = target_plan.owned_rows(plan.target.dialect(), []);
         if has_values(&plan.target, &stored, column).await? {
             occupied.push(column.name.clone());
         }
@@ -192,10 +192,6 @@ async fn occupied_new_columns(
 }
 
 async fn has_values(pool: &Pool, rows: &Scan, column: &Column) -> Result<bool> {
-    pool.has_rows(
-        &rows
-            .clone()
-            .and([format!("{} IS NOT NULL", pool.sql()?.quote(&column.name))]),
-    )
-    .await
+    pool.has_rows(&rows.clone().meeting([Condition::HasValue(column.clone())]))
+        .await
 }

@@ -7,14 +7,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Type, Value};
-use redoflow_core::db::{Scan, SqlPool};
+use redoflow_core::db::{Pool, Scan};
 
 /// Well under the number of columns that any server can select.
 const MOST_COLUMNS: usize = 900;
 
 /// Of one table on one side.
 pub(super) struct Census {
-    pool: SqlPool,
+    pool: Pool,
     /// Yields the number of rows, and then the total length of each measured column.
     totals: Scan,
     read: Mutex<Read>,
@@ -41,12 +41,15 @@ struct Length {
 
 impl Census {
     /// `scan` selects all the rows, undivided.
-    pub fn new(pool: &SqlPool, scan: &Scan) -> Census {
+    pub fn new(pool: &Pool, scan: &Scan) -> Census {
         let mut totals = scan.counting();
         let mut lengths = Vec::new();
         for (sql, column) in scan.items.iter().take(MOST_COLUMNS) {
             let is_text = matches!(column.ty, Type::Text { padded: false, .. });
-            let length = pool.dialect().length(sql, column);
+            let length = pool
+                .dialect()
+                .sql()
+                .and_then(|dialect| dialect.length(sql, column));
             match length.filter(|_| is_text || matches!(column.ty, Type::Bytes { .. })) {
                 Some(length) => {
                     totals.items.push((
@@ -91,6 +94,10 @@ impl Census {
     /// How the server's figures differ from what was read. Figures that are still changing prove
     /// nothing.
     pub async fn discrepancy(&self) -> Result<Option<String>> {
+        // Without a server in between, a second reading would only repeat the first.
+        if self.pool.dialect().sql().is_none() {
+            return Ok(None);
+        }
         let totals = self.ask().await?;
         let discrepancy = self.read().compare(&totals);
         if discrepancy.is_none() || self.ask().await? != totals {
@@ -102,7 +109,7 @@ impl Census {
     async fn ask(&self) -> Result<Vec<u64>> {
         let totals = self
             .pool
-            .fetch(&self.totals.query(self.pool.dialect()))
+            .fetch(&self.totals.query(self.pool.sql()?))
             .await?;
         Ok(totals
             .row(0)

@@ -25,7 +25,7 @@ use crate::write::{respell_keys, respell_rows};
 
 pub(super) struct Comparison {
     pub source: SqlPool,
-    pub target: SqlPool,
+    pub target: Pool,
     /// What is compared: the columns of `written`, and after them those that the target computes.
     pub target_plan: Arc<TargetPlan>,
     /// What a run or a repair writes.
@@ -67,7 +67,7 @@ impl Comparison {
     ) -> Result<Comparison> {
         Ok(Comparison {
             source: plan.source.clone(),
-            target: plan.target.clone().try_into()?,
+            target: plan.target.clone(),
             target_plan: target_plan.clone(),
             written: written.clone(),
             by_key: target_plan.write.by_key(Action::Delete),
@@ -120,11 +120,12 @@ impl Comparison {
             .and_then(|column| table.column(&column.name));
         match first
             .filter(|column| column.ty.is_exact_number() || matches!(column.ty, Type::Text { .. }))
+            .zip(SqlPool::try_from(self.target.clone()).ok())
         {
             None => scans.target.push(self.target_scan()),
-            Some(column) => {
+            Some((column, target)) => {
                 let cuts = Cuts::of(
-                    &self.target,
+                    &target,
                     table,
                     column,
                     count(table.estimated_rows, &self.target),
@@ -132,7 +133,7 @@ impl Comparison {
                 .await?;
                 for range in 0..cuts.ranges() {
                     scans.target.push(self.target_scan().and(cuts.bounds(
-                        self.target.dialect(),
+                        target.dialect(),
                         column,
                         range,
                     )?));

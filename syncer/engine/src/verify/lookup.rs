@@ -39,7 +39,7 @@ pub(super) fn scans(comparison: &Comparison, findings: &mut Findings) -> Result<
     })?;
     let build = || {
         let target = lookups(
-            comparison.target.dialect(),
+            comparison.target.dialect().sql()?,
             &comparison.target_scan(),
             key,
             key,

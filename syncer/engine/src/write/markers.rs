@@ -11,7 +11,7 @@ use crate::context::Share;
 
 /// Empty for any other target.
 pub(super) async fn read(pool: &Pool, resource: &str) -> Result<StoredMarkers> {
-    if !pool.dialect().capabilities().commits_events() {
+    if !pool.dialect().capabilities().has_marker_store() {
         return Ok(StoredMarkers::default());
     }
     let mut connection = pool.get().await?;

@@ -213,7 +213,7 @@ impl Target {
             }
         }
         let mut last_append = None;
-        if pool.dialect().capabilities().commits_events() {
+        if pool.dialect().capabilities().has_marker_store() {
             let stored = markers::take_over(&pool, &writer, context.options.share).await?;
             markers = Some(markers::by_part(stored));
         } else if ledger.is_none() {

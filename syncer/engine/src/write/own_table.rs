@@ -169,8 +169,8 @@ impl OwnTable {
             ..self.definition(target)?
         };
         let mut found = describe(target, name).await?;
-        if let (None, Some(dialect)) = (&found, target.dialect().sql()) {
-            let created = target.execute(&dialect.create_table(&definition)).await;
+        if found.is_none() && !target.dialect().capabilities().takes_events() {
+            let created = target.alter(&target.dialect().creation(&definition)).await;
             // Another writer may have been first.
             found = describe(target, name).await?;
             if let (None, Err(mut error)) = (&found, created) {

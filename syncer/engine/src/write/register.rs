@@ -105,7 +105,7 @@ impl Register {
     /// Those of every login, as far as this one can see them.
     pub async fn find_all(pool: &Pool) -> Result<Vec<Register>> {
         let Some(dialect) = pool.dialect().sql() else {
-            return Ok(Vec::new());
+            return Register::find_in_each_schema(pool).await;
         };
         let names =
             [OwnTable::State, OwnTable::Claims].map(|table| dialect.usual_name(table.name()));
@@ -143,19 +143,37 @@ impl Register {
         Ok(registers)
     }
 
+    /// For a target whose catalog takes no query.
+    async fn find_in_each_schema(pool: &Pool) -> Result<Vec<Register>> {
+        if pool.dialect().capabilities().takes_events() {
+            return Ok(Vec::new());
+        }
+        let mut connection = pool.get().await?;
+        let schemas = connection.schemas().await?;
+        connection.release();
+        let mut registers = Vec::new();
+        for schema in schemas {
+            let name = TableName::new(schema, pool.dialect().usual_name(OwnTable::Claims.name()));
+            match Register::read(pool, name).await {
+                Err(error) if is_out_of_reach(&error) => {}
+                register => registers.push(register?),
+            }
+        }
+        Ok(registers)
+    }
+
     pub async fn read(pool: &Pool, name: TableName) -> Result<Register> {
-        let dialect = pool.sql()?;
+        let dialect = pool.dialect();
         let columns = OwnTable::State.definition(pool)?.columns;
         let [writer, part, _, note] = &columns[..] else {
             unreachable!("the table has four columns")
         };
         let scan = Scan::new(dialect, Relation::Table(name.clone()), [writer, part, note]);
         let has_only_claims = name.name.eq_ignore_ascii_case(OwnTable::Claims.name());
-        let scan = scan.and(
-            (!has_only_claims).then(|| format!("{} LIKE 'table/%'", dialect.quote(&part.name))),
-        );
+        let sql = dialect.sql().filter(|_| !has_only_claims);
+        let scan = scan.and(sql.map(|sql| format!("{} LIKE 'table/%'", sql.quote(&part.name))));
         let rows = pool
-            .fetch(&scan.query(dialect))
+            .fetch_rows(&scan)
             .await
             .map_err(|error| error.at(&name))?;
         let claim = |row: Row<'_>| {

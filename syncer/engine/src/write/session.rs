@@ -455,8 +455,8 @@ impl Session {
                 )
                 .await?;
         }
-        let commits_events = shared.pool.dialect().capabilities().commits_events();
-        if commits_events && !shared.is_observed && !markers.is_empty() {
+        let has_marker_store = shared.pool.dialect().capabilities().has_marker_store();
+        if has_marker_store && !shared.is_observed && !markers.is_empty() {
             let notes = markers.iter().map(|marker| marker.note(&shared.lineage));
             let notes = notes.collect();
             self.transaction()

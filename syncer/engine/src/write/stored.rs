@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Column, Row, Value};
-use redoflow_core::db::{Action, KEYS_PER_LOOKUP, Relation, Scan, Write, key_predicate};
+use redoflow_core::db::{Action, Condition, KEYS_PER_LOOKUP, Relation, Scan, Write};
 
 use super::respell_keys;
 use super::{Session, key_of};
@@ -21,7 +21,7 @@ impl StoredRows {
         columns: &[Column],
     ) -> Result<StoredRows> {
         let target = session.target().clone();
-        let dialect = target.pool().sql()?;
+        let dialect = target.pool().dialect();
         let by_key = write.by_key(Action::Delete);
         respell_keys(target.pool(), &by_key, &mut keys).await?;
         let scan = Scan::new(
@@ -30,12 +30,12 @@ impl StoredRows {
             by_key.columns.iter().chain(columns),
         );
         let scan = scan
-            .and([key_predicate(dialect, &by_key.columns, &keys)])
+            .meeting([Condition::Among(by_key.columns.clone(), keys.clone())])
             .and(write.within.clone());
         let found = session
             .transaction()
             .await?
-            .fetch(&scan.query(dialect))
+            .fetch_rows(dialect, &scan)
             .await;
         let found = found.map_err(|error| error.at(&write.table))?;
 

@@ -179,5 +179,6 @@ fn settings(role: Role, endpoint: &Endpoint) -> Settings {
             .map(|_| mounted(format!("{role}-tls"))),
         connector: Arc::new(crate::connectors::open),
         log_reader: None,
+        spool: None,
     }
 }

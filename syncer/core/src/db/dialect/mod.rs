@@ -1,5 +1,6 @@
 //! A database's names, types and SQL. Nothing here does I/O.
 
+mod alterations;
 mod definitions;
 mod queries;
 mod rights;
@@ -27,6 +28,9 @@ pub enum Delivery {
     /// One transaction can span tables and statements. Rows commit together with their position in
     /// `redoflow_state`, which also fences an earlier writer.
     Transactions,
+    /// A commit lands whole or not at all, with its markers, and may become visible table by table.
+    /// There is no SQL and no savepoint. See [`super::Store`] and [`super::MarkerStore`].
+    Commits,
     /// Each batch becomes visible by itself. The sink fences earlier writers, and takes rows that
     /// have an idempotency key only once.
     FencedLoads,
@@ -64,17 +68,27 @@ impl Capabilities {
         self.delivery == Delivery::Transactions
     }
 
+    /// Whether a position commits together with the rows.
+    pub fn keeps_markers(&self) -> bool {
+        self.has_transactions() || self.has_marker_store()
+    }
+
+    /// See [`super::MarkerStore`].
+    pub fn has_marker_store(&self) -> bool {
+        self.is_store() || self.commits_events()
+    }
+
+    /// See [`super::Store`].
+    pub fn is_store(&self) -> bool {
+        self.delivery == Delivery::Commits
+    }
+
     pub fn takes_events(&self) -> bool {
         self.delivery.is_of_events()
     }
 
     pub fn commits_events(&self) -> bool {
         self.delivery == Delivery::CommittedEvents
-    }
-
-    /// Whether a position commits together with the rows.
-    pub fn keeps_markers(&self) -> bool {
-        self.has_transactions() || self.commits_events()
     }
 }
 

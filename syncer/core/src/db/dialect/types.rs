@@ -63,6 +63,11 @@ pub trait Types: Send + Sync {
         false
     }
 
+    /// For a target without SQL: whether a column can be given the wider type.
+    fn can_widen(&self, _current: &Column, _wider: &Column) -> bool {
+        false
+    }
+
     /// Changes the types of the columns from `first_new` on, losing no value, until the database
     /// can create the table or add them. It fails where none would do.
     fn fit_table(&self, _table: &mut Table, _first_new: usize) -> Result<()> {

@@ -16,18 +16,18 @@ impl CatchUp<'_> {
     pub(super) async fn compare(&self, mappings: &[usize], reach: Reach) -> Result<()> {
         let copier = &self.run.copier;
         let name = &self.task.parts[mappings[0]].name;
-        let has_transactions = copier
+        let keeps_markers = copier
             .target
             .pool()
             .dialect()
             .capabilities()
-            .has_transactions();
+            .keeps_markers();
         let marker = |epoch: i64| CommitMarker {
             part: format!("lacking/{}", names::digest([name])),
             text: epoch.to_string(),
         };
         let begun = self.position(mappings[0]).keyless.begun;
-        if let Some(epoch) = begun.filter(|_| !has_transactions) {
+        if let Some(epoch) = begun.filter(|_| !keeps_markers) {
             // A killed run's load may yet arrive. Only one with the same label shuts it out.
             copier
                 .copy(Transfer {
@@ -41,7 +41,7 @@ impl CatchUp<'_> {
             .epoch()
             .max(begun.map_or(0, |epoch| epoch + 1));
         let transfer = Transfer {
-            markers: Vec::from_iter((!has_transactions).then(|| marker(epoch))),
+            markers: Vec::from_iter((!keeps_markers).then(|| marker(epoch))),
             ..self.transfer(mappings, &reach).await?
         };
         for &mapping in mappings {
@@ -111,8 +111,8 @@ impl CatchUp<'_> {
                 .await?;
         }
         // A file cannot be read, so it gets every row again that has no receipt.
-        let dialect = self.run.copier.target.pool().dialect().sql();
-        if let Some(dialect) = dialect.filter(|_| !reach.skips_target) {
+        let dialect = self.run.copier.target.pool().dialect();
+        if !dialect.capabilities().takes_events() && !reach.skips_target {
             present.target = Some(watch.target_rows(dialect, &reach.from)?);
             // A landing table no longer has the other mappings' earlier rows.
             let is_drained = watch.is_landing(&table) && reach.extent.is_some();

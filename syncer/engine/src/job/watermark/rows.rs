@@ -2,7 +2,7 @@
 
 use redoflow_core::Result;
 use redoflow_core::data::{Column, Type};
-use redoflow_core::db::{Index, Scan, SqlDialect};
+use redoflow_core::db::{Dialect, Index, Scan, SqlDialect};
 use redoflow_crds::Nulls;
 use redoflow_crds::state::job::{Marks, Pass, Tail, Values};
 
@@ -225,8 +225,11 @@ impl Watch<'_> {
     }
 
     /// The target's rows from about `from` on, or all of them if it cannot tell.
-    pub fn target_rows(&self, dialect: &dyn SqlDialect, from: &Values) -> Result<Scan> {
-        let recent = self.narrowing(dialect, from, |name| self.target_plan.table.column(name))?;
+    pub fn target_rows(&self, dialect: &dyn Dialect, from: &Values) -> Result<Scan> {
+        let recent = match dialect.sql() {
+            Some(sql) => self.narrowing(sql, from, |name| self.target_plan.table.column(name))?,
+            None => None,
+        };
         Ok(self
             .target_plan
             .owned_rows(dialect, &self.target_plan.write.columns)

@@ -81,12 +81,12 @@ impl Request<'_> {
         sources: &[Table],
         target: &mut Table,
     ) -> Result<Vec<Ddl>> {
-        let dialect = self.planner.target.sql()?;
+        let dialect = self.planner.target.dialect();
         let case = LetterCase::between(self.planner.source.dialect(), dialect);
         let mut ddl = Vec::new();
         for (old, source_name) in self.renamed_key_columns(sources, target) {
             let new = dialect.created_name(&source_name, case);
-            let statements = dialect.rename_column(&target.name, &old, &new);
+            let statements = dialect.renaming(&target.name, &old, &new);
             self.require_evolve(
                 &format!(
                     "{}.{old} is now called {source_name} in the source",
@@ -177,7 +177,11 @@ impl Request<'_> {
                 continue;
             }
             column.nullable = true;
-            let statements = self.planner.target.sql()?.allow_nulls(&target.name, column);
+            let statements = self
+                .planner
+                .target
+                .dialect()
+                .allowing_nulls(&target.name, column);
             let change = format!(
                 "{}.{} is NOT NULL, and the source no longer always fills it",
                 target.name, column.name
@@ -213,7 +217,7 @@ impl Request<'_> {
 
     fn require_evolve(&self, change: &str, statements: &[Ddl]) -> Result<()> {
         if self.planner.spec.schema_changes() == SchemaChanges::Stop {
-            let by_hand = self.planner.target.sql()?.how_to_run(statements);
+            let by_hand = self.planner.target.dialect().how_to_alter(statements);
             bail!(
                 SchemaChanged,
                 "{change}, and schemaChanges is Stop; set it to Evolve, or {by_hand}"

@@ -255,6 +255,7 @@ impl ReaderBuilder<'_> {
             from: self.from.clone(),
             items,
             predicates: self.entry.where_sql.iter().cloned().collect(),
+            conditions: Vec::new(),
             snapshot: None,
         })
     }

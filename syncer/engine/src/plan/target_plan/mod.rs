@@ -21,7 +21,7 @@ pub use dropped::DroppedTable;
 pub use evolution::Filled;
 pub use mapping::TableMapping;
 use redoflow_core::data::{Batch, Column};
-use redoflow_core::db::{Action, Ddl, Relation, Scan, SqlDialect, Table, TableName, Write};
+use redoflow_core::db::{Action, Condition, Ddl, Dialect, Relation, Scan, Table, TableName, Write};
 use redoflow_core::names;
 use redoflow_crds::{JobTable, Watermark, WriteMode};
 pub(super) use request::Request;
@@ -178,23 +178,17 @@ impl TargetPlan {
     /// Reads `columns` of the target rows that this target plan owns and has not marked as deleted.
     pub fn owned_rows<'a>(
         &self,
-        dialect: &dyn SqlDialect,
+        dialect: &dyn Dialect,
         columns: impl IntoIterator<Item = &'a Column>,
     ) -> Scan {
         let unmarked = self
             .deletion_mark
             .as_ref()
             .filter(|mark| self.ddl.is_empty() || self.present_columns.contains(&mark.column.name))
-            .map(|DeletionMark { column, value }| {
-                let name = dialect.quote(&column.name);
-                format!(
-                    "{name} IS NULL OR {name} <> {}",
-                    dialect.literal(value.row(0).get(0), column)
-                )
-            });
+            .map(|DeletionMark { column, value }| Condition::IsNot(column.clone(), value.clone()));
         Scan::new(dialect, Relation::Table(self.table.name.clone()), columns)
             .and(self.write.scope.clone())
-            .and(unmarked)
+            .meeting(unmarked)
     }
 
     /// The write that deletes the rows with some keys. One that has moved to another scope is

@@ -57,10 +57,31 @@ impl Request<'_> {
         let removal = self.entry.deletes.then(|| target_plan.removal());
         let writes = [write].into_iter().chain(&removal);
         let mut errors = Vec::from_iter(writes.filter_map(|it| dialect.explain(it, table).err()));
+        if dialect.capabilities().is_store() {
+            errors.extend(needs_sql(target_plan).map(|option| {
+                let product = dialect.capabilities().name;
+                error!(
+                    Unsupported,
+                    "{product} runs no SQL, so it cannot honour {option}"
+                )
+            }));
+        }
         if errors.is_empty() && self.entry.mode == WriteMode::Overwrite {
             errors.extend(dialect.check_overwrite(write, table).err());
         }
         errors
+    }
+}
+
+/// What would take a condition on each stored row.
+fn needs_sql(target_plan: &TargetPlan) -> Option<&'static str> {
+    let TargetPlan { entry, write, .. } = target_plan;
+    if write.scope.is_some() && (entry.mode != WriteMode::Overwrite || target_plan.shared) {
+        Some("`targetScope`, except for the one entry that overwrites a table")
+    } else if entry.mode == WriteMode::Insert && target_plan.deletion_mark.is_some() {
+        Some("`markDeleted` under `writeMode: Insert`; use Upsert")
+    } else {
+        None
     }
 }
 

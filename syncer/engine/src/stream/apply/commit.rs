@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use redoflow_core::data::Value;
-use redoflow_core::db::{Counts, SqlDialect, Table};
+use redoflow_core::db::{Counts, Pool, SqlDialect, Table};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Reason, Result, bail};
 
@@ -349,7 +349,7 @@ impl Committer {
         self.release_replaced_tables(tables, journal);
         self.find_witnesses(tables, journal, present).await?;
         for route in Vec::from_iter(journal.truncated.keys().copied()) {
-            if is_emptied_by_key(&tables.routes[route].target_plan) {
+            if is_emptied_by_key(self.copier.target.pool(), &tables.routes[route].target_plan) {
                 self.name_stored_keys(journal, route).await?;
             }
         }
@@ -396,7 +396,7 @@ impl Committer {
         let target = self.copier.target.pool();
         read_batches(
             target,
-            &target_plan.owned_rows(target.sql()?, target_plan.write.key_columns()),
+            &target_plan.owned_rows(target.dialect(), target_plan.write.key_columns()),
             |keys| {
                 for key in keys.rows().filter(|key| !key.values().any(Value::is_null)) {
                     journal.record(Event::at(route, key))?;
@@ -466,11 +466,24 @@ fn has_rejects(
 
 async fn empty_table(session: &mut Session, route: &Route) -> Result<()> {
     let target_plan = &route.target_plan;
-    if is_emptied_by_key(target_plan) {
+    let target = session.target().pool().clone();
+    if is_emptied_by_key(&target, target_plan) {
         return Ok(());
     }
-    let sql = emptying_statement(session.target().pool().sql()?, target_plan);
-    let deleted = session.execute(&target_plan.table.name, &sql).await;
+    let deleted = match target.dialect().sql() {
+        Some(dialect) => {
+            let sql = emptying_statement(dialect, target_plan);
+            session.execute(&target_plan.table.name, &sql).await
+        }
+        None => {
+            session
+                .transaction()
+                .await?
+                .store()?
+                .clear(&target_plan.write)
+                .await
+        }
+    };
     session.count(
         route.name(),
         Counts::deleted(deleted.map_err(|error| error.of_mapping(route.name()))?),
@@ -478,9 +491,13 @@ async fn empty_table(session: &mut Session, route: &Route) -> Result<()> {
     Ok(())
 }
 
-/// One statement for all rows could cascade, so a parent's rows are deleted like any others.
-fn is_emptied_by_key(target_plan: &TargetPlan) -> bool {
-    target_plan.table.has_children() && target_plan.deletion_mark.is_none()
+/// One statement for all rows could cascade, so a parent's rows are deleted like any others. Only
+/// SQL can mark all rows at once.
+fn is_emptied_by_key(target: &Pool, target_plan: &TargetPlan) -> bool {
+    match target_plan.deletion_mark {
+        Some(_) => target.dialect().sql().is_none(),
+        None => target_plan.table.has_children(),
+    }
 }
 
 fn emptying_statement(dialect: &dyn SqlDialect, target_plan: &TargetPlan) -> String {

@@ -367,7 +367,7 @@ impl Follower<'_> {
                 let is_due = is_drained || self.applier.is_full() || waited >= LONGEST_GROUP;
                 is_due && waited >= self.commit_interval
             }
-            false => waited >= IDLE_COMMIT,
+            false => waited >= IDLE_COMMIT.max(self.commit_interval),
         }
     }
 

@@ -154,7 +154,7 @@ impl Transfers<'_> {
             return Ok(true);
         }
         let all_rows = Scan::new(
-            target.sql()?,
+            target.dialect(),
             Relation::Table(target_plan.table.name.clone()),
             [],
         );

@@ -390,7 +390,7 @@ impl<'a> Wave<'a> {
         let written: u64 = target_plan.mappings.iter().map(inserted).sum();
         if target_plan.shared
             || target
-                .count(&target_plan.owned_rows(target.sql()?, []))
+                .count(&target_plan.owned_rows(target.dialect(), []))
                 .await?
                 <= written
         {

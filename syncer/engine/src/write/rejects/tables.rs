@@ -6,14 +6,14 @@ use std::collections::{BTreeSet, HashSet};
 use redoflow_core::Result;
 use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::{
-    Action, Connection, KEYS_PER_LOOKUP, Pool, Relation, Scan, SqlPool, Write, key_predicate,
+    Action, Condition, Connection, KEYS_PER_LOOKUP, Pool, Relation, Scan, Write,
 };
 
 use super::RecordId;
 use crate::write::OwnTable;
 
 pub struct RejectTables {
-    pool: SqlPool,
+    pool: Pool,
     writer: String,
     /// Its upsert.
     rejects: Write,
@@ -54,7 +54,7 @@ impl RejectTables {
         }
         Ok(Some(RejectTables {
             rejects: OwnTable::Rejects.open(pool).await?,
-            pool: pool.clone().try_into()?,
+            pool: pool.clone(),
             writer: writer.to_owned(),
         }))
     }
@@ -66,11 +66,8 @@ impl RejectTables {
 
     /// Reads a few of them.
     pub fn records_with(&self, ids: &[RecordId]) -> Scan {
-        self.records().and([key_predicate(
-            self.pool.dialect(),
-            &self.rejects.columns[..1],
-            &keys_of(ids),
-        )])
+        let has_id = Condition::Among(self.rejects.columns[..1].to_vec(), keys_of(ids));
+        self.records().meeting([has_id])
     }
 
     pub(super) async fn discarded(&self) -> Result<HashSet<String>> {
@@ -78,10 +75,7 @@ impl RejectTables {
             return Ok(HashSet::new());
         }
         let discards = OwnTable::Discards.open(&self.pool).await?;
-        let rows = self
-            .pool
-            .fetch(&self.own_rows(&discards).query(self.pool.dialect()))
-            .await?;
+        let rows = self.pool.fetch_rows(&self.own_rows(&discards)).await?;
         Ok(rows.rows().map(|row| row.get(0).to_string()).collect())
     }
 
@@ -122,18 +116,15 @@ impl RejectTables {
     /// Both tables have the writer in their second column.
     fn own_rows(&self, table: &Write) -> Scan {
         let dialect = self.pool.dialect();
-        let writer = &table.columns[1];
-        let is_own = format!(
-            "{} = {}",
-            dialect.quote(&writer.name),
-            dialect.literal(Value::Text(&self.writer), writer)
-        );
+        let mut writer = Batch::new();
+        writer.push_values([Value::Text(&self.writer)]);
+        let is_own = Condition::Among(table.columns[1..2].to_vec(), writer);
         Scan::new(
             dialect,
             Relation::Table(table.table.clone()),
             &table.columns,
         )
-        .and([is_own])
+        .meeting([is_own])
     }
 }
 

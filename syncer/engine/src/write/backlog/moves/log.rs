@@ -45,7 +45,7 @@ struct Record<'a> {
 
 impl MoveLog {
     pub fn is_needed(target: &Pool, target_plan: &TargetPlan) -> bool {
-        !target.dialect().capabilities().has_transactions()
+        !target.dialect().capabilities().keeps_markers()
             && target_plan.is_idempotent()
             && (target_plan.has_unmapped_columns() || !target_plan.write.updates_all_columns())
     }
