@@ -7,12 +7,14 @@ export CLUSTER_TOOLS ?= /opt/k8s
 export MYSQL_TOOLS ?= $(CURDIR)/target/mysql
 # Where the jars of Debezium and of Oracle's JDBC driver are.
 export DEBEZIUM_TOOLS ?= $(CURDIR)/target/debezium
+# Where SeaweedFS and the readers of Iceberg tables are.
+export ICEBERG_TOOLS ?= $(CURDIR)/target/iceberg
 export PATH := $(PATH):$(CLUSTER_TOOLS)/bin
 
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 IN_CLUSTER := tests/cluster.sh with target/debug
 
-.PHONY: build dev headers tools demo test test-local test-long test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
+.PHONY: build dev headers tools demo test test-local test-long test-chaos test-cluster test-chinook test-pagila test-pagila-cluster test-hr test-oracle test-real test-versions test-debezium test-iceberg differential chaos chaos-cluster chaos-mutants fuzz bench lint generate dist
 
 ## Leaves redoflow, redoflow-operator, oracle-sim and doris-sim in target/release.
 build: headers
@@ -31,6 +33,7 @@ headers:
 tools: headers
 	scripts/install-tools.sh $(VENV) $(MYSQL_TOOLS)
 	scripts/install-debezium.sh $(VENV) $(DEBEZIUM_TOOLS)
+	scripts/install-iceberg.sh $(ICEBERG_TOOLS)
 	tests/cluster.sh install
 
 ## Both kinds of resource at work: in a cluster of its own where it can start one, and else without.
@@ -101,14 +104,20 @@ test-debezium: tools dev
 	$(CARGO_TEST) --test debezium
 	$(CARGO_TEST) --test kafka -- --include-ignored debezium:: import::
 
+## The Iceberg tests again, with more commits, and with ClickHouse's engine (534 MB) as the reader.
+test-iceberg: tools dev
+	scripts/install-iceberg.sh $(ICEBERG_TOOLS) clickhouse
+	ICEBERG_READER=clickhouse ICEBERG_COMMITS=300 $(CARGO_TEST) --test iceberg
+
 ## The long form of the generated cases. DIFFERENTIAL_KIND is jobs, streams or schemas; docs/differential.md lists the other variables.
 differential: export DIFFERENTIAL_CASES ?= 10000
 differential: export DIFFERENTIAL_SEED ?= $(shell date +%s)
 differential: tools dev
 	@echo "DIFFERENTIAL_SEED=$(DIFFERENTIAL_SEED)"
 	$(CARGO_TEST) --test differential -- --nocapture --test-threads=1 $(DIFFERENTIAL_KIND)
+	ICEBERG_CASES=$$(($(DIFFERENTIAL_CASES) / 100 + 1)) ICEBERG_ROUNDS=20 $(CARGO_TEST) --test iceberg generated::$(DIFFERENTIAL_KIND)
 
-## The long form of the fault campaign: CHAOS_FAULTS for each of its nineteen tests. CHAOS_SEED replays one.
+## The long form of the fault campaign: CHAOS_FAULTS for each of its 21 tests. CHAOS_SEED replays one.
 chaos: export CHAOS_FAULTS ?= 90
 chaos: export CHAOS_SEED ?= $(shell date +%s)
 chaos: tools dev

@@ -26,3 +26,11 @@ stringData:
   url: postgres://shop-db:5432/shop
   username: redoflow
   password: change-me
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: lake
+stringData:
+  AWS_ACCESS_KEY_ID: change-me
+  AWS_SECRET_ACCESS_KEY: change-me

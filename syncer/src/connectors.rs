@@ -10,6 +10,7 @@ pub fn open(settings: Settings) -> BoxFuture<'static, Result<Arc<dyn Database>>>
     Box::pin(async move {
         match Product::of(&settings)? {
             Product::Doris => redoflow_doris::open(settings, redoflow_doris::Flavor::Doris).await,
+            Product::Iceberg => redoflow_iceberg::open(settings),
             Product::Jsonl => redoflow_jsonl::open(&settings),
             Product::Kafka => redoflow_kafka::open(settings).await,
             Product::MySql => open_mysql(settings).await,

@@ -264,6 +264,58 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  iceberg:
+                    description: Settings for an Iceberg target.
+                    properties:
+                      catalogPath:
+                        description: What comes before `/v1` in the catalog's address, such as `/api/catalog`.
+                        maxLength: 255
+                        pattern: ^/[-._a-zA-Z0-9/]*$
+                        type: string
+                      commitInterval:
+                        description: "How long a stream gathers changes into one commit. Default: `10s`."
+                        minLength: 2
+                        pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
+                        type: string
+                      namespace:
+                        description: "For the tables whose `target` names none, and for redoflow's own. Default: `default`."
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      oauthScope:
+                        description: "The scope to ask for, where the Secret has a user name and password for the catalog. Default: `catalog`."
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      partitionBy:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: "By a table's name, the partitions that it is created with, as in `orders: [region, day(created_at)]`."
+                        type: object
+                      prefix:
+                        description: "What comes after `/v1`. Default: what the catalog names for the warehouse."
+                        maxLength: 255
+                        type: string
+                      s3Endpoint:
+                        description: "The object store, as in `http://minio:9000`. Default: `AWS_ENDPOINT_URL`, or else Amazon's."
+                        maxLength: 4096
+                        pattern: ^https?://[-.a-zA-Z0-9_:\[\]]+(/[-._a-zA-Z0-9/]*)?$
+                        type: string
+                      s3Region:
+                        description: "Default: `AWS_REGION`, or else `us-east-1`."
+                        maxLength: 64
+                        pattern: ^[-a-zA-Z0-9_]+$
+                        type: string
+                      tableProperties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Properties of the tables that redoflow creates, such as
+                          `history.expire.max-snapshot-age-ms`.
+                        type: object
+                    type: object
                   kafka:
                     description: Settings for a Kafka target.
                     properties:
@@ -366,7 +418,7 @@ spec:
                         type: object
                     type: object
                   url:
-                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
+                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://`, `iceberg://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH` and `iceberg:PATH`. It may hold a user name, never a password."
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -381,12 +433,15 @@ spec:
                 - rule: "!(has(self.url) && self.url.matches(r'(?i)^[a-z:]+://[^/:\\[]*:([^/?@]*|[0-9]*[^0-9/?,@][^@]*)@|[?&;(,]\\s*(password|pwd)\\s*=|^jdbc:oracle:[a-z0-9]+:[^@/]+/[^@]*@'))"
                   message: a URL must not hold a password; put it in a Secret, and name that in secretRef
                   fieldPath: .url
-                - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*(jdbc:)?(sqlite|jsonl):'))"
-                  message: "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster"
+                - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*((jdbc:)?(sqlite|jsonl):|iceberg:/?[^/])'))"
+                  message: "sqlite:, jsonl: and iceberg:PATH files would vanish with their pod; use them with redoflow run, outside a cluster"
                   fieldPath: .url
                 - rule: "!(has(self.doris))"
                   message: Doris and StarRocks can only be a target
                   fieldPath: .doris
+                - rule: "!(has(self.iceberg))"
+                  message: Iceberg can only be a target
+                  fieldPath: .iceberg
                 - rule: "!(has(self.kafka))"
                   message: Kafka can only be a target
                   fieldPath: .kafka
@@ -701,6 +756,58 @@ spec:
                     - Thin
                     - Oci
                     type: string
+                  iceberg:
+                    description: Settings for an Iceberg target.
+                    properties:
+                      catalogPath:
+                        description: What comes before `/v1` in the catalog's address, such as `/api/catalog`.
+                        maxLength: 255
+                        pattern: ^/[-._a-zA-Z0-9/]*$
+                        type: string
+                      commitInterval:
+                        description: "How long a stream gathers changes into one commit. Default: `10s`."
+                        minLength: 2
+                        pattern: ^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$
+                        type: string
+                      namespace:
+                        description: "For the tables whose `target` names none, and for redoflow's own. Default: `default`."
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      oauthScope:
+                        description: "The scope to ask for, where the Secret has a user name and password for the catalog. Default: `catalog`."
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      partitionBy:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: "By a table's name, the partitions that it is created with, as in `orders: [region, day(created_at)]`."
+                        type: object
+                      prefix:
+                        description: "What comes after `/v1`. Default: what the catalog names for the warehouse."
+                        maxLength: 255
+                        type: string
+                      s3Endpoint:
+                        description: "The object store, as in `http://minio:9000`. Default: `AWS_ENDPOINT_URL`, or else Amazon's."
+                        maxLength: 4096
+                        pattern: ^https?://[-.a-zA-Z0-9_:\[\]]+(/[-._a-zA-Z0-9/]*)?$
+                        type: string
+                      s3Region:
+                        description: "Default: `AWS_REGION`, or else `us-east-1`."
+                        maxLength: 64
+                        pattern: ^[-a-zA-Z0-9_]+$
+                        type: string
+                      tableProperties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Properties of the tables that redoflow creates, such as
+                          `history.expire.max-snapshot-age-ms`.
+                        type: object
+                    type: object
                   kafka:
                     description: Settings for a Kafka target.
                     properties:
@@ -801,7 +908,7 @@ spec:
                         type: object
                     type: object
                   url:
-                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password."
+                    description: "`oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL, with one host or several. A target may also be `doris://`, `starrocks://`, `iceberg://` or `kafka://`. Outside a cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH` and `iceberg:PATH`. It may hold a user name, never a password."
                     maxLength: 4096
                     minLength: 1
                     type: string
@@ -816,9 +923,12 @@ spec:
                 - rule: "!(has(self.url) && self.url.matches(r'(?i)^[a-z:]+://[^/:\\[]*:([^/?@]*|[0-9]*[^0-9/?,@][^@]*)@|[?&;(,]\\s*(password|pwd)\\s*=|^jdbc:oracle:[a-z0-9]+:[^@/]+/[^@]*@'))"
                   message: a URL must not hold a password; put it in a Secret, and name that in secretRef
                   fieldPath: .url
-                - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*(jdbc:)?(sqlite|jsonl):'))"
-                  message: "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster"
+                - rule: "!(has(self.url) && self.url.matches(r'(?i)^\\s*((jdbc:)?(sqlite|jsonl):|iceberg:/?[^/])'))"
+                  message: "sqlite:, jsonl: and iceberg:PATH files would vanish with their pod; use them with redoflow run, outside a cluster"
                   fieldPath: .url
+                - rule: "!(has(self.iceberg) && has(self.url) && !self.url.matches(r'(?i)^\\s*iceberg:'))"
+                  message: "iceberg is for a url that begins with iceberg:"
+                  fieldPath: .iceberg
                 - rule: "!(has(self.kafka) && has(self.url) && !self.url.matches(r'(?i)^\\s*kafka:'))"
                   message: kafka is for a url that begins with kafka://
                   fieldPath: .kafka

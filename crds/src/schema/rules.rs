@@ -50,8 +50,8 @@ const PASSWORD_IN_URL: &str = concat!(
     r"|^jdbc:oracle:[a-z0-9]+:[^@/]+/[^@]*@",
 );
 
-const FILE_URL: &str = r"(?i)^\s*(jdbc:)?(sqlite|jsonl):";
-pub const NO_FILES_IN_A_CLUSTER: &str = "sqlite: and jsonl: files would vanish with their pod; use them with redoflow run, outside a cluster";
+const FILE_URL: &str = r"(?i)^\s*((jdbc:)?(sqlite|jsonl):|iceberg:/?[^/])";
+pub const NO_FILES_IN_A_CLUSTER: &str = "sqlite:, jsonl: and iceberg:PATH files would vanish with their pod; use them with redoflow run, outside a cluster";
 
 pub fn names_a_file(url: &str) -> bool {
     matches(FILE_URL, url)
@@ -83,6 +83,10 @@ pub(super) const RULES: &[Rule] = &[
         NO_FILES_IN_A_CLUSTER),
     rule(Scope::Everywhere, &["spec.source"], &[Has("doris")],
         "Doris and StarRocks can only be a target"),
+    rule(Scope::Everywhere, &["spec.source"], &[Has("iceberg")],
+        "Iceberg can only be a target"),
+    rule(Scope::Everywhere, &["spec.target"], &[Has("iceberg"), Differs("url", r"(?i)^\s*iceberg:")],
+        "iceberg is for a url that begins with iceberg:"),
     rule(Scope::Everywhere, &["spec.source"], &[Has("kafka")],
         "Kafka can only be a target"),
     rule(Scope::Everywhere, &["spec.target"], &[Has("kafka"), Differs("url", r"(?i)^\s*kafka:")],

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Duration, OBJECT_NAME};
+use super::{Duration, Iceberg, OBJECT_NAME};
 
 const SECRET_KEY: &str = r"^[-._a-zA-Z0-9]+$";
 
@@ -14,8 +14,9 @@ const SECRET_KEY: &str = r"^[-._a-zA-Z0-9]+$";
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {
     /// `oracle://host:port/service`, `postgres://host:port/database`, `mysql://host:port/database`, or a JDBC URL,
-    /// with one host or several. A target may also be `doris://`, `starrocks://` or `kafka://`. Outside a cluster there
-    /// are also `sqlite:PATH` and, as a target, `jsonl:PATH`. It may hold a user name, never a password.
+    /// with one host or several. A target may also be `doris://`, `starrocks://`, `iceberg://` or `kafka://`. Outside a
+    /// cluster there are also `sqlite:PATH` and, as a target, `jsonl:PATH` and `iceberg:PATH`. It may hold a user name,
+    /// never a password.
     #[schemars(length(min = 1, max = 4096))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -36,6 +37,9 @@ pub struct Endpoint {
     /// Settings for a Doris or StarRocks target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doris: Option<Doris>,
+    /// Settings for an Iceberg target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iceberg: Option<Iceberg>,
     /// Settings for a Kafka target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kafka: Option<Kafka>,
@@ -47,6 +51,21 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn driver(&self) -> Driver {
         self.driver.unwrap_or_default()
+    }
+
+    /// The keys of the Secret of `secretRef` that may be read.
+    pub fn secret_keys(&self) -> Vec<&str> {
+        let Some(secret) = &self.secret_ref else {
+            return Vec::new();
+        };
+        let mut keys = vec![secret.username_key(), secret.password_key()];
+        keys.extend(secret.url_key.as_deref());
+        let url = self.url.as_deref().unwrap_or_default();
+        if self.iceberg.is_some() || url.trim().to_lowercase().starts_with("iceberg:") {
+            keys.extend(Iceberg::S3_KEYS);
+            keys.push(Iceberg::TOKEN_KEY);
+        }
+        keys
     }
 
     /// The slot that a stream reads, where redoflow's own would be called `own_name`.

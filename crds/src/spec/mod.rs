@@ -6,6 +6,7 @@
 
 mod common;
 mod endpoint;
+mod iceberg;
 mod job;
 mod pod;
 mod scalar;
@@ -14,6 +15,7 @@ mod table;
 
 pub use common::*;
 pub use endpoint::*;
+pub use iceberg::*;
 pub use job::*;
 pub use pod::*;
 pub use scalar::*;

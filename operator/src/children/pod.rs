@@ -122,8 +122,7 @@ impl Blueprint<'_> {
 /// They are optional so that the pod starts, and itself names a key that is missing.
 fn secret_volumes(side: &str, endpoint: &Endpoint) -> impl Iterator<Item = Value> + use<> {
     let login = endpoint.secret_ref.as_ref().map(|secret| {
-        let keys = [Some(secret.username_key()), Some(secret.password_key()), secret.url_key.as_deref()];
-        let keys: std::collections::BTreeSet<&str> = keys.into_iter().flatten().collect();
+        let keys = std::collections::BTreeSet::from_iter(endpoint.secret_keys());
         let items: Vec<Value> = keys.iter().map(|key| json!({"key": key, "path": key})).collect();
         json!({"name": side, "secret": {"secretName": secret.name, "items": items, "optional": true}})
     });

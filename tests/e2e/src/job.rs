@@ -40,6 +40,13 @@ impl Endpoint {
         }
     }
 
+    /// Adds a key to the Secret of `secretRef`.
+    #[must_use]
+    pub fn secret(mut self, key: &str, text: &str) -> Endpoint {
+        self.login.get_or_insert_default()[key] = text.into();
+        self
+    }
+
     /// Sets a field such as `sessionSql`.
     #[must_use]
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Endpoint {

@@ -56,6 +56,7 @@ pub enum Product {
     Sqlite,
     Doris,
     StarRocks,
+    Iceberg,
     Jsonl,
     Kafka,
     Oracle,
@@ -77,6 +78,7 @@ impl Product {
                 "sqlite" => Product::Sqlite,
                 "doris" => Product::Doris,
                 "starrocks" => Product::StarRocks,
+                "iceberg" => Product::Iceberg,
                 "jsonl" => Product::Jsonl,
                 "kafka" => Product::Kafka,
                 "oracle" => Product::Oracle,
@@ -89,8 +91,8 @@ impl Product {
         let Some(product) = Product::at(&settings.url()?) else {
             bail!(
                 InvalidSpec,
-                "spec.{}.url: it must begin with oracle://, postgres://, mysql://, doris://, starrocks://, kafka://, sqlite: or \
-                 jsonl:, or be a JDBC URL for one of these",
+                "spec.{}.url: it must begin with oracle://, postgres://, mysql://, doris://, starrocks://, kafka://, iceberg:, \
+                 sqlite: or jsonl:, or be a JDBC URL for one of these",
                 settings.role
             );
         };

@@ -51,7 +51,11 @@ impl Syntax {
             Product::Doris | Product::StarRocks => {
                 vec![like_mysql(with_backslashes), like_mysql(standard)]
             }
-            Product::Oracle | Product::Sqlite | Product::Jsonl | Product::Kafka => vec![standard],
+            Product::Oracle
+            | Product::Sqlite
+            | Product::Iceberg
+            | Product::Jsonl
+            | Product::Kafka => vec![standard],
         }
     }
 
@@ -61,7 +65,11 @@ impl Syntax {
         let sql = match product {
             Product::Postgres => "SELECT current_setting('standard_conforming_strings')",
             Product::MySql | Product::Doris | Product::StarRocks => "SELECT @@sql_mode",
-            Product::Oracle | Product::Sqlite | Product::Jsonl | Product::Kafka => {
+            Product::Oracle
+            | Product::Sqlite
+            | Product::Iceberg
+            | Product::Jsonl
+            | Product::Kafka => {
                 return Ok(Syntax::candidates(product)[0]);
             }
         };

@@ -7,6 +7,7 @@ use redoflow_e2e::{Db, Job, Kind};
 mod admission;
 mod chart;
 mod checking;
+mod iceberg;
 mod jobs;
 mod kafka;
 mod operator;
