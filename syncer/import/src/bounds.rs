@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use redoflow_core::names::same_but_for_case;
-use redoflow_crds::{JobTable, SyncJobSpec, Watermark};
+use redoflow_crds::{JobTable, JobWriteMode, SyncJobSpec, Watermark};
 use regex::Regex;
 
 use super::endpoint::regex;
@@ -40,6 +40,10 @@ struct Bounds {
 }
 
 pub(super) fn to_watermark(spec: &mut SyncJobSpec, notes: &mut Vec<String>) {
+    // It would replace the rows by only the newest.
+    if spec.tables[0].write_mode == Some(JobWriteMode::Overwrite) {
+        return;
+    }
     let mut changed = spec.clone();
     let Some(marks) = lift(&mut changed.tables[0]) else {
         return;

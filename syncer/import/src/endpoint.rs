@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use redoflow_core::db::Product;
 use redoflow_core::db::Role;
 use redoflow_core::{Result, bail};
-use redoflow_crds::{Doris, Endpoint, SecretRef};
+use redoflow_crds::{Doris, Endpoint, Iceberg, SecretRef};
 use regex::Regex;
 
 use super::log::{Log, Server};
@@ -18,6 +18,7 @@ pub(super) enum Plugin {
     Log(Log),
     /// With its URL scheme.
     StreamLoad(&'static str),
+    Hdfs,
 }
 
 impl Plugin {
@@ -43,6 +44,8 @@ impl Plugin {
             ("oracle-cdc", Role::Source) => Ok(Plugin::Log(Log::FlinkCdc(Server::Oracle))),
             ("doris" | "dorisbatch", Role::Target) => Ok(Plugin::StreamLoad("doris")),
             ("starrocks", Role::Target) => Ok(Plugin::StreamLoad("starrocks")),
+            // Flink's connectors have no such suffix.
+            ("hdfs", Role::Target) if lower == "hdfswriter" => Ok(Plugin::Hdfs),
             (_, Role::Source) => {
                 bail!(
                     InvalidSpec,
@@ -51,7 +54,7 @@ impl Plugin {
             }
             (_, Role::Target) => bail!(
                 InvalidSpec,
-                "{name} is not supported; redoflow writes Oracle, PostgreSQL, MySQL, Doris and StarRocks"
+                "{name} is not supported; redoflow writes Oracle, PostgreSQL, MySQL, Doris, StarRocks and Iceberg"
             ),
         }
     }
@@ -64,6 +67,9 @@ pub struct Login {
     pub username: Option<String>,
     /// The Secret must hold the URL too, with values for the variables in this one.
     pub url: Option<String>,
+    /// The keys that it has in place of a user name and password.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub keys: &'static [&'static str],
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -314,6 +320,10 @@ impl Place {
         imported.logins.push(Login {
             secret: secret.to_owned(),
             username: self.user,
+            keys: match self.endpoint.iceberg {
+                Some(_) => &Iceberg::S3_KEYS[..2],
+                None => &[],
+            },
             url,
         });
         Endpoint {

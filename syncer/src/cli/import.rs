@@ -75,6 +75,19 @@ pub(super) fn import(args: Args) -> Result<Answer> {
 }
 
 fn creation(login: &Login) -> String {
+    if !login.keys.is_empty() {
+        let literals = Vec::from_iter(
+            login
+                .keys
+                .iter()
+                .map(|key| format!("--from-literal={key}=VALUE")),
+        );
+        return format!(
+            "kubectl create secret generic {} {}",
+            login.secret,
+            literals.join(" ")
+        );
+    }
     // One line of a comment, and one word to a shell.
     let word = |text: &str| {
         format!(

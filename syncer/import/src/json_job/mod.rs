@@ -1,5 +1,6 @@
 //! DataX's JSON, and Chunjun's, which grew from it.
 
+mod hive;
 mod limits;
 mod stream;
 mod writer;
@@ -10,7 +11,7 @@ use std::sync::LazyLock;
 use jsonc_parser::ParseOptions;
 use redoflow_core::db::Role;
 use redoflow_core::{Result, bail, error};
-use redoflow_crds::{JobTable, Watermark};
+use redoflow_crds::{JobTable, JobWriteMode, Watermark};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
@@ -207,6 +208,12 @@ fn copy(
     let Some(last) = parts.len().checked_sub(1) else {
         bail!(InvalidSpec, "the reader names no table or querySql")
     };
+    if last > 0 && writer.mode == JobWriteMode::Overwrite {
+        bail!(
+            InvalidSpec,
+            "the job would become several, of which each replaces the others' rows; read one connection and schema"
+        );
+    }
     let finish = |(index, (place, mut table)): (usize, (Place, JobTable))| {
         writer.direct(&mut table.common);
         table.write_mode = Some(writer.mode);

@@ -3,20 +3,22 @@
 use redoflow_core::{Result, bail};
 use redoflow_crds::{JobWriteMode, TableCommon};
 
-use super::column_list;
+use super::{column_list, hive};
 use crate::endpoint::{Place, Plugin, load_urls};
 use crate::options::Options;
 use crate::reading::{self, loosely};
 use crate::{sql, variables};
 
+#[derive(Default)]
 pub(super) struct Writer {
     pub place: Place,
     pub table: String,
     /// None for all.
     pub columns: Vec<String>,
     pub mode: JobWriteMode,
-    key: Vec<String>,
-    updated: Vec<String>,
+    pub key: Vec<String>,
+    pub updated: Vec<String>,
+    pub partitions: Vec<hive::Partition>,
     pub batch_size: Option<i32>,
     pub pre_sql: Vec<String>,
     pub post_sql: Vec<String>,
@@ -29,6 +31,14 @@ impl Writer {
         streams: bool,
         notes: &mut Vec<String>,
     ) -> Result<Writer> {
+        match plugin {
+            Plugin::Hdfs if streams => bail!(
+                InvalidSpec,
+                "a log cannot go to hdfswriter; write a CdcStream into Iceberg"
+            ),
+            Plugin::Hdfs => return hive::read(options, notes),
+            _ => {}
+        }
         let mut connections = options.children("connection");
         let mut connection = connections.pop().unwrap_or_default();
         // Older Doris and StarRocks writers have no `connection`.
@@ -88,6 +98,7 @@ impl Writer {
             table,
             mode,
             key,
+            partitions: Vec::new(),
         };
         for options in [connection, options] {
             options.finish(notes);
@@ -97,6 +108,7 @@ impl Writer {
 
     pub fn direct(&self, table: &mut TableCommon) {
         table.target = Some(self.table.clone());
+        hive::direct(&self.partitions, self.mode, table);
         if self.mode == JobWriteMode::Upsert {
             table.primary_key = self.key.clone();
             table.update_columns = self.updated.clone();

@@ -77,10 +77,15 @@ fn what_is_left_out_is_named() {
         .says("fetchSize")
         .says("kubectl create secret generic 01-oracle-upsert-source");
     import(file("08"), &["-o", "json"]).says("lookup.cache-type");
-    assert_eq!(
-        import(file("09"), &[]).exits(2).says("hdfswriter").stdout,
-        ""
-    );
+    import(file("09"), &[])
+        .says("CREATE TABLE ods.seal (seal_id BIGINT, sealed_at TIMESTAMP_NTZ, dt STRING) USING iceberg PARTITIONED BY (dt)")
+        .says("a second run adds its rows again")
+        .says("--from-literal=AWS_SECRET_ACCESS_KEY");
+    let folder = temp_dir();
+    let to_ftp = folder.path().join("job.json");
+    let text = std::fs::read_to_string(file("09")).unwrap();
+    std::fs::write(&to_ftp, text.replace("hdfswriter", "ftpwriter")).unwrap();
+    assert_eq!(import(to_ftp, &[]).exits(2).says("ftpwriter").stdout, "");
 }
 
 #[test]

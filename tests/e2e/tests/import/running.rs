@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Logged, Options, temp_dir};
+use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Lake, Logged, Options, temp_dir};
 use serde_json::{Value, json};
 
 use crate::{file, spec_of};
@@ -340,4 +340,28 @@ fn unnamed_columns_pair_by_position_and_every_filter_holds() {
             "{kind:?}"
         );
     }
+}
+
+#[test]
+fn a_hive_partition_becomes_one_of_an_iceberg_table() {
+    let source = oracle_with(&["DEPOT"]);
+    source.execute("CREATE TABLE DEPOT.SEAL (SEAL_ID NUMBER(10) PRIMARY KEY, SEALED_AT DATE)");
+    let folder = temp_dir();
+    let truncating = folder.path().join("job.json");
+    let text = std::fs::read_to_string(file("09")).unwrap();
+    std::fs::write(&truncating, text.replace("append", "truncate")).unwrap();
+    let lake = Lake::folder();
+    for (id, day) in [(1, "20240101"), (2, "20240102"), (3, "20240102")] {
+        source.insert("DEPOT.SEAL", [format!("{id}, NULL")]);
+        let target = lake.endpoint_with(json!({"partitionBy": {"seal": ["dt"]}}));
+        let job = local(truncating.clone(), source.endpoint(), target, |spec| {
+            spec["variables"][0]["value"] = day.into();
+            spec["createTables"] = Value::Null;
+        });
+        job.run().succeeds();
+    }
+    assert_eq!(
+        lake.rows("SELECT dt, count(*), max(seal_id) FROM @seal GROUP BY dt ORDER BY dt"),
+        ["20240101|1|1", "20240102|3|3"]
+    );
 }
