@@ -4,6 +4,7 @@
 mod cluster;
 mod copies;
 mod debezium;
+mod lake;
 mod logs;
 mod measure;
 mod orders;
@@ -21,6 +22,7 @@ const CASES: &[(&str, fn())] = &[
     ("nothing-new", copies::nothing_new),
     ("resync", copies::a_resync),
     ("merge", copies::an_oracle_merge),
+    ("iceberg", lake::into_iceberg),
     ("parser", redo::parsing),
     ("catch-up", redo::catching_up),
     ("debezium", debezium::catching_up),

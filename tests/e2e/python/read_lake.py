@@ -76,6 +76,6 @@ def answer(lake):
 for line in sys.stdin:
     try:
         reply = {"ok": answer(json.loads(line))}
-    except Exception as error:
+    except (duckdb.Error, OSError, RuntimeError, ValueError) as error:
         reply = {"error": repr(error)}
     print(json.dumps(reply), flush=True)

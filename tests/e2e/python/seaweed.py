@@ -92,7 +92,7 @@ def start(weed, folder):
     keys = [{"accessKey": "lake-id", "secretKey": "lake-key"}]
     config = Path(folder, "s3.json")
     config.write_text(json.dumps({"identities": [{"name": "lake", "credentials": keys, "actions": ["Admin"]}]}))
-    flags = "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -admin.ui=false -webdav=false".split()
+    flags = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-admin.ui=false", "-webdav=false"]
     server = subprocess.Popen([weed, "mini", f"-dir={folder}", f"-s3.config={config}", *flags], cwd=folder)
     for port in S3, CATALOG:
         while socket.socket().connect_ex(("127.0.0.1", port)):

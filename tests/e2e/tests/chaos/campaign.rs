@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
-use crate::stage::Stage;
+use crate::stage::{Stage, Target};
 use crate::workload::TOTAL;
 
 /// Deck after shuffled deck, so that no fault is left out by chance.
@@ -21,7 +21,12 @@ pub fn deal<F: Copy>(mut deck: Vec<F>, count: usize, random: &mut StdRng) -> Vec
 }
 
 pub fn beside_writers<T>(stage: &Stage, work: impl FnOnce() -> T) -> T {
-    beside(Duration::from_millis(8), || stage.workload().step(), work)
+    // A commit to Iceberg takes dozens of requests for each table.
+    let pause = match stage.target {
+        Target::Iceberg(_) => Duration::from_millis(60),
+        _ => Duration::from_millis(8),
+    };
+    beside(pause, || stage.workload().step(), work)
 }
 
 /// A stream commits whole source transactions, and an `Overwrite` whole tables.

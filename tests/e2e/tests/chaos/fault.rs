@@ -63,7 +63,7 @@ impl Fault {
             Resource::Sync => {}
         }
         match (&stage.target, stage.resource) {
-            (Target::Sql(_), _) => all.push(Overtake),
+            (Target::Sql(_) | Target::Iceberg(_), _) => all.push(Overtake),
             (Target::Doris(_), Resource::Stream(_)) => all.extend([Overtake, FailLoad]),
             // There only a shared state fences the rows without a key, and two commands cannot
             // share one.

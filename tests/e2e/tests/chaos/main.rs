@@ -40,9 +40,9 @@ macro_rules! campaigns {
     };
 }
 
-campaigns!(sync = Resource::Sync, round => postgres, mariadb, oracle, sqlite, doris, starrocks);
+campaigns!(sync = Resource::Sync, round => postgres, mariadb, oracle, sqlite, doris, starrocks, iceberg);
 campaigns!(undone = Resource::Sync, round_and_undo => postgres, mariadb, oracle, sqlite);
-campaigns!(stream = Resource::Stream(None), round => postgres, mariadb, oracle, sqlite, doris, starrocks);
+campaigns!(stream = Resource::Stream(None), round => postgres, mariadb, oracle, sqlite, doris, starrocks, iceberg);
 campaigns!(from_postgres = Resource::Stream(Some(Logged::Postgres)), round => mariadb);
 campaigns!(from_mysql = Resource::Stream(Some(Logged::MySql)), round => postgres);
 campaigns!(from_mariadb = Resource::Stream(Some(Logged::MariaDb)), round => doris);

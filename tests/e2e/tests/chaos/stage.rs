@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rand::RngExt;
 use rand::rngs::StdRng;
-use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Logged, Options, Proxy, Server};
+use redoflow_e2e::{Db, Doris, Endpoint, Flavor, Job, Kind, Lake, Logged, Options, Proxy, Server};
 use serde_json::Value;
 
 use crate::workload::Workload;
@@ -38,13 +38,14 @@ pub enum Side {
 pub enum Target {
     Sql(Db),
     Doris(Doris),
+    Iceberg(Lake),
 }
 
 pub struct Stage {
     pub resource: Resource,
     pub source: Arc<Db>,
     pub target: Target,
-    /// SQLite has none. Doris's leads to its back end.
+    /// SQLite has none. Doris's leads to its back end, and Iceberg's to its catalog.
     source_link: Option<Proxy>,
     target_link: Option<Proxy>,
     endpoints: [Endpoint; 2],
@@ -77,6 +78,9 @@ const SYNCED: &str = "
       - {source: bulk, watermark: {columns: [id]}}
       - {source: '{scratch,folders,files,notes}', deletes: {compareKeysEvery: 0s}}
       - {source: accounts, target: mirror, writeMode: Overwrite}";
+/// Rejects `too long` where the target has no constraints.
+const SHORT_NOTES: &str = "
+      - {source: notes, overrideColumns: [{target: fits, expression: '1 / (length(text) - 8)'}]}";
 const CONSTRAINED: &str = "
     CREATE TABLE folders (id {int} PRIMARY KEY, code {int} NOT NULL UNIQUE, body {text});
     CREATE TABLE files (id {int} PRIMARY KEY, folder {int} NOT NULL, FOREIGN KEY (folder) REFERENCES folders (id));
@@ -96,6 +100,7 @@ impl Stage {
         let target = match kind {
             Some(Kind::Oracle) => Target::Sql(source.sibling()),
             Some(kind) => Target::Sql(private(kind, &options)),
+            None if target == "iceberg" => Target::Iceberg(Lake::catalog()),
             None if target == "doris" => Target::Doris(Doris::with(Flavor::Doris, &options)),
             None => Target::Doris(Doris::with(Flavor::StarRocks, &options)),
         };
@@ -115,6 +120,7 @@ impl Stage {
             Target::Sql(db) if db.kind == Kind::Oracle => Target::Sql(source.sibling()),
             Target::Sql(db) => Target::Sql(db.sibling()),
             Target::Doris(doris) => Target::Doris(Doris::with(doris.flavor, &self.options)),
+            Target::Iceberg(_) => Target::Iceberg(Lake::catalog()),
         };
         Stage::set_up(self.resource, source, target, self.options.clone(), seed)
     }
@@ -129,12 +135,14 @@ impl Stage {
         match &target {
             Target::Sql(db) => db.execute(CONSTRAINED),
             Target::Doris(doris) => doris.create("notes", "id INT NOT NULL, text VARCHAR(5)", "id"),
+            Target::Iceberg(_) => {}
         }
         // Without a key, a row that is written twice shows.
         match &target {
             _ if resource.is_stream() => {}
             Target::Sql(db) => db.execute("CREATE TABLE events (id {int})"),
             Target::Doris(doris) => doris.create("events", "id INT", ""),
+            Target::Iceberg(_) => {}
         }
         let (source_link, from) = linked(&source);
         let (target_link, to) = match &target {
@@ -144,6 +152,10 @@ impl Stage {
                 let settings =
                     serde_json::json!({"flushInterval": "100ms", "backends": [link.address()]});
                 (Some(link), doris.endpoint_with(settings))
+            }
+            Target::Iceberg(lake) => {
+                let (link, endpoint) = lake.proxied();
+                (Some(link), endpoint)
             }
         };
         let source = Arc::new(source);
@@ -168,6 +180,17 @@ impl Stage {
                 Job::stream(from, to, &format!("{STREAMED}{HISTORY}"))
             }
             (Resource::Stream(_), Target::Doris(_)) => Job::stream(from, to, STREAMED),
+            (Resource::Stream(_), Target::Iceberg(_)) => {
+                Job::stream(from, to, &format!("{STREAMED}{HISTORY}{SHORT_NOTES}"))
+            }
+            (Resource::Sync, Target::Iceberg(_)) => {
+                // The table that is created for a query has no key.
+                let synced = SYNCED.replace(
+                    "source: events",
+                    "query: 'SELECT id FROM events', target: events",
+                );
+                Job::sync(from, to, &format!("{synced}{SHORT_NOTES}"))
+            }
             (Resource::Sync, _) => Job::sync(from, to, SYNCED),
         }
     }
@@ -181,6 +204,15 @@ impl Stage {
             Some(db)
         } else {
             None
+        }
+    }
+
+    /// `query` reads one table.
+    pub fn target_rows(&self, query: &str) -> Vec<String> {
+        match &self.target {
+            Target::Sql(db) => db.rows(query),
+            Target::Doris(doris) => doris.rows(query),
+            Target::Iceberg(lake) => lake.rows(&query.replace("FROM ", "FROM @")),
         }
     }
 
@@ -202,6 +234,8 @@ impl Stage {
                 random.random_range(1..3),
             ),
             Target::Doris(_) => ("accounts/_stream_load", "events/_stream_load", 1),
+            // The ledger's commits, and those of the tables that follow them.
+            Target::Iceberg(_) => ("/tables/", "add-snapshot", random.random_range(1..12)),
         };
         Point { write, commit, nth }
     }

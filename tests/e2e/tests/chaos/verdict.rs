@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use redoflow_e2e::{Db, Logged};
+use redoflow_e2e::Logged;
 
-use crate::stage::{Resource, Stage, Target};
+use crate::stage::{Stage, Target};
 
 /// `catch_up` has the product bring all that the source has, and says whether it reports rejected
 /// rows.
@@ -38,17 +38,14 @@ pub fn judge(stage: &Stage, catch_up: impl Fn() -> bool) {
     for query in queries {
         assert_equal(stage, &format!("SELECT {query}"));
     }
-    if let (Resource::Stream(log), Some(target)) = (stage.resource, stage.sql_target()) {
-        assert_history_is_whole(&stage.source, log, target);
+    if stage.resource.is_stream() && !matches!(stage.target, Target::Doris(_)) {
+        assert_history_is_whole(stage);
     }
 }
 
 fn assert_equal(stage: &Stage, query: &str) {
     let mut missing = BTreeSet::from_iter(stage.source.rows(query));
-    let mut extra = match &stage.target {
-        Target::Sql(db) => db.rows(query),
-        Target::Doris(doris) => doris.rows(query),
-    };
+    let mut extra = stage.target_rows(query);
     extra.retain(|row| !missing.remove(row));
     let difference = format!("lacks {missing:?} and has {extra:?} too");
     assert!(
@@ -59,13 +56,13 @@ fn assert_equal(stage: &Stage, query: &str) {
 
 /// Each update of an account starts where the last one ended, so none is missing or repeated. The
 /// account's one snapshot lies on that chain, and its present values are the end.
-fn assert_history_is_whole(source: &Db, log: Option<Logged>, target: &Db) {
-    let place = match log {
+fn assert_history_is_whole(stage: &Stage) {
+    let place = match stage.resource.log() {
         None => "change_scn",
         Some(Logged::Postgres) => "change_lsn",
         Some(Logged::MySql | Logged::MariaDb) => "change_number",
     };
-    let history = target.rows(&format!(
+    let history = stage.target_rows(&format!(
         "SELECT id, change_op, before_balance, before_version, balance, version FROM ledger
          ORDER BY {place}, change_seq",
     ));
@@ -79,10 +76,13 @@ fn assert_history_is_whole(source: &Db, log: Option<Logged>, target: &Db) {
         );
         panic!(
             "History has a gap; its operations, with their numbers and SCNs: {:?}",
-            target.rows(&spans)
+            stage.target_rows(&spans)
         );
     }
-    for account in source.rows("SELECT id, balance, version FROM accounts") {
+    for account in stage
+        .source
+        .rows("SELECT id, balance, version FROM accounts")
+    {
         let account: Vec<_> = account.split('|').collect();
         let rows_of = |operation| {
             history

@@ -15,6 +15,9 @@ use crate::lake::Lake;
 const MANY_MANIFESTS: usize = 20;
 const SMALL_MANIFEST_BYTES: i64 = 512 << 10;
 
+/// What a file adds to a sum in the summary.
+type Figure = fn(&DataFile) -> u64;
+
 pub struct Draft<'a> {
     lake: &'a Lake,
     pub base: &'a Table,
@@ -132,7 +135,7 @@ impl<'a> Draft<'a> {
         summary.insert("operation".into(), change.operation.into());
         summary.insert(WRITER.into(), self.writer.into());
         // The specification says `deleted` of rows and `removed` of all else.
-        let figures: [(&str, &str, fn(&DataFile) -> u64); 6] = [
+        let figures: [(&str, &str, Figure); 6] = [
             ("data-files", "deleted", |it| it.has_rows().into()),
             ("records", "deleted", |it| {
                 it.rows * u64::from(it.has_rows())
