@@ -15,6 +15,8 @@ from urllib.request import ProxyHandler, build_opener
 import duckdb
 
 KEYS = "lake-id", "lake-key"
+# ClickHouse reads only below the working directory.
+os.chdir(tempfile.gettempdir())
 scratch = tempfile.TemporaryDirectory()
 settings = {"autoinstall_known_extensions": False, "threads": 1, "extension_directory": scratch.name}
 db = duckdb.connect(config=settings)
@@ -35,7 +37,7 @@ def load(lake, table):
     return str(path), json.loads(path.read_text())
 
 
-def by_clickhouse(lake, location):
+def by_clickhouse(lake, location, metadata):
     import chdb
 
     table, _, name = location.rpartition("/metadata/")
@@ -48,13 +50,16 @@ def by_clickhouse(lake, location):
     handle, path = tempfile.mkstemp(".parquet", dir=scratch.name)
     with open(handle, "wb") as file:
         file.write(rows.bytes())
-    return f"read_parquet('{path}')"
+    # It has no type for a time of day, and gives its whole seconds.
+    times = [field["name"] for field in metadata["schemas"][-1]["fields"] if field["type"] == "time"]
+    restored = ", ".join(f"TIME '00:00:00' + to_seconds({name}) AS {name}" for name in times)
+    return f"(SELECT * {f'REPLACE ({restored})' if times else ''} FROM read_parquet('{path}'))"
 
 
 def relation(lake, table):
-    location, _ = load(lake, table)
+    location, metadata = load(lake, table)
     if os.environ.get("ICEBERG_READER") == "clickhouse":
-        return by_clickhouse(lake, location)
+        return by_clickhouse(lake, location, metadata)
     return f"iceberg_scan('{location}')"
 
 

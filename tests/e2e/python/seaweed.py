@@ -89,17 +89,29 @@ def relay(listener):
 
 def start(weed, folder):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    # Its sockets in /tmp have fixed names, by which two servers would mix up their files. So FOLDER becomes /tmp.
+    Path(folder, "weed").touch()
+    subprocess.run(["mount", "--bind", weed, Path(folder, "weed")], check=True)
+    subprocess.run(["mount", "--rbind", folder, "/tmp"], check=True)
+    weed, folder = "/tmp/weed", "/tmp"
     keys = [{"accessKey": "lake-id", "secretKey": "lake-key"}]
     config = Path(folder, "s3.json")
     config.write_text(json.dumps({"identities": [{"name": "lake", "credentials": keys, "actions": ["Admin"]}]}))
     flags = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-admin.ui=false", "-webdav=false"]
-    server = subprocess.Popen([weed, "mini", f"-dir={folder}", f"-s3.config={config}", *flags], cwd=folder)
-    for port in S3, CATALOG:
-        while socket.socket().connect_ex(("127.0.0.1", port)):
-            assert server.poll() is None, "SeaweedFS has ended"
-            time.sleep(0.1)
+    output = Path(folder, "output")
+    with output.open("w") as file:
+        command = [weed, "mini", f"-dir={folder}", f"-s3.config={config}", *flags]
+        server = subprocess.Popen(command, cwd=folder, stdout=file)
+    # Its ports open before its parts know of each other.
+    while "Press Ctrl+C" not in output.read_text() or not make_bucket(weed):
+        assert server.poll() is None, "SeaweedFS has ended"
+        time.sleep(0.2)
+
+
+def make_bucket(weed):
     command = "s3tables.bucket -create -name lake -account 000000000000\n"
-    subprocess.run([weed, "shell", "-master", f"127.0.0.1:{MASTER}"], input=command, text=True, check=True)
+    shell = [weed, "shell", "-master", f"127.0.0.1:{MASTER}"]
+    return "ARN:" in subprocess.run(shell, input=command, text=True, capture_output=True, check=False).stdout
 
 
 def serve(weed, folder, s3, catalog):
@@ -118,7 +130,7 @@ def main(weed, folder, host, *inherited):
     for listener in listeners:
         listener.set_inheritable(True)
     as_root = ["--map-root-user"] if os.geteuid() else []
-    unshare = ["unshare", *as_root, "--net", "--pid", "--fork", "--kill-child"]
+    unshare = ["unshare", *as_root, "--net", "--mount", "--pid", "--fork", "--kill-child"]
     os.execvp("unshare", [*unshare, sys.executable, *sys.argv, *(str(it.fileno()) for it in listeners)])
 
 
