@@ -21,7 +21,7 @@ use crate::read::{Flow, GO_ON, Reading, Wanted};
 use crate::write::{Changes, Layout};
 
 /// What the tables other than the one being written may hold in memory.
-const HELD_BYTES: usize = 18 << 20;
+const HELD_BYTES: usize = 10 << 20;
 
 pub struct Session {
     pub lake: Lake,

@@ -100,6 +100,8 @@ fn play(random: &mut StdRng, source: Db, more: &[&str], make: fn(&Db, Endpoint, 
         }
         for table in ["t0", "t1"] {
             let sorted = |mut rows: Vec<String>| {
+                // A stream marks the old key of a moved row in Iceberg, where PostgreSQL updates it.
+                rows.retain(|row| more != OF_STREAMS || !row.ends_with("|gone"));
                 rows.sort();
                 rows
             };

@@ -22,7 +22,7 @@ use super::types::{Field, Primitive};
 use crate::files::NewObject;
 
 /// Before encoding. A row group is held in memory until it is full.
-pub const ROW_GROUP_BYTES: usize = 16 << 20;
+pub const ROW_GROUP_BYTES: usize = 8 << 20;
 /// A reader holds a page and a dictionary of each column.
 const PAGE_BYTES: usize = 256 << 10;
 const VALUES_PER_CALL: usize = 4096;
