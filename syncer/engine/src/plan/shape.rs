@@ -244,7 +244,7 @@ impl<'a> Shape<'a> {
             let is_larger_integer = matches!(
                 (current.ty, need.ty),
                 (Type::Int { bits, .. }, Type::Int { bits: more, .. }) if more >= bits
-            );
+            ) && current.ty != need.ty;
             if ty == Some(need.ty)
                 || is_followed && (is_larger_integer || self.dialect.holds_more(&same, current))
             {

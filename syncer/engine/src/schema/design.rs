@@ -57,7 +57,13 @@ async fn copy_schema(
         ..Blueprint::default()
     };
     references::align_types(&mut pairings, languages);
-    partitions::choose(&mut pairings, languages, &mut plan.notes, &mut blueprint);
+    partitions::choose(
+        &mut pairings,
+        languages,
+        &record,
+        &mut plan.notes,
+        &mut blueprint,
+    );
     rules::translate(&mut pairings, languages, &mut plan.notes);
 
     let mut sequences = SequenceNames::read(planner, &pairings, &record, languages).await?;

@@ -58,7 +58,8 @@ pub(super) fn carry(
     }
     if copy.role == IndexRole::Primary && (is_whole || pairing.target.primary_key().is_some()) {
         copy.role = IndexRole::UniqueConstraint;
-        copy.code = None;
+        // Only its code describes a key on the prefix of a column.
+        copy.code = copy.code.filter(|_| copy.keys.is_empty());
         carried.rule.name.clear();
     }
     if copy.is_unique() {

@@ -7,10 +7,14 @@ use redoflow_core::db::schema::{Code, Definition, Partition};
 use redoflow_core::db::{Table, TableName};
 
 use super::creation::{CHANGED_SINCE, CREATED_WITHOUT};
-use super::pairing::Pairing;
+use super::pairing::{Pairing, Standing};
+use super::record::{Mark, Record};
 use super::translator::{Languages, Translator};
 use super::{Blueprint, Obstacle, naming, not_copied, rules};
 use crate::plan::Notes;
+
+/// The [`Mark`] of a copy that was created with partitions.
+const PARTITIONED: &str = "partitioned";
 
 /// In the target's terms.
 pub(super) struct Partitioning {
@@ -62,12 +66,19 @@ impl Partitioning {
 pub(super) fn choose(
     pairings: &mut [Pairing],
     languages: Languages<'_>,
+    record: &Record,
     notes: &mut Notes,
     blueprint: &mut Blueprint,
 ) {
     let tables: BTreeSet<TableName> = pairings.iter().map(|it| it.target.name.clone()).collect();
     for pairing in pairings {
+        let subject = format!("the partitioning of {}", pairing.source.name);
         let Some(key) = &pairing.definition.partitioning else {
+            let is_copy = pairing.exists && pairing.standing == Standing::Copied;
+            if is_copy && record.has(&pairing.target.name, PARTITIONED) {
+                notes.add(not_copied(CHANGED_SINCE), subject);
+                blueprint.has_drifted = true;
+            }
             continue;
         };
         let translator = Translator { pairing, languages };
@@ -75,12 +86,18 @@ pub(super) fn choose(
             true => as_tables(translator, key, &tables),
             false => as_clauses(translator, key),
         };
-        let subject = format!("the partitioning of {}", pairing.source.name);
         match outcome {
             Ok(partitioning) => {
                 if partitioning.has_drifted {
                     notes.add(not_copied(CHANGED_SINCE), subject);
                     blueprint.has_drifted = true;
+                }
+                if !pairing.exists {
+                    blueprint.marks.push(Mark {
+                        table: pairing.target.name.clone(),
+                        part: PARTITIONED.to_owned(),
+                        value: "yes".to_owned(),
+                    });
                 }
                 pairing.partitioning = Some(partitioning);
             }
@@ -155,6 +172,13 @@ fn as_clauses(
     Translator { pairing, languages }: Translator<'_>,
     key: &Code,
 ) -> Result<Partitioning, Obstacle> {
+    let originals = &pairing.definition.partitions;
+    if languages.are_like()
+        && !languages.are_the_same
+        && originals.iter().any(|it| it.bounds.starts_with("DEFAULT"))
+    {
+        return Err("the target has no DEFAULT partitions".into());
+    }
     // MySQL and MariaDB allow the same few functions here.
     let languages = Languages {
         are_the_same: languages.are_like(),
@@ -163,7 +187,6 @@ fn as_clauses(
     let translator = Translator { pairing, languages };
     let sql = translator.verbatim(key)?;
     require_key_of_source(pairing)?;
-    let originals = &pairing.definition.partitions;
     if originals.iter().any(|it| it.bounds.starts_with("VALUES")) {
         require_same_order(translator, key)?;
     }
@@ -196,11 +219,14 @@ fn require_same_order(translator: Translator<'_>, key: &Code) -> Result<(), Obst
     Ok(())
 }
 
-/// Servers differ in their blanks, parentheses and quotes, but not within a string.
+/// Servers differ in their blanks, parentheses, quotes and `MOD`, but not within a string.
 fn are_spelt_alike(one: &str, other: &str) -> bool {
     let bare = |sql: &str| {
         let spell = |(place, piece): (usize, &str)| match place % 2 {
-            0 => piece.replace([' ', '`', '(', ')'], "").to_lowercase(),
+            0 => piece
+                .replace([' ', '`', '(', ')'], "")
+                .to_lowercase()
+                .replace("mod", "%"),
             _ => piece.to_owned(),
         };
         Vec::from_iter(sql.split('\'').enumerate().map(spell))

@@ -36,6 +36,7 @@ fn each_kind_of_mysql_is_copied_and_followed(db: Pair) {
               PARTITION BY LIST COLUMNS (land) (PARTITION eu VALUES IN ('de'));
           CREATE TABLE hashed (id int PRIMARY KEY) PARTITION BY LINEAR HASH (id) PARTITIONS 3;
           CREATE TABLE keyed (id varchar(9) PRIMARY KEY) PARTITION BY KEY ALGORITHM = 1 () PARTITIONS 2;
+          CREATE TABLE prefixed (id int, name varchar(50), PRIMARY KEY (id, name(5)));
           INSERT INTO ranged VALUES (1, '2020-01-01'); INSERT INTO hashed VALUES (1), (2);
           INSERT INTO listed VALUES (1, 'é'), (2, 'a\\b'), (3, 'it''s');
           INSERT INTO caseless VALUES (1, 'DE'); INSERT INTO keyed VALUES ('a')",
@@ -56,6 +57,10 @@ fn each_kind_of_mysql_is_copied_and_followed(db: Pair) {
     db.source.execute("ALTER TABLE hashed COALESCE PARTITION 1");
     let drift = format!("created: the partitioning of {}.hashed", db.source.name);
     job.run().succeeds().says(&drift).never_says("ALTER");
+    db.source.execute("ALTER TABLE keyed REMOVE PARTITIONING");
+    job.run()
+        .succeeds()
+        .says(&format!("the partitioning of {}.keyed", db.source.name));
     job.verify().succeeds();
 }
 
@@ -77,8 +82,23 @@ fn mysql_s_are_copied_and_followed_also_into_mariadb() {
             job.run().succeeds().never_says("not copied");
         }
         assert_eq!(partitions(&mariadb).len(), 2);
+        mariadb_s_are_copied_or_listed_in(&source.sibling());
         each_kind_of_mysql_is_copied_and_followed(db);
     });
+}
+
+fn mariadb_s_are_copied_or_listed_in(mysql: &Db) {
+    let source = Db::new(Kind::MariaDb);
+    source.execute(
+        "CREATE TABLE thirds (id int PRIMARY KEY)
+             PARTITION BY LIST (id MOD 3) (PARTITION a VALUES IN (0, 1, 2));
+         CREATE TABLE open (id int PRIMARY KEY)
+             PARTITION BY LIST (id) (PARTITION a VALUES IN (1), PARTITION rest DEFAULT)",
+    );
+    let run = Job::sync(&source, mysql, ALL).run().succeeds();
+    run.says("no DEFAULT partitions")
+        .never_says("has changed it");
+    assert_eq!(partitions(mysql).len(), 1);
 }
 
 #[test]
