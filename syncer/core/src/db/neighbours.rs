@@ -33,13 +33,14 @@ pub trait Neighbours: Send + Sync {
     /// and name, the events as words, and the code. That is NULL where this login may not read it.
     /// Then the trigger's name, and `Y` if it runs for each row, without a column list or a
     /// condition, and at a time when it can change that row. A condition that is no part of the
-    /// code follows the events, after the word `on`.
+    /// code follows the events, after the words `on` and `when`. Among the events is the word
+    /// `after` if the row is stored by the time that it runs.
     fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
         None
     }
 
     /// What a trigger can call: the name, and the code or NULL. Code with the word EXECUTE may
-    /// change any table that it names.
+    /// change any table that it names. That of a procedure with an output parameter ends in INOUT.
     fn routines(&self) -> Option<String> {
         None
     }

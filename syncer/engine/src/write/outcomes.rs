@@ -49,8 +49,8 @@ pub(super) struct Due<'a> {
 /// A stored row, beside the one that is given for it.
 struct Stored {
     outcome: String,
-    /// By the place of each updated column that is not as given: a digest of its value.
-    differences: BTreeMap<usize, String>,
+    /// The places of the updated columns that are not as given.
+    differences: BTreeSet<usize>,
 }
 
 impl Outcomes {
@@ -208,25 +208,19 @@ impl Tracker {
 
     fn is_rewritten(&self, stored: &Stored) -> bool {
         let mut places = self.rewriting.places.iter();
-        places.any(|place| stored.differences.contains_key(place))
+        places.any(|place| stored.differences.contains(place))
     }
 
     /// Whether a further write of the same row would bring it no closer to the source's.
     fn is_final(&self, before: Option<&Stored>, after: &Stored) -> bool {
         let version = self.target_plan.write.version;
-        let is_held_back = version.is_some_and(|place| after.differences.contains_key(&place));
+        let is_held_back = version.is_some_and(|place| after.differences.contains(&place));
         if is_held_back || !self.is_rewritten(after) {
             return false;
         }
         let Some(before) = before else { return true };
-        let places = |stored: &Stored| BTreeSet::from_iter(stored.differences.keys().copied());
-        let has_come_closer = !places(before).is_subset(&places(after));
-        let may_go_further = has_come_closer && !self.rewriting.repeats_updates;
-        let has_old_value = |place: &usize| {
-            let value = after.differences.get(place);
-            value.is_some() && value == before.differences.get(place)
-        };
-        !may_go_further && !self.rewriting.withheld.iter().any(has_old_value)
+        let has_come_closer = !before.differences.is_subset(&after.differences);
+        !has_come_closer || self.rewriting.repeats_updates
     }
 
     /// One for each of `rows`, which are few.
@@ -248,16 +242,15 @@ impl Tracker {
     fn compare(&self, given: Row<'_>, stored: Row<'_>) -> Stored {
         let write = &self.target_plan.write;
         let values = given.values().zip(stored.values()).enumerate();
-        let mut differences = BTreeMap::new();
+        let mut differences = BTreeSet::new();
         for (place, (given, stored)) in values.filter(|it| write.update_columns.contains(&it.0)) {
             let spelling = |value| {
                 let mut bytes = Vec::new();
                 comparable_as_spelt(value, &write.columns[place], &mut bytes);
                 bytes
             };
-            let stored = spelling(stored);
-            if spelling(given) != stored {
-                differences.insert(place, names::long_digest([stored]));
+            if spelling(given) != spelling(stored) {
+                differences.insert(place);
             }
         }
         let parts = [self.basis.as_bytes(), given.as_bytes(), stored.as_bytes()];

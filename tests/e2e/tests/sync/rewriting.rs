@@ -19,10 +19,15 @@ fn a_trigger_that_stamps_our_rows_is_named_and_they_are_not_rewritten(db: Pair) 
              CREATE FUNCTION clear() RETURNS trigger LANGUAGE plpgsql
                  AS 'BEGIN NEW.rare := 0; RETURN NEW; END';
              CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION put();
-             CREATE TRIGGER seldom BEFORE UPDATE OF id ON t FOR EACH ROW EXECUTE FUNCTION clear()"],
+             CREATE TRIGGER seldom BEFORE UPDATE OF id ON t FOR EACH ROW EXECUTE FUNCTION clear();
+             CREATE TABLE log (entry json);
+             CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql
+                 AS 'BEGIN INSERT INTO log VALUES (to_json(NEW)); RETURN NULL; END';
+             CREATE TRIGGER audit AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION audit()"],
         Kind::MariaDb => &[
             "CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW SET NEW.stamp = OLD.stamp + 100",
-            "CREATE TRIGGER seldom BEFORE UPDATE ON t FOR EACH ROW SET @seen = NEW.rare = 0",
+            "CREATE TRIGGER seldom BEFORE UPDATE ON t FOR EACH ROW
+             SET NEW.rare = IF(NEW.id < 0, 0, NEW.rare)",
         ],
         Kind::Oracle => &[
             "CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW
@@ -31,7 +36,7 @@ fn a_trigger_that_stamps_our_rows_is_named_and_they_are_not_rewritten(db: Pair) 
              BEGIN :NEW.rare := 0; END;",
         ],
         Kind::Sqlite => &["CREATE TRIGGER touch AFTER UPDATE ON t
-                 BEGIN UPDATE t SET stamp = 101 WHERE id = NEW.id; END;
+                 BEGIN UPDATE t SET stamp = OLD.stamp + 100 WHERE id = NEW.id; END;
              CREATE TRIGGER seldom AFTER UPDATE OF id ON t
                  BEGIN UPDATE t SET rare = 0 WHERE id = NEW.id; END"],
     };
@@ -187,4 +192,80 @@ fn a_change_that_a_trigger_withholds_for_now_arrives_later() {
     db.target.execute("DELETE FROM frozen");
     job.run().succeeds();
     assert_eq!(db.rows(), ["1|2|f", "2|2|t"]);
+}
+
+#[test]
+fn no_write_is_skipped_on_a_guess_about_a_trigger() {
+    let db = Pair::new(Kind::Postgres);
+    db.target.execute(
+        "CREATE TABLE flags AS SELECT true AS loud;
+         CREATE FUNCTION inmost(x text) RETURNS text LANGUAGE sql AS 'SELECT upper(x)';
+         CREATE FUNCTION shout(x text) RETURNS text LANGUAGE sql AS 'SELECT inmost(x)'",
+    );
+    let triggers = [
+        (
+            "looped",
+            "BEFORE",
+            "FOR i IN 1..0 LOOP NEW.a := now(); END LOOP",
+        ),
+        ("whole", "BEFORE", "NEW.a := trim(to_jsonb(NEW) ->> 'a')"),
+        ("parted", "BEFORE", "NEW.a := now()"),
+        ("called", "BEFORE", "NEW.a := shout(NEW.a)"),
+        (
+            "flagged",
+            "BEFORE",
+            "IF (SELECT loud FROM flags) THEN NEW.a := upper(NEW.a); END IF",
+        ),
+        (
+            "later",
+            "AFTER",
+            "UPDATE later SET a = shout(a) WHERE id = NEW.id AND a <> shout(a)",
+        ),
+    ];
+    for (table, timing, code) in triggers {
+        let create = format!("CREATE TABLE {table} (id int PRIMARY KEY, a text)");
+        db.source.execute(&create);
+        db.source.insert(table, ["1, 'old'"]);
+        db.target.execute(&match table {
+            "parted" => format!(
+                "{create} PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT"
+            ),
+            _ => create,
+        });
+        db.target.execute(&format!(
+            "CREATE FUNCTION {table}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {code}; RETURN NEW; END $$;
+             CREATE TRIGGER own {timing} INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION {table}()"
+        ));
+    }
+    db.target.execute("ALTER TABLE part DISABLE TRIGGER own");
+    let entries = triggers.map(|(table, ..)| format!("{{source: {table}}}"));
+    let job = db.job(&format!("tables: [{}]", entries.join(", ")));
+    let stored = || triggers.map(|(table, ..)| db.target.value(&format!("SELECT a FROM {table}")));
+    job.run().succeeds();
+
+    for (table, ..) in triggers {
+        db.source.execute(&format!("UPDATE {table} SET a = 'new'"));
+    }
+    job.run().succeeds();
+    job.run().succeeds();
+    assert_eq!(stored(), ["new", "new", "new", "NEW", "NEW", "NEW"]);
+
+    db.target.execute(
+        "UPDATE flags SET loud = false;
+         CREATE OR REPLACE FUNCTION inmost(x text) RETURNS text LANGUAGE sql AS 'SELECT x'",
+    );
+    job.run().succeeds();
+    assert_eq!(stored(), ["new"; 6]);
+}
+
+#[test]
+fn a_column_that_a_procedure_may_set_is_named() {
+    let db = Pair::new(Kind::MariaDb);
+    db.both("CREATE TABLE t (id int PRIMARY KEY, a text)");
+    db.target.execute(
+        "CREATE PROCEDURE shout(INOUT x text) SET x = upper(x);
+         CREATE TRIGGER own BEFORE INSERT ON t FOR EACH ROW CALL shout(NEW.a)",
+    );
+    let job = db.job("tables: [{source: t}]");
+    job.check().succeeds().says("t.a by own");
 }

@@ -12,8 +12,8 @@ impl Neighbours for MysqlNeighbours {
     fn triggers(&self, schemas: &BTreeSet<&str>) -> Option<String> {
         let of_schema = |schema: &&str| {
             format!(
-                "SELECT event_object_schema, event_object_table, event_manipulation, NULLIF(action_statement, ''), \
-                        trigger_name, IF(action_timing = 'BEFORE', 'Y', 'N') \
+                "SELECT event_object_schema, event_object_table, CONCAT(action_timing, ' ', event_manipulation), \
+                        NULLIF(action_statement, ''), trigger_name, IF(action_timing = 'BEFORE', 'Y', 'N') \
                  FROM information_schema.triggers WHERE event_object_schema = {}",
                 portable_text(schema)
             )
@@ -29,7 +29,10 @@ impl Neighbours for MysqlNeighbours {
 
     fn routines(&self) -> Option<String> {
         Some(
-            "SELECT routine_name, routine_definition FROM information_schema.routines WHERE routine_schema <> 'sys'"
+            "SELECT routine_name, CONCAT(routine_definition, IF(routine_name IN ( \
+                 SELECT specific_name FROM information_schema.parameters \
+                 WHERE parameter_mode LIKE '%OUT'), '; INOUT', '')) \
+             FROM information_schema.routines WHERE routine_schema <> 'sys'"
                 .into(),
         )
     }

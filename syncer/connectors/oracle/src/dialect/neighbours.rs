@@ -11,7 +11,8 @@ const WITH_CODE: &str = "'PROCEDURE', 'FUNCTION', 'PACKAGE BODY'";
 impl Neighbours for OracleNeighbours {
     /// Any right on a table shows the code of its triggers.
     fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
-        let sql = "SELECT TABLE_OWNER, TABLE_NAME, TRIGGERING_EVENT || ' ON ' || WHEN_CLAUSE, \
+        let sql = "SELECT TABLE_OWNER, TABLE_NAME, \
+                     TRIGGER_TYPE || ' ' || TRIGGERING_EVENT || ' ON WHEN ' || WHEN_CLAUSE, \
                      TRIGGER_BODY, TRIGGER_NAME, \
                      CASE WHEN TRIGGER_TYPE = 'BEFORE EACH ROW' AND WHEN_CLAUSE IS NULL \
                           AND NOT UPPER(DESCRIPTION) LIKE '%UPDATE%OF%' THEN 'Y' ELSE 'N' END \

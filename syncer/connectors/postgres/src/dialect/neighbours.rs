@@ -21,25 +21,26 @@ fn id_of(table: &TableName) -> String {
 const CODE: &str = "CASE WHEN lanname NOT IN ('sql', 'plpgsql') THEN 'EXECUTE ' || prosrc
                          WHEN prosrc = '' THEN pg_get_functiondef(p.oid) ELSE prosrc END";
 
-/// Code to the same effect as the trigger functions in C that come with the server. Each sets the
+/// Code of the same form as the trigger functions in C that come with the server. Each sets the
 /// column that its first argument names.
 const READY_MADE: &str = r#"format(
     CASE WHEN lanname NOT IN ('c', 'internal') OR tgnargs = 0 THEN NULL
          WHEN prosrc = 'moddatetime' THEN 'NEW.%I := now()'
          WHEN prosrc = 'insert_username' THEN 'NEW.%I := current_user'
          WHEN prosrc = 'autoinc' OR prosrc LIKE 'tsvector_update_trigger%'
-         THEN 'IF needed THEN NEW.%I := derived; END IF' END,
+         THEN 'IF NEW.%1$I IS NULL THEN NEW.%1$I := 0; END IF' END,
     convert_from(substring(tgargs FOR greatest(position(decode('00', 'hex') IN tgargs) - 1, 0)),
                  getdatabaseencoding()))"#;
 
 impl Neighbours for PostgresNeighbours {
-    /// In `tgtype`, 3 is BEFORE EACH ROW, 4 is INSERT, 8 is DELETE and 16 is UPDATE. Of a
-    /// trigger's condition, the code gets only the keyword.
+    /// In `tgtype`, 3 is BEFORE EACH ROW, 4 is INSERT, 8 is DELETE, 16 is UPDATE and 64 is INSTEAD
+    /// OF. Of a trigger's condition, the code gets only the keyword.
     fn triggers(&self, _schemas: &BTreeSet<&str>) -> Option<String> {
         Some(format!(
             r"SELECT nspname::text, relname::text, events, code, name::text, is_plain FROM (
                   SELECT tgrelid, tgenabled,
-                         concat(CASE WHEN tgtype & 4 > 0 THEN 'insert ' END, CASE WHEN tgtype & 8 > 0 THEN 'delete ' END,
+                         concat(CASE WHEN tgtype & 66 = 0 THEN 'after ' END,
+                                CASE WHEN tgtype & 4 > 0 THEN 'insert ' END, CASE WHEN tgtype & 8 > 0 THEN 'delete ' END,
                                 CASE WHEN tgtype & 16 > 0 THEN 'update' END,
                                 ' on ', pg_get_triggerdef(pg_trigger.oid)),
                          coalesce({READY_MADE}, {CODE} || '; ' || replace(encode(tgargs, 'escape'), E'\\000', ' '))

@@ -31,13 +31,17 @@ macro_rules! with_holders {
     };
 }
 
-/// In `tgtype`, 1 is for each row, 2 is BEFORE and 4 is INSERT.
+/// In `tgtype`, 1 is for each row, 2 is BEFORE, 4 is INSERT, 16 is UPDATE and 64 is INSTEAD OF.
+/// Code that reads neither the old row nor a table cannot put the old values back.
 const MEDDLING: &str = concat!(
     with_holders!(),
-    ", triggers AS (SELECT tgtype FROM pg_trigger
+    ", triggers AS (SELECT tgtype, tgtype & 64 > 0 OR tgoldtable IS NOT NULL OR lanname <> 'plpgsql'
+                                   OR prosrc ~* '[[:<:]](old|select|execute)[[:>:]]' AS may_restore
+                    FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
                     WHERE tgrelid = ANY (ARRAY (SELECT oid FROM holders)) AND NOT tgisinternal AND tgenabled <> 'D')
      SELECT EXISTS (SELECT FROM triggers) OR bool_or(relhasrules OR row_security_active(oid)),
-            EXISTS (SELECT FROM triggers WHERE tgtype & 7 = 7),
+            EXISTS (SELECT FROM triggers WHERE tgtype & 7 = 7)
+                OR NOT bool_or(relhasrules) AND (SELECT NOT bool_or(may_restore) FROM triggers WHERE tgtype & 16 > 0),
             bool_or(relkind = 'v'),
             current_setting('track_counts')::bool AND bool_and(relkind <> 'f')
      FROM pg_class WHERE oid = ANY (ARRAY (SELECT oid FROM holders))"
@@ -52,8 +56,7 @@ const TALLY: &str = concat!(
 );
 
 pub struct Watch {
-    /// A trigger may have rewritten the stored rows on their way in, and then does so again with
-    /// each update.
+    /// A trigger may have rewritten the stored rows, and then does so again with each update.
     rewrites_rows: bool,
     /// Its trigger may take a row by updating one.
     is_view: bool,

@@ -2,6 +2,7 @@
 //! of them.
 
 mod own_row;
+mod plain;
 mod program;
 mod rewriting;
 mod stamps;
@@ -67,6 +68,10 @@ struct Trigger {
 impl Trigger {
     fn fires_on(&self, event: &str) -> bool {
         self.events.iter().any(|own| own == event)
+    }
+
+    fn runs_after(&self) -> bool {
+        self.events.iter().any(|word| word == "after")
     }
 }
 
@@ -279,6 +284,9 @@ impl Programs {
                 routines.insert(call[call.len() - 1].clone(), vec![None]);
             }
         }
+        for program in triggers.iter_mut().flat_map(|it| &mut it.program) {
+            program.own_row.follow_calls(&routines);
+        }
         Ok(Some(Programs { triggers, routines }))
     }
 
@@ -291,7 +299,7 @@ impl Programs {
             rewriting: self.rewriting(own),
             ..Triggered::default()
         };
-        let reach = self.reach_of(own);
+        let reach = self.reach_from(self.fired_by(own), own);
         let changes = || reach.changes.iter();
         for other in all.iter().filter(|it| it.table.name != own.table.name) {
             let name = &other.table.name;
@@ -339,11 +347,12 @@ impl Programs {
     }
 
     /// Follows calls, and the triggers of each table that is changed on the way.
-    fn reach_of(&self, target_plan: &TargetPlan) -> Reach {
-        let mut waiting: Vec<_> = self
-            .fired_by(target_plan)
-            .map(|trigger| trigger.program.clone())
-            .collect();
+    fn reach_from<'a>(
+        &self,
+        triggers: impl IntoIterator<Item = &'a Trigger>,
+        target_plan: &TargetPlan,
+    ) -> Reach {
+        let mut waiting = Vec::from_iter(triggers.into_iter().map(|it| it.program.clone()));
         let mut entered: BTreeSet<TableName> = holders(target_plan).collect();
         let mut reach = Reach::default();
         let mut called = BTreeSet::new();

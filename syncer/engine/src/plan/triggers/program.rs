@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use redoflow_core::db::TableName;
-use redoflow_core::names;
 use regex::Regex;
 
 use super::own_row::OwnRow;
@@ -48,13 +47,11 @@ pub(super) struct Program {
     pub bare_calls: Vec<Vec<String>>,
     /// It builds statements as it runs, so it may change any table among its `words`.
     pub is_dynamic: bool,
-    /// The columns of its own row that it overwrites, whatever they held.
+    /// The columns of its own row that it seems to overwrite, whatever they held. That is reason to
+    /// refuse an entry, but none to skip a write.
     pub stamps: BTreeSet<String>,
     pub own_row: OwnRow,
-    /// Of its text.
-    pub digest: String,
-    /// Each without its strings.
-    statements: Vec<Vec<String>>,
+    pub text: String,
 }
 
 #[derive(Clone)]
@@ -107,43 +104,8 @@ impl Program {
             is_dynamic,
             stamps,
             own_row: OwnRow::of(&statements),
-            digest: names::digest([text]),
-            statements,
+            text: text.to_owned(),
         }
-    }
-
-    /// The column that it overwrites by `UPDATE table SET column = ... WHERE key = NEW.key`, which
-    /// is how SQLite's triggers do it.
-    pub fn later_stamps(&self, table: &str, key: &[String]) -> Vec<String> {
-        let has_condition = ["if", "case", "when"]
-            .iter()
-            .any(|it| self.words.contains(*it));
-        let is_key = |name: &str| name == "rowid" || key == [name];
-        let stamp = |statement: &Vec<String>| {
-            let words: Vec<&str> = statement.iter().map(String::as_str).collect();
-            let [
-                "update",
-                own,
-                "set",
-                column,
-                "=",
-                ref value @ ..,
-                "where",
-                one,
-                "=",
-                "new" | "old",
-                ".",
-                other,
-            ] = words[..]
-            else {
-                return None;
-            };
-            let is_own_row = own == table.to_lowercase() && one == other && is_key(one);
-            let is_plain = !value.contains(&column) && !value.contains(&"where");
-            (is_own_row && is_plain).then(|| column.to_owned())
-        };
-        let statements = self.statements.iter().filter(|_| !has_condition);
-        statements.filter_map(stamp).collect()
     }
 }
 

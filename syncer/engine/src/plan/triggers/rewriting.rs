@@ -16,25 +16,23 @@ const TELLING_WORDS: [&str; 4] = ["old", "tg_op", "inserting", "updating"];
 pub struct Rewriting {
     /// Of the written columns that they may change.
     pub places: BTreeSet<usize>,
-    /// It changes with the triggers, and with the routines that they name.
+    /// It changes with the triggers.
     pub digest: String,
     /// An update with the values of the last update changes them in the same way.
     pub repeats_updates: bool,
     /// So does one with the values of the insert.
     pub repeats_inserts: bool,
-    /// The places where they may keep an old value now, and let the same change pass later.
-    pub withheld: BTreeSet<usize>,
 }
 
 impl Programs {
-    /// `None` if they change no written column, or some of their code cannot be read.
+    /// `None` if they change no written column, or are not known to be plain.
     pub(super) fn rewriting(&self, target_plan: &TargetPlan) -> Option<Rewriting> {
         let mut texts = BTreeSet::new();
-        for trigger in self.fired_by(target_plan) {
-            let program = trigger.program.as_ref()?;
-            let own = [&trigger.name, &trigger.heading, &program.digest];
-            let own = own.map(String::as_str).into_iter();
-            texts.insert(names::digest(own.chain(self.routines_named_by(program))));
+        for (trigger, _) in self.plain_triggers(target_plan)? {
+            let code = &trigger.program.as_ref()?.text;
+            texts.insert(names::digest(
+                [&trigger.name, &trigger.heading, code].map(String::as_str),
+            ));
         }
         let on = |event| {
             self.fired_by(target_plan)
@@ -44,7 +42,6 @@ impl Programs {
         let assigning = |event| Vec::from_iter(on(event).filter(|it| !assigned(it).is_empty()));
         let on_update = assigning("update");
         let repeats_updates = on_update.iter().all(|it| it.treats_writes_alike());
-        let withheld = on("update").flat_map(|it| it.withheld_places(target_plan));
         // MySQL's upsert also takes what a trigger of its insert has made of the row.
         let places = BTreeSet::from_iter(self.fired_by(target_plan).flat_map(assigned));
         (on("update").next().is_some() && !places.is_empty()).then(|| Rewriting {
@@ -52,28 +49,11 @@ impl Programs {
             digest: names::digest(texts),
             repeats_updates,
             repeats_inserts: repeats_updates && have_same_code(&assigning("insert"), &on_update),
-            withheld: withheld.collect(),
         })
-    }
-
-    fn routines_named_by<'a>(&'a self, program: &'a Program) -> impl Iterator<Item = &'a str> {
-        let routines = program.words.iter().filter_map(|it| self.routines.get(it));
-        routines.flatten().flatten().map(String::as_str)
     }
 }
 
 impl Trigger {
-    fn withheld_places(&self, target_plan: &TargetPlan) -> Vec<usize> {
-        let rows = self.program.iter().map(|program| &program.own_row);
-        let mut rows = rows.filter(|row| row.looks_elsewhere || !self.is_unconditional);
-        let Some(row) = rows.next() else {
-            return Vec::new();
-        };
-        let written = target_plan.write.names().enumerate();
-        let restored = written.filter(|(_, name)| row.may_restore(&name.to_lowercase()));
-        restored.map(|(place, _)| place).collect()
-    }
-
     fn treats_writes_alike(&self) -> bool {
         let is_blind = |it: &Program| TELLING_WORDS.iter().all(|word| !it.words.contains(*word));
         self.is_unconditional && self.program.as_ref().is_some_and(is_blind)
@@ -84,7 +64,9 @@ impl Trigger {
 fn have_same_code(on_insert: &[&Trigger], on_update: &[&Trigger]) -> bool {
     let is_same = |(one, other): (&&Trigger, &&Trigger)| {
         let programs = one.program.as_ref().zip(other.program.as_ref());
-        one.is_unconditional && programs.is_some_and(|(one, other)| one.digest == other.digest)
+        one.is_unconditional
+            && one.exact_table == other.exact_table
+            && programs.is_some_and(|(one, other)| one.text == other.text)
     };
     on_insert.len() == on_update.len() && on_insert.iter().zip(on_update).all(is_same)
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use redoflow_core::db::Action;
+use redoflow_core::db::{Action, TableName};
 
+use super::plain::{PlainCode, Subject};
 use super::{Programs, Trigger, holders, may_mean, touches_other_rows};
 use crate::plan::{Notes, TargetPlan};
 
@@ -60,38 +61,72 @@ impl Programs {
         rewritten
     }
 
-    /// See [`super::Triggered::stamped`]. It leaves out any column of which it is not sure.
+    /// See [`super::Triggered::stamped`].
     pub(super) fn stamped_columns(&self, target_plan: &TargetPlan) -> BTreeSet<usize> {
         let table = &target_plan.table;
-        let is_on_every_update = |trigger: &&Trigger| {
-            trigger.is_unconditional
-                && trigger.fires_on("update")
-                && trigger.exact_table == table.name
-                && !table.family.has_heirs()
-        };
-        let triggers = self.fired_by(target_plan).filter(is_on_every_update);
-        let key = target_plan.write.key_columns();
-        let key = Vec::from_iter(key.map(|column| column.name.to_lowercase()));
-        let mut stamps = BTreeSet::new();
-        for program in triggers.filter_map(|trigger| trigger.program.as_ref()) {
-            stamps.extend(&program.stamps & &program.own_row.assigned);
-            stamps.extend(program.later_stamps(&table.name.name, &key));
-        }
-        // Another trigger may read the value, and columns may differ only in their case.
-        let is_plain = |name: &String| {
-            let programs = self.fired_by(target_plan).map(|it| it.program.as_ref());
-            let is_read = programs.into_iter().any(|it| {
-                it.is_none_or(|it| it.own_row.is_replaced || it.own_row.read.contains(name))
+        let triggers = self.plain_triggers(target_plan).unwrap_or_default();
+        let stamps_of = |holder: &TableName| {
+            let on_every_update = triggers.iter().filter(|(trigger, _)| {
+                trigger.is_unconditional
+                    && trigger.fires_on("update")
+                    && trigger.exact_table == *holder
             });
-            let namesakes = table
-                .columns
-                .iter()
-                .filter(|it| it.name.to_lowercase() == *name);
-            !is_read && namesakes.count() == 1
+            BTreeSet::from_iter(on_every_update.flat_map(|(_, code)| code.stamps.clone()))
         };
-        stamps.retain(is_plain);
+        let mut stamps = stamps_of(&table.name);
+        // A trigger can be disabled on one partition.
+        for member in &table.family.members {
+            stamps = &stamps & &stamps_of(&member.name);
+        }
+        stamps.retain(|name| triggers.iter().all(|(_, code)| !code.reads(name)));
         places(target_plan, &stamps).collect()
     }
+
+    /// The triggers that can change the written row. `None` unless the row alone decides how.
+    pub(super) fn plain_triggers<'a>(
+        &'a self,
+        target_plan: &'a TargetPlan,
+    ) -> Option<Vec<(&'a Trigger, PlainCode)>> {
+        let subject = subject(target_plan)?;
+        let mut triggers = Vec::new();
+        for trigger in self.fired_by(target_plan) {
+            if !self.only_observes(trigger, target_plan) {
+                let code = &trigger.program.as_ref()?.text;
+                triggers.push((trigger, PlainCode::parse(&trigger.heading, code, &subject)?));
+            }
+        }
+        // One may act on the time that another has put into the row.
+        for (trigger, code) in &triggers {
+            let mut others = triggers.iter().filter(|it| it.0.name != trigger.name);
+            if others.any(|(_, other)| code.fresh.iter().any(|column| other.reads(column))) {
+                return None;
+            }
+        }
+        Some(triggers)
+    }
+
+    /// As an audit trigger does, which runs once the row is stored and writes only elsewhere.
+    fn only_observes(&self, trigger: &Trigger, target_plan: &TargetPlan) -> bool {
+        let reach = self.reach_from([trigger], target_plan);
+        let is_reached = |table: TableName| {
+            let mut changes = reach.changes.iter();
+            reach.suspects.contains(&table.name) || changes.any(|it| may_mean(&it.table, &table))
+        };
+        trigger.runs_after() && !reach.is_partly_hidden && !holders(target_plan).any(is_reached)
+    }
+}
+
+/// `None` if columns differ only in their case.
+fn subject(TargetPlan { table, write, .. }: &TargetPlan) -> Option<Subject> {
+    let columns = BTreeSet::from_iter(table.columns.iter().map(|it| it.name.to_lowercase()));
+    (columns.len() == table.columns.len()).then(|| Subject {
+        name: table.name.name.to_lowercase(),
+        key: write
+            .key_columns()
+            .map(|it| it.name.to_lowercase())
+            .collect(),
+        columns,
+    })
 }
 
 impl Trigger {
