@@ -134,8 +134,13 @@ pub async fn has_delete_trigger(client: &mut Client, table: &TableName) -> Resul
 }
 
 async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
+    // MariaDB lists a default as SQL, and that of a column without one as `NULL`.
+    let has_default = match session.flavor {
+        Flavor::MariaDb => "COALESCE(column_default, 'NULL') <> 'NULL'",
+        _ => "column_default IS NOT NULL",
+    };
     let sql = format!(
-        "SELECT column_name, column_type, is_nullable, column_default IS NOT NULL, LOWER(extra), collation_name \
+        "SELECT column_name, column_type, is_nullable, {has_default}, LOWER(extra), collation_name \
          FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
         is_table(table)
     );
@@ -173,6 +178,7 @@ async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>
             // MariaDB stores -0 as 0.
             keeps_spelling: session.flavor == Flavor::MySql
                 && matches!(declared.as_str(), "float" | "double"),
+            keeps_form: is_json,
             shown_as: types::shown_as(&declared),
             declared,
             ..Column::new(name, ty)

@@ -229,6 +229,16 @@ impl Types for MysqlDialect {
 }
 
 impl Queries for MysqlDialect {
+    fn inexact_value(&self, column: &Column) -> Option<String> {
+        let name = quote(&column.name);
+        match types::parts(&column.declared).0.as_str() {
+            // What an invalid value became outside strict mode. It reads as an empty text.
+            "enum" => Some(format!("{name} + 0 = 0")),
+            "json" => Some(super::json::has_typed_values(&name)),
+            _ => None,
+        }
+    }
+
     fn select_item(&self, sql: &str, column: &Column) -> String {
         charset::select_item(sql, column)
     }

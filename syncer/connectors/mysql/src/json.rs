@@ -128,6 +128,18 @@ fn literal(number: &str) -> Option<String> {
     is_decimal(digits).then(|| digits.to_owned())
 }
 
+/// Is true if the document `sql` holds a date, a time, bytes or a decimal, which its text gives
+/// back as a string or a double. These have other sizes, or else lose the zeros that end them. The
+/// text says nothing where it has a number that the server may misread.
+pub fn has_typed_values(sql: &str) -> String {
+    let text = format!("CAST({sql} AS CHAR)");
+    format!(
+        "JSON_STORAGE_SIZE({sql}) - JSON_STORAGE_FREE({sql}) <> JSON_STORAGE_SIZE({text}) \
+         OR LENGTH(CAST(CAST({text} AS JSON) AS CHAR)) <> LENGTH({text}) \
+         AND {text} NOT REGEXP '[0-9.]{{16}}|[0-9]e'"
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

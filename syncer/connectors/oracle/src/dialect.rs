@@ -167,6 +167,13 @@ impl Types for OracleDialect {
 }
 
 impl Queries for OracleDialect {
+    /// A zone's name, such as `Europe/Paris`, is read as its offset.
+    fn inexact_value(&self, column: &Column) -> Option<String> {
+        let name = self.quote(&column.name);
+        (TypeFamily::of(column) == TypeFamily::Zoned)
+            .then(|| format!("SUBSTR(TO_CHAR({name}, 'TZR'), 1, 1) NOT IN ('+', '-')"))
+    }
+
     fn select_item(&self, sql: &str, column: &Column) -> String {
         match self.facts.get() {
             Some(facts)

@@ -128,6 +128,7 @@ impl BaseType {
             uncut_type: self.rounds_unseen().then(|| self.bare.clone()),
             loss_check: loss::check_for(self.oid)
                 .filter(|_| matches!(ty, Type::Other | Type::Json)),
+            keeps_form: matches!(ty, Type::Json | Type::Interval { .. }),
             keeps_spelling: matches!(
                 ty,
                 Type::Number { .. }

@@ -41,6 +41,7 @@ fn column(name: &str, declared: &str) -> Column {
     Column {
         declared: declared.to_owned(),
         keeps_spelling: ty == Type::Float64,
+        keeps_form: ty == Type::Json,
         ..Column::new(name, ty)
     }
 }

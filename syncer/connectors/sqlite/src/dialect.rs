@@ -86,6 +86,7 @@ impl Spelling for SqliteDialect {
             Ok(ValueRef::Integer(number)) => number.to_string(),
             Ok(ValueRef::Real(number)) => format!("{number:e}").replace("inf", "9e999"),
             Ok(ValueRef::Blob(bytes)) => format!("x'{}'", hex::encode(bytes)),
+            Ok(ValueRef::Text(text)) if str::from_utf8(text).is_err() => values::text_literal(text),
             Ok(ValueRef::Text(text)) => {
                 format!(
                     "'{}'",

@@ -29,11 +29,19 @@ pub fn decode(stored: ValueRef<'_>, ty: Type, scratch: &mut String, out: &mut Ba
             Ok(text) if textual || matches!(stored, ValueRef::Text(_)) => {
                 from_text(text, ty, scratch)
             }
-            _ if textual || ty == Type::Other => Value::Bytes(bytes),
+            _ if textual => Value::Bytes(bytes),
+            _ if matches!(stored, ValueRef::Text(_)) => {
+                Value::Native(spell(text_literal(bytes), scratch))
+            }
             _ => Value::Native(spell(format_args!("x'{}'", hex::encode(bytes)), scratch)),
         },
     };
     out.push(value);
+}
+
+/// For text that is not UTF-8.
+pub fn text_literal(bytes: &[u8]) -> String {
+    format!("CAST(x'{}' AS TEXT)", hex::encode(bytes))
 }
 
 fn spell(value: impl std::fmt::Display, scratch: &mut String) -> &str {
@@ -165,12 +173,15 @@ fn exact_number(text: &str, scratch: &mut String) -> Option<ValueRef<'static>> {
 }
 
 fn native<'a>(text: &'a str, affinity: Affinity, scratch: &'a mut Scratch) -> ValueRef<'a> {
-    let blob = text
-        .strip_prefix("x'")
-        .and_then(|rest| hex::decode(rest.strip_suffix('\'')?).ok());
-    if let Some(bytes) = blob {
+    let bytes_between = |start, end| hex::decode(text.strip_prefix(start)?.strip_suffix(end)?).ok();
+    if let Some(bytes) = bytes_between("x'", "'") {
         scratch.bytes = bytes;
         return ValueRef::Blob(&scratch.bytes);
+    }
+    let is_invalid = |bytes: &Vec<u8>| str::from_utf8(bytes).is_err();
+    if let Some(bytes) = bytes_between("CAST(x'", "' AS TEXT)").filter(is_invalid) {
+        scratch.bytes = bytes;
+        return ValueRef::Text(&scratch.bytes);
     }
     let number = exact_number(text, &mut scratch.text).filter(|_| affinity != Affinity::Text);
     number.unwrap_or(ValueRef::Text(text.as_bytes()))

@@ -32,6 +32,16 @@ pub fn comparable_as_spelt(value: Value<'_>, column: &Column, out: &mut Vec<u8>)
     }
 }
 
+/// As [`comparable_as_spelt`], but it tells apart all that a write does. `value` must be as the
+/// server would give it back.
+#[inline]
+pub fn comparable_as_written(value: Value<'_>, column: &Column, out: &mut Vec<u8>) {
+    match column.keeps_form {
+        true => value.encode(out),
+        false => comparable_as_spelt(value, column, out),
+    }
+}
+
 /// Servers drop blanks, reorder members and respell numbers. This parser, unlike serde's, keeps
 /// every digit.
 fn encode_json(document: JsonValue<'_>, out: &mut Vec<u8>) {

@@ -12,7 +12,7 @@ mod types;
 mod value;
 
 pub use batch::{Batch, Row};
-pub use comparable::{comparable, comparable_as_spelt};
+pub use comparable::{comparable, comparable_as_spelt, comparable_as_written};
 pub use fit::{Limits, Misfit, converts, fit};
 pub use parts::Parts;
 pub use twin::Twin;

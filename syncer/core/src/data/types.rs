@@ -136,6 +136,8 @@ pub struct Column {
     /// It keeps what `=` ignores: the scale of `1.50`, the sign of `-0`, or the blanks that end a
     /// CHAR of any length.
     pub keeps_spelling: bool,
+    /// A write tells apart the forms of one value, as `1 day` and `24 hours`, or `[ 1]` and `[1]`.
+    pub keeps_form: bool,
     /// A float whose values stand for decimals of this type, as those of MySQL's `FLOAT(10,6)` do.
     pub shown_as: Option<Type>,
 }
@@ -190,6 +192,7 @@ impl Column {
             parts: None,
             fields: Vec::new(),
             keeps_spelling: false,
+            keeps_form: false,
             shown_as: None,
         }
     }

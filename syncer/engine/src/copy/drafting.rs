@@ -10,7 +10,7 @@ use super::lookup::Finder;
 use super::{Copier, Draft, Intent};
 use crate::plan::TargetPlan;
 use crate::transform::{Reject, Transformed};
-use crate::write::{Destination, Session, key_bytes, respell_rows};
+use crate::write::{Destination, Session, key_bytes, respell_as_written};
 
 impl Copier {
     pub(super) async fn draft_parcel(
@@ -29,7 +29,7 @@ impl Copier {
                 &owned_keys(draft, session, target_plan, keys).await?,
             )?;
         }
-        respell_rows(self.target.pool(), &to.write, &mut content.rows).await?;
+        respell_as_written(self.target.pool(), &to.write, &mut content.rows).await?;
         let offered = content.rows.len() as u64;
         if target_plan.exists && to.write.action != Action::Append {
             drop_forbidden(session, to, &mut content).await?;

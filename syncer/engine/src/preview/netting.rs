@@ -39,7 +39,7 @@ pub(super) async fn net(
     spool: &Spool,
     caveats: &mut Caveats,
 ) -> Result<()> {
-    let form = Form::new(&sheet.write);
+    let form = Form::as_written(&sheet.write);
     let mut sorted = sort(run, sheet, &form, spool).await?;
     if sheet.write.key.is_empty() {
         return net_keyless(sheet, sorted);

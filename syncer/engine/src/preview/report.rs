@@ -225,7 +225,7 @@ impl Counter<'_> {
     }
 
     fn count_changes(&mut self, sheet: &mut Sheet) -> Result<()> {
-        let form = Form::new(&sheet.write);
+        let form = Form::as_written(&sheet.write);
         sheet.rewind();
         let mut number = 0;
         while sheet.advance()? {

@@ -13,6 +13,7 @@
 
 mod build;
 mod condition;
+mod constants;
 mod creation;
 mod design;
 mod finisher;
@@ -33,6 +34,7 @@ mod translator;
 use std::collections::BTreeSet;
 
 pub(crate) use build::{clear_the_way, record_new_tables};
+pub(crate) use constants::constant_defaults;
 pub(crate) use design::design;
 pub(crate) use finisher::Finisher;
 use record::{Claim, Mark, Record};

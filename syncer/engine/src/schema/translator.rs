@@ -196,17 +196,21 @@ impl<'a> Translator<'a> {
     }
 
     pub fn parse(self, sql: &str) -> Option<Expr> {
-        let mut tokens = self.languages.source.features().syntax.tokens(sql)?;
-        // MySQL puts a character set before a string.
-        let is_charset = |token: &Token| {
-            matches!(token, Token::Word(word) if word.quote_style.is_none()
-                && word.value.starts_with("_utf8"))
-        };
-        tokens.retain(|token| !is_charset(token));
-        let mut parser = Parser::new(&PostgreSqlDialect {}).with_tokens(tokens);
-        let expression = parser.parse_expr().ok()?;
-        (parser.peek_token().token == Token::EOF).then_some(expression)
+        parse(self.languages.source, sql)
     }
+}
+
+pub(super) fn parse(dialect: &dyn SchemaSql, sql: &str) -> Option<Expr> {
+    let mut tokens = dialect.features().syntax.tokens(sql)?;
+    // MySQL puts a character set before a string.
+    let is_charset = |token: &Token| {
+        matches!(token, Token::Word(word) if word.quote_style.is_none()
+            && word.value.starts_with("_utf8"))
+    };
+    tokens.retain(|token| !is_charset(token));
+    let mut parser = Parser::new(&PostgreSqlDialect {}).with_tokens(tokens);
+    let expression = parser.parse_expr().ok()?;
+    (parser.peek_token().token == Token::EOF).then_some(expression)
 }
 
 /// Whether a CHAR's values arrive filled with blanks, in a column to which those are text.

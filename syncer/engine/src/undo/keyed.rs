@@ -11,7 +11,8 @@ use redoflow_core::db::{Action, KEYS_PER_LOOKUP, Write};
 use redoflow_core::spool::{Sorted, Sorter};
 
 use super::rows::Rows;
-use super::table::{Fitting, Restoring, Return};
+use super::table::{Fitting, Restoring, Return, Work};
+use super::unkept::Untouched;
 use crate::copy::SORT_BYTES;
 use crate::write::journal::{Change, Kind, digest, read_by_key};
 use crate::write::{Session, key_bytes, key_of};
@@ -159,17 +160,31 @@ impl Judge<'_> {
                 work.report.removed += 1;
                 work.removals.push(key)?;
             }
-            (Some(row), _) => {
-                let pairs = row.values().zip(stored.into_iter().flat_map(Row::values));
-                let differing = pairs.enumerate().filter(|(_, (one, other))| one != other);
-                work.differing.extend(differing.map(|(place, _)| place));
-                let mut filled = Batch::new();
-                fill(row, stored, &mut filled);
-                work.bring_back(Return::ByKey, filled.row(0))?;
-            }
+            (Some(row), None) => work.bring_back(Return::ByKey, row)?,
+            (Some(row), Some(stored)) => update_back(work, whole, row, stored)?,
         }
         Ok(state.is_some())
     }
+}
+
+/// Has `stored` given the values of `row`.
+fn update_back(work: &mut Work, whole: &Write, row: Row<'_>, stored: Row<'_>) -> Result<()> {
+    let mut way = Return::ByKey;
+    let mut values = Batch::new();
+    for (place, (earlier, now)) in row.values().zip(stored.values()).enumerate() {
+        let value = earlier.or(now);
+        let is_at_risk = work.inexact.contains(&place) && !whole.key.contains(&place);
+        if value != now {
+            work.differing.insert(place);
+        } else if is_at_risk && !value.is_null() {
+            way = Return::InPlace;
+            values.push(Value::Absent);
+            continue;
+        }
+        values.push(value);
+    }
+    values.end_row();
+    work.bring_back(way, values.row(0))
 }
 
 /// How the row, as it is `now`, differs from what `change` left. `None` if it does not.
@@ -185,18 +200,26 @@ fn difference(
         (Some(_), None) => return Some("it has been deleted since".into()),
         (Some(digests), Some(row)) => (digests.as_chunks::<4>().0, row),
     };
-    let mut scratch = Vec::new();
     let mut changed = Vec::new();
-    for ((value, column), origin) in row.values().zip(&whole.columns).zip(&fitting.origins) {
-        let is_changed = match origin {
+    let mut doubtful = None;
+    for (place, (value, column)) in row.values().zip(&whole.columns).enumerate() {
+        let is_changed = match (fitting.origins[place], &fitting.untouched[place]) {
             _ if value == Value::Absent => false,
-            Some(origin) => digest(value, column.ty, &mut scratch) != digests[*origin],
-            // Removing the row would lose what someone has put into a new column.
-            None => change.before.is_none() && !column.has_default && !value.is_null(),
+            (Some(origin), _) => !fitting.has_digest(whole, place, value, digests[origin]),
+            // Only removing the row would lose what someone has put into a new column.
+            (None, _) if change.before.is_some() => false,
+            (None, Untouched::Unknown) => {
+                doubtful = Some(&column.name);
+                false
+            }
+            (None, untouched) => !untouched.holds_for(value, column),
         };
         changed.extend(is_changed.then_some(column.name.as_str()));
     }
-    (!changed.is_empty()).then(|| format!("changed since in {}", changed.join(", ")))
+    match changed.is_empty() {
+        true => doubtful.map(|name| format!("it may have been changed in {name}, a new column")),
+        false => Some(format!("changed since in {}", changed.join(", "))),
+    }
 }
 
 /// The row from before `change`, which keeps what it has `now` in the columns that are newer.
@@ -230,6 +253,6 @@ fn is_alike(whole: &Write, one: Option<Row<'_>>, other: Option<Row<'_>>) -> bool
     let mut scratch = Vec::new();
     let mut pairs = one.values().zip(other.values()).zip(&whole.columns);
     pairs.all(|((one, other), column)| {
-        digest(one, column.ty, &mut scratch) == digest(other, column.ty, &mut scratch)
+        digest(one, column, &mut scratch) == digest(other, column, &mut scratch)
     })
 }

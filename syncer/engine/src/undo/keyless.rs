@@ -3,22 +3,16 @@
 //! The table is to have what it has now, and what was removed, less what was added. So each added
 //! row is paired with an equal one that is stored, or that a later run removed.
 
-use redoflow_core::data::{Batch, Row, Value, comparable_as_spelt};
+use redoflow_core::data::{Batch, Row, Value};
 use redoflow_core::db::{Action, SqlDialect, Write};
-use redoflow_core::spool::Sorter;
 use redoflow_core::{Result, bail};
 
+use super::pairing::{Pairing, Side};
 use super::rows::Rows;
 use super::table::{Restoring, Return};
-use crate::copy::SORT_BYTES;
 use crate::plan::whole_rows;
-use crate::write::journal::{Kind, read_locked};
+use crate::write::journal::{Kind, inexact_column, read_locked};
 use crate::write::{Backlog, Session};
-
-/// The first byte of a sorted row.
-const ADDED: u8 = 0;
-const STORED: u8 = 1;
-const REMOVED: u8 = 2;
 
 pub(super) async fn take_back(
     session: &mut Session,
@@ -42,7 +36,7 @@ pub(super) async fn take_back(
     // A row that is known by all of its values goes before one that any of several would match.
     let mut forms = Vec::from_iter(0..table.fittings.len());
     forms.retain(|&form| table.fittings[form].kind == Kind::Keyless);
-    forms.sort_by_key(|&form| std::cmp::Reverse(known_places(table, form).len()));
+    forms.sort_by_key(|&form| std::cmp::Reverse(known_columns(table, form)));
     for form in forms {
         removed = pair_off(session, backlog, table, form, removed).await?;
     }
@@ -54,9 +48,8 @@ pub(super) async fn take_back(
     Ok(())
 }
 
-fn known_places(table: &Restoring, form: usize) -> Vec<usize> {
-    let origins = &table.fittings[form].origins;
-    Vec::from_iter((0..origins.len()).filter(|&place| origins[place].is_some()))
+fn known_columns(table: &Restoring, form: usize) -> usize {
+    table.fittings[form].origins.iter().flatten().count()
 }
 
 /// Removes the rows that were added in one form. Gives the `removed` rows that none of them was.
@@ -71,12 +64,7 @@ async fn pair_off(
     let dialect = target.pool().sql()?;
     let plan = table.plan.clone();
     let whole = &plan.write;
-    let mut pairing = Pairing {
-        whole,
-        known: known_places(table, form),
-        sorter: Sorter::on(&table.work.spool, SORT_BYTES),
-        count: 0,
-    };
+    let mut pairing = Pairing::new(whole, &table.fittings[form], &table.work.spool);
     let mut region = Region::default();
     let mut fitted = Batch::new();
     table.history.each_record(|entry| {
@@ -85,15 +73,16 @@ async fn pair_off(
             fitted.clear();
             table.fittings[form].push(whole, Row::from_bytes(row), &mut fitted)?;
             region.include(fitted.row(0));
-            pairing.push(ADDED, fitted.row(0))?;
+            pairing.push(Side::Added, fitted.row(0))?;
         }
         Ok(())
     })?;
-    if pairing.count == 0 {
+    if pairing.is_empty() {
         return Ok(removed);
     }
     while let Some(rows) = removed.next_batch(&target)? {
-        rows.rows().try_for_each(|row| pairing.push(REMOVED, row))?;
+        rows.rows()
+            .try_for_each(|row| pairing.push(Side::Removed, row))?;
     }
     let region = region.predicate(dialect, whole);
     let by_own_key = own_key(dialect, table);
@@ -103,10 +92,10 @@ async fn pair_off(
     let mut stored = 0;
     read_locked(session, &wanted, region.clone(), |row| {
         stored += 1;
-        pairing.push(STORED, row)
+        pairing.push(Side::Stored, row)
     })
     .await?;
-    let mut pairs = pairing.finish(table)?;
+    let mut pairs = pairing.finish(&target, &mut table.work)?;
     if let Some(delete) = by_own_key {
         let to = table.to(delete);
         while let Some(rows) = pairs.going.next_batch(&target)? {
@@ -150,6 +139,15 @@ async fn rewrite(
              nothing was undone; give it a primary key, or drop that for the while"
         );
     }
+    let columns = &table.plan.write.columns;
+    if let Some(column) = inexact_column(session, name, columns, region.clone()).await? {
+        bail!(
+            Unsupported,
+            "{name} has no key, so other rows would have to be written again, which would change a value \
+             in {}; nothing was undone, so give it a primary key",
+            column.name
+        );
+    }
     let delete = target.pool().sql()?.delete_all(name, region.as_deref());
     if session.execute(name, &delete).await? != rows {
         bail!(DatabaseBusy, "another session is adding rows to {name}");
@@ -161,84 +159,6 @@ async fn rewrite(
         written.map_err(|error| error.at(name))?;
     }
     Ok(())
-}
-
-struct Pairing<'a> {
-    whole: &'a Write,
-    /// The places of the values by which the added rows are known.
-    known: Vec<usize>,
-    sorter: Sorter,
-    count: u64,
-}
-
-struct Pairs {
-    /// The stored rows that were added, and the others.
-    going: Rows,
-    going_count: u64,
-    staying: Rows,
-    removed: Rows,
-}
-
-impl Pairing<'_> {
-    /// Among equal rows the added ones come first. Then come the newest: those with the highest
-    /// values that the target gave them, and else those that were pushed last.
-    fn push(&mut self, side: u8, row: Row<'_>) -> Result<()> {
-        let mut key = Vec::new();
-        let mut others = Vec::new();
-        for (place, (value, column)) in row.values().zip(&self.whole.columns).enumerate() {
-            match self.known.contains(&place) {
-                // The row was removed before the column was added.
-                true => comparable_as_spelt(value.or(Value::Null), column, &mut key),
-                false => value.canonical().encode(&mut others),
-            }
-        }
-        let payload = [&[side][..], &key.len().to_be_bytes(), row.as_bytes()].concat();
-        self.count += 1;
-        others.extend(self.count.to_be_bytes());
-        key.push(u8::from(side != ADDED));
-        key.extend(others.iter().map(|byte| !byte));
-        self.sorter.push(&key, &payload)
-    }
-
-    fn finish(self, table: &mut Restoring) -> Result<Pairs> {
-        let work = &mut table.work;
-        let mut pairs = Pairs {
-            going: Rows::new(&work.spool),
-            going_count: 0,
-            staying: Rows::new(&work.spool),
-            removed: Rows::new(&work.spool),
-        };
-        let no_key = Write::new(self.whole.table.clone(), Action::Append, vec![], vec![]);
-        let mut leave = |rows: u64| {
-            let cause = "a row that was added has been changed or deleted since";
-            (0..rows).for_each(|_| work.report.leave(&no_key, Row::from_bytes(&[]), cause));
-        };
-        let mut sorted = self.sorter.finish()?;
-        let mut values = Vec::new();
-        let mut unpaired = 0;
-        while let Some((key, payload)) = sorted.next_entry()? {
-            let (length, row) = payload[1..].split_first_chunk().expect("`push` wrote it");
-            let known = &key[..usize::from_be_bytes(*length)];
-            if known != values {
-                leave(std::mem::take(&mut unpaired));
-                known.clone_into(&mut values);
-            }
-            let row = Row::from_bytes(row);
-            match (payload[0], unpaired) {
-                (ADDED, _) => unpaired += 1,
-                (STORED, 0) => pairs.staying.push(row)?,
-                (_, 0) => pairs.removed.push(row)?,
-                (STORED, _) => {
-                    unpaired -= 1;
-                    pairs.going_count += 1;
-                    pairs.going.push(row)?;
-                }
-                _ => unpaired -= 1,
-            }
-        }
-        leave(unpaired);
-        Ok(pairs)
-    }
 }
 
 /// The part of a table in which some rows lie, by their whole numbers and times.

@@ -10,12 +10,14 @@
 mod history;
 mod keyed;
 mod keyless;
+mod pairing;
 mod report;
 mod respelt;
 mod restoration;
 mod rows;
 mod stamps;
 mod table;
+mod unkept;
 
 use history::History;
 pub use history::KeptRun;

@@ -65,11 +65,11 @@ pub(super) async fn find_moves(
         } else if last_move.0 == stored {
             work.report.removed -= 1;
             work.moves.push(Row::from_bytes(&last_move.1))?;
+            // The stored row may differ from the one that returns in any column.
+            work.differing.extend(0..table.plan.write.columns.len());
         } else {
             work.removals.push(row)?;
         }
     }
-    // The stored row may differ from the one that returns in any column.
-    work.differing.extend(0..table.plan.write.columns.len());
     Ok(())
 }

@@ -25,6 +25,7 @@ pub(super) async fn restore(session: &mut Session, log: &Log, tables: Tables) ->
         };
         let outcome = judging.await;
         outcome.map_err(|error| error.at(&table.plan.table.name))?;
+        table.require_no_cascade()?;
     }
     for table in all.iter_mut().rev() {
         if !table.has(Kind::Keyed) {

@@ -22,7 +22,7 @@ pub(super) async fn note(
 ) -> Result<Option<String>> {
     let mut columns = BTreeSet::new();
     for ((way, places), mut rows) in std::mem::take(&mut table.work.returns) {
-        if way == Return::ByKey {
+        if way != Return::WithoutKey {
             let write = table.returning_write(way, &places);
             let changes = find(session, &write, &mut rows, &table.work.spool, &mut columns);
             let mut changes = changes.await?;

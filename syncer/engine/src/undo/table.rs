@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use redoflow_core::data::{self, Batch, Limits, Row, Value};
+use redoflow_core::data::{self, Batch, Column, Limits, Row, Value};
 use redoflow_core::db::{Action, Table, TableName, Write};
 use redoflow_core::spool::Spool;
 use redoflow_core::{Result, bail, error};
@@ -11,8 +11,9 @@ use redoflow_core::{Result, bail, error};
 use super::TableReport;
 use super::history::TableHistory;
 use super::rows::Rows;
+use super::unkept::{Defaults, Untouched};
 use crate::plan::{TargetPlan, restoring_plans, whole_rows, with_triggers};
-use crate::write::journal::{Form, Kind};
+use crate::write::journal::{Form, Kind, digest};
 use crate::write::{Destination, Target};
 
 /// The tables that are to be restored, parents first.
@@ -45,6 +46,8 @@ pub(super) struct Work {
     pub returns: BTreeMap<(Return, Vec<usize>), Rows>,
     /// The places of the columns in which some stored row differs from the one that returns.
     pub differing: BTreeSet<usize>,
+    /// The places of the columns whose values may not outlast being read and written again.
+    pub inexact: Vec<usize>,
     /// The target would not take some row back.
     pub has_refusals: bool,
     pub report: TableReport,
@@ -53,6 +56,8 @@ pub(super) struct Work {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Return {
     ByKey,
+    /// The row is stored, and lacks the values that are to be left alone.
+    InPlace,
     WithoutKey,
 }
 
@@ -61,12 +66,24 @@ pub(super) struct Fitting {
     pub kind: Kind,
     /// For each column of today, its place in the form. `None` if it was added since.
     pub origins: Vec<Option<usize>>,
+    /// For each column of today. It counts where there is no origin.
+    pub untouched: Vec<Untouched>,
     /// The places of today's columns that have another type than they had.
     retyped: Vec<usize>,
     limits: Limits,
 }
 
 impl Fitting {
+    /// Whether `value`, in the column at `place`, is the one of which `kept` is the digest.
+    pub fn has_digest(&self, whole: &Write, place: usize, value: Value<'_>, kept: [u8; 4]) -> bool {
+        let column = &whole.columns[place];
+        let mut scratch = Vec::new();
+        // Its earlier type may have kept no spelling.
+        digest(value, column, &mut scratch) == kept
+            || self.retyped.contains(&place)
+                && digest(value, &Column::new("", column.ty), &mut scratch) == kept
+    }
+
     /// Adds `row` to `out`, with `Absent` for each column that it lacks.
     pub fn push(&self, whole: &Write, row: Row<'_>, out: &mut Batch) -> Result<()> {
         let values = Vec::from_iter(row.values());
@@ -143,16 +160,48 @@ impl Restoring {
         }
         let new_place = |old: &usize| places.iter().position(|place| place == old);
         let key = whole.key.iter().filter_map(new_place).collect();
-        let mut write = Write::new(table, Action::Upsert, columns, key);
-        // The server may refuse even to set an identity column to the value that it has.
-        let may_be_identity = |place: usize| {
-            let column = &whole.columns[place];
-            column.has_default && column.ty.is_exact_number()
+        let action = match way {
+            Return::InPlace => Action::Update,
+            _ => Action::Upsert,
         };
-        write.update_columns.retain(|&index| {
-            !may_be_identity(places[index]) || self.work.differing.contains(&places[index])
-        });
+        let mut write = Write::new(table, action, columns, key);
         write
+            .update_columns
+            .retain(|&index| self.must_set(places[index]));
+        write
+    }
+
+    /// Whether an update back sets the column at `place`.
+    fn must_set(&self, place: usize) -> bool {
+        let column = &self.plan.write.columns[place];
+        // The server may refuse even to set an identity column to the value that it has.
+        let may_be_identity = column.has_default && column.ty.is_exact_number();
+        // MySQL stamps such a column by `ON UPDATE`, unless it is set.
+        let may_be_stamped = column.ty.is_point_in_time();
+        // To get rows past constraints, the settlement may have to write any of their values.
+        let has_constraints =
+            self.plan.has_second_unique_index() || !self.plan.table.foreign_keys.is_empty();
+        self.work.differing.contains(&place)
+            || !may_be_identity && (may_be_stamped || has_constraints)
+    }
+
+    /// For a table whose rows have been judged. A run checks this too, but a key may be newer.
+    pub fn require_no_cascade(&self) -> Result<()> {
+        let table = &self.plan.table;
+        let columns = self.work.differing.iter();
+        for column in columns.map(|&place| &self.plan.write.columns[place].name) {
+            let mut following = table.referrers.iter().filter(|key| key.follows_updates);
+            if let Some(key) = following.find(|key| key.parent_columns.contains(column)) {
+                bail!(
+                    SchemaChanged,
+                    "giving {}.{column} its earlier values would cascade to rows of {}, so nothing was undone; \
+                     make its foreign key ON UPDATE NO ACTION for the while",
+                    table.name,
+                    key.child
+                );
+            }
+        }
+        Ok(())
     }
 }
 
@@ -187,6 +236,7 @@ pub(super) async fn prepare(
     let all = Vec::from_iter(described.iter().map(|(table, _)| table));
     let triggered = with_triggers(pool, &all).await?;
     let spool = Spool::new(target.spool());
+    let dialect = pool.sql()?;
     let limits = &pool.dialect().capabilities().limits;
     for plan in restoring_plans(described) {
         let name = &plan.table.name;
@@ -196,7 +246,10 @@ pub(super) async fn prepare(
                 "another name now leads to {name}, so nothing was undone; give the table its earlier name"
             )
         })?;
-        let fit = |(kind, form): &(Kind, Form)| fitting(&plan.write, *kind, form, limits);
+        let whole = &plan.write;
+        let defaults = Defaults::read(pool, &plan.table, whole, &history).await?;
+        let fit = |(kind, form): &(Kind, Form)| fitting(whole, *kind, form, &defaults, limits);
+        let is_inexact = |place: &usize| dialect.inexact_value(&whole.columns[*place]).is_some();
         tables.all.push(Restoring {
             fittings: history.forms.iter().map(fit).collect(),
             has_triggers: triggered.contains(name),
@@ -206,6 +259,7 @@ pub(super) async fn prepare(
                 moves: Rows::new(&spool),
                 returns: BTreeMap::new(),
                 differing: BTreeSet::new(),
+                inexact: (0..whole.columns.len()).filter(is_inexact).collect(),
                 has_refusals: false,
                 report: TableReport {
                     name: name.to_string(),
@@ -219,14 +273,22 @@ pub(super) async fn prepare(
     Ok(tables)
 }
 
-fn fitting(whole: &Write, kind: Kind, form: &Form, limits: &Limits) -> Fitting {
+fn fitting(
+    whole: &Write,
+    kind: Kind,
+    form: &Form,
+    defaults: &Defaults<'_>,
+    limits: &Limits,
+) -> Fitting {
     let origin = |name: &str| form.columns.iter().position(|(own, _)| own == name);
     let origins = Vec::from_iter(whole.names().map(origin));
     let is_retyped = |place: &usize| {
         origins[*place].is_some_and(|it| form.columns[it].1 != whole.columns[*place].declared)
     };
+    let untouched = |column| defaults.untouched(column, kind, form);
     Fitting {
         kind,
+        untouched: whole.columns.iter().map(untouched).collect(),
         retyped: (0..origins.len()).filter(is_retyped).collect(),
         origins,
         limits: limits.clone(),

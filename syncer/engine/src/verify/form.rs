@@ -3,7 +3,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use redoflow_core::data::{Row, Value, comparable, comparable_as_spelt};
+use redoflow_core::data::{
+    Column, Row, Value, comparable, comparable_as_spelt, comparable_as_written,
+};
 use redoflow_core::db::Write;
 
 use crate::write::key_of;
@@ -12,6 +14,8 @@ pub struct Form {
     write: Write,
     /// By column. One outside `updateColumns` keeps its first value on purpose.
     compared: Vec<bool>,
+    /// For a value outside the key.
+    comparable: fn(Value<'_>, &Column, &mut Vec<u8>),
     /// Seeded at random, so that no data can make two different rows collide in every run.
     hasher: RandomState,
 }
@@ -24,7 +28,16 @@ impl Form {
         Form {
             write: write.clone(),
             compared,
+            comparable: comparable_as_spelt,
             hasher: RandomState::new(),
+        }
+    }
+
+    /// Rows differ wherever a write would update one with the other.
+    pub fn as_written(write: &Write) -> Form {
+        Form {
+            comparable: comparable_as_written,
+            ..Form::new(write)
         }
     }
 
@@ -61,7 +74,7 @@ impl Form {
         let column = &self.write.columns[index];
         match self.write.key.contains(&index) {
             true => comparable(value, column.ty, out),
-            false => comparable_as_spelt(value, column, out),
+            false => (self.comparable)(value, column, out),
         }
     }
 

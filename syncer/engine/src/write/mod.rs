@@ -48,7 +48,7 @@ use rivals::Lookout;
 pub use rivals::{ClaimedOwnership, Disowned, Rivals, disown, overlap};
 use scope::deletes_by_lookup;
 pub use session::{Offer, Session};
-pub use spelling::{refused_values, respell_keys, respell_rows};
+pub use spelling::{refused_values, respell_as_written, respell_keys, respell_rows};
 use stored::StoredRows;
 pub use stored::{fill_absent, fill_from_stored};
 use tokio::sync::{Mutex, MutexGuard};

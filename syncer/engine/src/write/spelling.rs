@@ -21,6 +21,14 @@ pub async fn respell_rows(target: &Pool, write: &Write, rows: &mut Batch) -> Res
     Ok(())
 }
 
+/// As [`respell_rows`], for [`redoflow_core::data::comparable_as_written`].
+pub async fn respell_as_written(target: &Pool, write: &Write, rows: &mut Batch) -> Result<()> {
+    for (place, column) in write.columns.iter().enumerate() {
+        respell_column(target, column, place, rows).await?;
+    }
+    Ok(())
+}
+
 /// Respells only the key's columns.
 pub async fn respell_keys(target: &Pool, write: &Write, rows: &mut Batch) -> Result<()> {
     for &place in &write.key {

@@ -8,6 +8,8 @@ on!(every_mode_is_taken_back: postgres = Postgres, mariadb = MariaDb, oracle = O
 on!(rows_that_others_changed_are_left: postgres = Postgres, sqlite = Sqlite);
 on!(rows_that_the_target_numbers_are_known_by_that: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
 on!(an_undo_outlasts_changes_of_columns: postgres = Postgres, mariadb = MariaDb);
+on!(rows_that_may_be_anothers_are_left: postgres = Postgres, mariadb = MariaDb, sqlite = Sqlite);
+on!(values_that_the_run_did_not_write_stay_exact: mariadb = MariaDb, oracle = Oracle, sqlite = Sqlite; and mysql);
 
 const T: &str = "undo: {keep: 7d}\ntables: [{source: t}]";
 
@@ -158,6 +160,124 @@ fn an_undo_outlasts_changes_of_columns(db: Pair) {
     assert_eq!(db.target.rows(rows), ["1|old|0|3", "9|gone|0|3"]);
 }
 
+fn rows_that_may_be_anothers_are_left(db: Pair) {
+    const TABLES: [&str; 5] = ["noted", "drawn", "edited", "grown", "loose"];
+    let random = match db.kind {
+        Kind::MariaDb => "uuid()",
+        _ => "random()",
+    };
+    db.source.execute(USERS);
+    db.source.insert("t", ["1, 'Ann'", "2, 'Bob'"]);
+    db.target.execute(&format!(
+        "CREATE TABLE noted (id {{int}}, name {{text}}, note {{text}});
+         CREATE TABLE drawn (id {{int}}, name {{text}}, own {{varchar}}(40) DEFAULT ({random}) PRIMARY KEY);
+         CREATE TABLE edited (id {{int}}, name {{text}}, note {{varchar}}(9) DEFAULT 'x');
+         CREATE TABLE grown (id {{int}} PRIMARY KEY, name {{text}});
+         CREATE TABLE loose (id {{int}}, name {{text}});
+         INSERT INTO noted VALUES (1, 'Ann', 'mine'); INSERT INTO drawn VALUES (1, 'Ann', 'zz')"
+    ));
+    let entries = TABLES.map(|name| format!("{{source: t, target: {name}, writeMode: Insert}}"));
+    let job = db.job(&format!("undo: {{}}\ntables: [{}]", entries.join(", ")));
+    job.run().succeeds();
+    db.target.execute(
+        "ALTER TABLE grown ADD note {varchar}(9) DEFAULT 'x'; ALTER TABLE loose ADD note {text};
+         UPDATE grown SET note = 'mine' WHERE id = 1; UPDATE loose SET note = 'mine' WHERE id = 1;
+         UPDATE edited SET note = 'mine' WHERE id = 1",
+    );
+    let left = job.plain(&["undo"]).exits(1).says("except for 4 rows");
+    left.says("cannot be told from another");
+    for table in ["noted", "edited", "grown", "loose"] {
+        assert_eq!(
+            contents(&db.target, &[table]),
+            [format!("{table}: 1|Ann|mine")]
+        );
+    }
+    assert_eq!(db.target.rows("SELECT id FROM drawn"), ["1", "1"]);
+}
+
+fn values_that_the_run_did_not_write_stay_exact(db: Pair) {
+    let (ty, odd, plain, probe) = match db.kind {
+        Kind::Oracle => (
+            "TIMESTAMP WITH TIME ZONE",
+            "TIMESTAMP '2020-01-01 01:02:03 Europe/Paris'",
+            "TIMESTAMP '2020-01-01 01:02:03 +01:00'",
+            "TO_CHAR(own, 'TZR')",
+        ),
+        Kind::Sqlite => (
+            "TEXT",
+            "CAST(x'e9' AS TEXT)",
+            "'a'",
+            "typeof(own) || hex(own)",
+        ),
+        Kind::MariaDb => ("ENUM('a', '')", "'invalid'", "''", "own + 0"),
+        _ => (
+            "JSON",
+            "JSON_ARRAY(DATE '2020-01-01')",
+            r#"'["2020-01-01", 1.5, 70000, {"a": null}]'"#,
+            "JSON_TYPE(JSON_EXTRACT(own, '$[0]'))",
+        ),
+    };
+    let insert = if db.kind == Kind::MariaDb {
+        "INSERT IGNORE"
+    } else {
+        "INSERT"
+    };
+    db.source.execute(USERS);
+    db.source.insert("t", ["1, 'new'"]);
+    db.target.execute(&format!(
+        "CREATE TABLE t (id {{int}} PRIMARY KEY, name {{varchar}}(20), own {ty});
+         {insert} INTO t VALUES (1, 'old', {odd}); INSERT INTO t VALUES (2, 'old', {plain})"
+    ));
+    let rows = || {
+        db.target
+            .rows(&format!("SELECT id, name, {probe} FROM t ORDER BY 1"))
+    };
+    let before = rows();
+    let job = db.job("undo: {}\ntables: [{source: t, deletes: {compareKeysEvery: 0s}}]");
+    job.run().succeeds();
+    undo(&job).succeeds();
+    assert_eq!(rows(), before);
+
+    db.source.execute("UPDATE t SET id = 2, name = 'old'");
+    match db.kind {
+        Kind::Sqlite => job.run().succeeds(),
+        _ => job.run().exits(1).says("could not give back exactly"),
+    };
+    undo(&job).succeeds();
+    assert_eq!(rows(), before);
+}
+
+#[test]
+fn forms_of_one_value_are_told_apart_and_no_update_cascades() {
+    let db = Pair::new(Kind::Postgres);
+    db.both(
+        "CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE, span interval, bin jsonb, doc json)",
+    );
+    db.target.execute(
+        "INSERT INTO t (id, name, span) VALUES (1, 'old', NULL), (2, NULL, '1 day');
+         INSERT INTO t (id, bin, doc) VALUES (3, '1.00', NULL), (4, NULL, '[ 1]'), (5, '[1]', NULL)",
+    );
+    db.source.execute(
+        "ALTER TABLE t ALTER bin TYPE json;
+         INSERT INTO t (id, name, span) VALUES (1, 'new', NULL), (2, NULL, '24 hours');
+         INSERT INTO t (id, bin, doc) VALUES (3, '1.0', NULL), (4, NULL, '[1]'), (5, '[ 1]', NULL)",
+    );
+    let job = db.job(T);
+    let preview = job.spawn(&["run", "--dry-run"]).finish().succeeds();
+    assert_eq!(preview.json["tables"][0]["update"], 4, "{}", preview.json);
+    assert_eq!(figure(&job.run().succeeds(), "unchanged"), 1);
+
+    db.target.execute(
+        "UPDATE t SET span = '1 day' WHERE id = 2; UPDATE t SET bin = '1.000' WHERE id = 3;
+         CREATE TABLE child (name text REFERENCES t (name) ON UPDATE SET NULL); INSERT INTO child VALUES ('new')",
+    );
+    undo(&job).fails("SchemaChanged").says("would cascade");
+    assert_eq!(db.target.rows("SELECT name FROM child"), ["new"]);
+    db.target.execute("DROP TABLE child");
+    let left = job.plain(&["undo"]).exits(1).says("except for 1 row");
+    left.says("changed since in bin");
+}
+
 #[test]
 fn unchanged_rows_are_neither_kept_nor_locked() {
     let db = Pair::new(Kind::Postgres);
@@ -285,6 +405,14 @@ fn what_is_kept_expires_and_goes_with_the_option() {
         .says("expired");
     job.plain(&["undo", "--run", "7"]).exits(2);
     assert_eq!(db.target.count("redoflow_undo WHERE kind = 'keyed'"), 0);
+
+    // A run that has expired stays while an earlier one needs it.
+    for keep in ["1ms", "7d"] {
+        job.spec = T.replace("7d", keep);
+        job.run().succeeds();
+    }
+    let kept = job.spawn(&["undo", "--list"]).finish().succeeds();
+    assert_eq!(kept.json["runs"].as_array().unwrap().len(), 3);
 
     db.source.insert("t", ["2, 'Bob'"]);
     job.run().succeeds();

@@ -42,6 +42,12 @@ pub trait Queries: Spelling {
         Some("FOR UPDATE")
     }
 
+    /// Selects the rows whose value in `column` would be another once it is read and written again.
+    /// `None` where its type has no such values.
+    fn inexact_value(&self, _column: &Column) -> Option<String> {
+        None
+    }
+
     /// Selects the rows whose time in `column` stands for none, without being NULL.
     fn zero_time(&self, _column: &Column) -> Option<String> {
         None

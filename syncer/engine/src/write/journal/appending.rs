@@ -12,7 +12,7 @@ use redoflow_core::db::{Action, Counts, Expected, Relation, Scan, Write};
 use super::Images;
 use super::keeping::{Keeping, arrange};
 use super::reading::{Locking, read};
-use crate::write::respell_rows;
+use crate::write::respell_as_written;
 
 impl Keeping<'_> {
     pub(super) async fn append_without_key(&mut self, batch: &Batch) -> Result<Counts> {
@@ -32,7 +32,7 @@ impl Keeping<'_> {
         );
         let origins = self.origins(known.iter().copied());
         let mut rows = arrange(self.as_stored(batch), &origins, Value::Null).into_owned();
-        respell_rows(target.pool(), &form, &mut rows).await?;
+        respell_as_written(target.pool(), &form, &mut rows).await?;
         if let Some(newer_rows) = newer_rows
             && self
                 .find_numbers(newer_rows, (&form, &known), &rows)
@@ -41,6 +41,10 @@ impl Keeping<'_> {
             return Ok(counts);
         }
         self.images = Images::new(&form, target.spool());
+        let filled = whole
+            .names()
+            .filter(|name| !form.names().any(|it| it == *name));
+        self.images.filled = filled.map(str::to_owned).collect();
         rows.rows().try_for_each(|row| self.images.after(row))?;
         Ok(counts)
     }

@@ -22,6 +22,8 @@ const AFTER: u8 = 1;
 
 pub struct Images {
     whole: Write,
+    /// See [`Form::filled`].
+    pub(super) filled: Vec<String>,
     sorter: Sorter,
     /// How many rows there were before, and are after.
     pub(super) earlier_rows: u64,
@@ -45,6 +47,7 @@ impl Images {
     pub(super) fn new(whole: &Write, spool: &Path) -> Images {
         Images {
             whole: whole.clone(),
+            filled: Vec::new(),
             sorter: Sorter::new(spool, MEMORY_BYTES),
             earlier_rows: 0,
             later_rows: 0,
@@ -89,10 +92,12 @@ impl Images {
             whole.columns.clone(),
             Vec::new(),
         );
+        let mut loose = Form::of(&loose);
+        loose.filled = self.filled;
         let mut out = Output {
             whole,
             keyed: Recorder::new(log, Kind::Keyed, &Form::of(whole)),
-            keyless: Recorder::new(log, Kind::Keyless, &Form::of(&loose)),
+            keyless: Recorder::new(log, Kind::Keyless, &loose),
             key: Vec::new(),
             digests: Vec::new(),
             scratch: Vec::new(),

@@ -7,6 +7,7 @@ use redoflow_core::data::{Batch, Column, Row, Value};
 use redoflow_core::db::{Action, Counts, Dialect, Expected, Spellings, TableName, Write};
 use redoflow_core::{Error, Result, error};
 
+use super::exactness::require_exact_by_key;
 use super::reading::{Locking, lock_due_rows, look_up};
 use super::unchanged::leaves_alone;
 use super::{Images, Journal, KeptTable};
@@ -70,6 +71,7 @@ impl Keeping<'_> {
             keys.push_values(row.values().skip(width));
         }
         self.read_images(&keys, Images::before).await?;
+        require_exact_by_key(self.session, &self.table.whole, self.write, &keys).await?;
         let counts = self.send(batch, Expected::Stored).await?;
         self.read_images(&keys, Images::after).await?;
         Ok(counts)
@@ -83,6 +85,10 @@ impl Keeping<'_> {
         };
         if due.is_empty() {
             return Ok(skipped);
+        }
+        if self.images.earlier_rows > 0 {
+            let keys = self.keys_of(&due);
+            require_exact_by_key(self.session, &self.table.whole, self.write, &keys).await?;
         }
         let expected = match stored {
             0 => Expected::New,

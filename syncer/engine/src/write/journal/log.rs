@@ -1,6 +1,6 @@
 //! `redoflow_undo`: records of any size, in pieces that every database stores within its row.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -220,25 +220,30 @@ impl Log {
         Ok(())
     }
 
-    /// For each resource, also one that is gone: its newest run that has expired.
+    /// For each resource, also one that is gone: the newest run that has expired, as all before it
+    /// have. No run can be undone without those that followed it.
     pub async fn expired(&self) -> Result<BTreeMap<String, RunId>> {
         let dialect = self.pool.sql()?;
         let now = jiff::Timestamp::now().as_millisecond();
-        let scan = self.scan(dialect, &[OWNER, RUN]).and([
-            self.equals(dialect, KIND, Kind::Run.name()),
-            format!("{} < {now}", self.name(dialect, EXPIRES)),
-        ]);
-        let mut all = BTreeSet::new();
+        let scan = self.scan(dialect, &[OWNER, RUN, EXPIRES]);
+        let scan = scan.and([self.equals(dialect, KIND, Kind::Run.name())]);
+        let mut owners: BTreeMap<String, BTreeMap<RunId, bool>> = BTreeMap::new();
         read_batches(&self.pool, &scan, |rows| {
-            let pair = |row: Row<'_>| (row.get(0).to_string(), RunId(number(row, 1)));
-            all.extend(rows.rows().map(pair));
+            for row in rows.rows() {
+                let runs = owners.entry(row.get(0).to_string()).or_default();
+                *runs.entry(RunId(number(row, 1))).or_default() |= number(row, 2) >= now;
+            }
             Ok(())
         })
         .await?;
-        Ok(all.into_iter().collect())
+        let last_expired = |(owner, runs): (String, BTreeMap<RunId, bool>)| {
+            let expired = runs.into_iter().take_while(|(_, is_kept)| !is_kept);
+            Some((owner, expired.last()?.0))
+        };
+        Ok(owners.into_iter().filter_map(last_expired).collect())
     }
 
-    /// The earlier runs go too, since none can be undone without those that followed it.
+    /// Removes the run `last` and all earlier ones.
     pub async fn expire(&self, session: &mut Session, owner: &str, last: RunId) -> Result<()> {
         for kind in Kind::ALL {
             self.delete(session, kind, owner, &format!("<= {}", last.0))

@@ -8,6 +8,7 @@
 //! all, whatever their types, and outlasts their DDL.
 
 mod appending;
+mod exactness;
 mod images;
 mod keeping;
 mod log;
@@ -19,6 +20,7 @@ mod unchanged;
 
 use std::collections::BTreeMap;
 
+pub use exactness::inexact_column;
 pub use images::Images;
 pub(super) use log::PIECE_BYTES;
 pub use log::{Kind, Log, Place};
@@ -67,9 +69,13 @@ impl Journal {
                         || dialect.stored_type(column).is_some())
             };
             let is_triggered = triggered.contains(&table.name);
+            // An update may leave a key in the spelling that it had.
+            let may_keep_spelling = |column: &Column| {
+                column.keeps_spelling && whole.key_columns().any(|it| it == column)
+            };
             let columns = whole.columns.iter();
             let is_verbatim = columns
-                .map(|it| !is_triggered && !has_own_spellings(it))
+                .map(|it| !is_triggered && !has_own_spellings(it) && !may_keep_spelling(it))
                 .collect();
             tables.insert(table.name.clone(), KeptTable { whole, is_verbatim });
         }

@@ -4,7 +4,7 @@
 //! which is a row too.
 
 use redoflow_core::Result;
-use redoflow_core::data::{Column, Row, Type, Value, comparable};
+use redoflow_core::data::{Column, Row, Value, comparable_as_written};
 use redoflow_core::db::{TableName, Write};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,9 @@ pub struct Form {
     pub columns: Vec<(String, String)>,
     /// Empty for rows without a key.
     pub key: Vec<String>,
+    /// The further columns, which the target filled with their defaults.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filled: Vec<String>,
 }
 
 impl Form {
@@ -32,6 +35,7 @@ impl Form {
             table: write.table.name.clone(),
             columns: write.columns.iter().map(describe).collect(),
             key: write.key_columns().map(|it| it.name.clone()).collect(),
+            filled: Vec::new(),
         }
     }
 
@@ -69,9 +73,9 @@ impl<'a> Change<'a> {
 }
 
 /// Tells whether a value is still the one that was written. `scratch` is only room to work in.
-pub fn digest(value: Value<'_>, ty: Type, scratch: &mut Vec<u8>) -> [u8; 4] {
+pub fn digest(value: Value<'_>, column: &Column, scratch: &mut Vec<u8>) -> [u8; 4] {
     scratch.clear();
-    comparable(value, ty, scratch);
+    comparable_as_written(value, column, scratch);
     crc32fast::hash(scratch).to_be_bytes()
 }
 
@@ -79,7 +83,7 @@ pub fn digest(value: Value<'_>, ty: Type, scratch: &mut Vec<u8>) -> [u8; 4] {
 pub fn digests(row: Row<'_>, columns: &[Column], scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
     out.clear();
     for (value, column) in row.values().zip(columns) {
-        out.extend(digest(value, column.ty, scratch));
+        out.extend(digest(value, column, scratch));
     }
 }
 
@@ -147,7 +151,7 @@ impl<'a> Recorder<'a> {
 mod tests {
     use jiff::civil::date;
     use jiff::tz::Offset;
-    use redoflow_core::data::{Batch, Interval};
+    use redoflow_core::data::{Batch, Interval, Type};
 
     use super::*;
 
@@ -174,7 +178,11 @@ mod tests {
             }),
             Value::Native("NaN"),
         ]);
-        let after = digest(Value::Decimal("7.0"), Type::NUMBER, &mut Vec::new());
+        let after = digest(
+            Value::Decimal("7.0"),
+            &Column::new("", Type::NUMBER),
+            &mut Vec::new(),
+        );
         let mut encoded = Vec::new();
         Change {
             key: rows.row(0),

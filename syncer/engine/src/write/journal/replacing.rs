@@ -4,6 +4,7 @@ use redoflow_core::Result;
 use redoflow_core::db::Write;
 
 use super::Images;
+use super::exactness::require_exact;
 use super::keeping::overtaken;
 use super::reading::{Locking, read};
 use crate::write::Session;
@@ -21,6 +22,7 @@ impl Session {
         let scope = write.scope.clone();
         let reading = read(self, whole, scope, Locking::Rows, |row| images.before(row));
         reading.await.map_err(|error| error.at(&write.table))?;
+        require_exact(self, &whole.table, &whole.columns, write.scope.clone()).await?;
         Ok(Some(images))
     }
 
