@@ -326,18 +326,13 @@ impl<'a> Planner<'a> {
                 }
                 tried.insert(target_plan.ddl.clone());
                 touched.insert(target_plan.table.name.clone());
-                next.push(self.run_ddl(target_plan));
+                next.push(target_plan);
             }
             if next.is_empty() {
                 break;
             }
             schema::record_new_tables(&plan.schema, &self.target, &self.writer).await?;
-            failures.extend(
-                futures::future::try_join_all(next)
-                    .await?
-                    .into_iter()
-                    .flatten(),
-            );
+            failures.extend(self.run_all_ddl(next).await?);
             plan = self.resolve().await?;
         }
         for target_plan in plan
@@ -360,6 +355,19 @@ impl<'a> Planner<'a> {
             plan.notes.log();
         }
         Ok(plan)
+    }
+
+    /// Altering a table locks those that foreign keys tie to it, so such tables take turns.
+    async fn run_all_ddl(&self, due: Vec<&Arc<TargetPlan>>) -> Result<Vec<(TableName, Error)>> {
+        let is_tied =
+            |it: &&Arc<TargetPlan>| it.table.has_children() || !it.table.foreign_keys.is_empty();
+        let (tied, free): (Vec<_>, Vec<_>) = due.into_iter().partition(is_tied);
+        let side_by_side = Vec::from_iter(free.into_iter().map(|it| self.run_ddl(it)));
+        let mut failures = futures::future::try_join_all(side_by_side).await?;
+        for target_plan in tied {
+            failures.push(self.run_ddl(target_plan).await?);
+        }
+        Ok(failures.into_iter().flatten().collect())
     }
 
     /// Gives a lasting failure with its table. Another worker may have been first, which the next

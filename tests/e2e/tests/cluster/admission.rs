@@ -91,5 +91,5 @@ fn every_imported_job_is_accepted() {
     let applied = Namespace::new("imported")
         .try_kubectl("apply --dry-run=server -f -", &manifests)
         .succeeds();
-    assert_eq!(applied.stdout.lines().count(), 11);
+    assert_eq!(applied.stdout.lines().count(), 12);
 }
