@@ -38,6 +38,8 @@ pub async fn open(settings: Settings) -> Result<Arc<dyn Database>> {
     if settings.role == Role::Source {
         bail!(InvalidSpec, "spec.source.url: Kafka can only be a target");
     }
+    // It keeps OpenSSL from freeing its state at exit, while the client's threads may still use it.
+    openssl_sys::init();
     let config = Config::of(&settings)?;
     let dialect = KafkaDialect::new(settings.endpoint.kafka.unwrap_or_default());
     let link = Blocking::spawn("kafka", || Broker::log_in(config).map(Link::new)).await?;
