@@ -136,7 +136,7 @@ impl Slot {
                 let holder = self.take(before);
                 self.has_lost_stored_row |= holder.origin == Origin::Here;
                 let Some(number) = event.move_number else {
-                    self.deleted = holder.last_values().or(self.deleted.take());
+                    self.deleted = holder.last_values(&self.settings).or(self.deleted.take());
                     self.deleted_in = self.transaction;
                     return None;
                 };
@@ -347,7 +347,7 @@ impl Slot {
             self.deleted = self
                 .holder
                 .take()
-                .and_then(Holder::last_values)
+                .and_then(|holder| holder.last_values(&self.settings))
                 .or(self.deleted.take());
         }
     }
@@ -360,9 +360,9 @@ impl Holder {
 
     /// For a row that is deleted. One that has come from elsewhere must not get its unknown values
     /// from the row that the target has here.
-    fn last_values(self) -> Option<Vec<u8>> {
+    fn last_values(self, settings: &Settings) -> Option<Vec<u8>> {
         let row = self.row?;
-        if self.origin == Origin::Here || !Row::from_bytes(&row).has_absent_value() {
+        if self.origin == Origin::Here || !settings.may_lack_values {
             return Some(row);
         }
         let mut bytes = Vec::new();
