@@ -54,9 +54,9 @@ test: test-chaos
 test-local: tools dev
 	$(CARGO_TEST) -- --test-threads=6
 
-## The stream tests that run on every target, on the two that `make test` leaves out: MySQL and StarRocks.
+## The shared tests on the two databases that `make test` mostly leaves out: MySQL and StarRocks.
 test-long: tools dev
-	$(CARGO_TEST) --test stream -- --test-threads=6 --ignored
+	$(CARGO_TEST) --test stream --test sync -- --test-threads=6 --ignored
 
 ## The short form of the fault campaign: each fault once, with each source and each target at least once.
 test-chaos: tools dev

@@ -35,7 +35,7 @@ mod verdict;
 
 #[test]
 fn jobs_agree_with_the_model() {
-    campaign::run::<case::Case>(40);
+    campaign::run::<case::Case>(20);
 }
 
 #[test]

@@ -5,24 +5,31 @@ use std::sync::{Mutex, PoisonError};
 
 use redoflow_e2e::{Db, Job, Kind, Outcome};
 
-/// Runs each function once for each database, as `FUNCTION::DATABASE`.
+/// Runs each function once for each database, as `FUNCTION::DATABASE`. MySQL shares its connector
+/// with MariaDB, and is left to `make test-long` unless the list begins with `always:`.
 macro_rules! on_each_database {
-    ($($test:ident),+ $(,)?) => {
+    (always: $($test:ident),+ $(,)?) => {
         $(on!($test: postgres = Postgres, mariadb = MariaDb, oracle = Oracle, sqlite = Sqlite; and mysql);)+
+    };
+    ($($test:ident),+ $(,)?) => {
+        $(on!($test: postgres = Postgres, mariadb = MariaDb, oracle = Oracle, sqlite = Sqlite;
+            and #[ignore = "make test-long"] mysql);)+
     };
 }
 
 /// The same without SQLite, for tests that need sessions side by side or a network.
 macro_rules! on_each_server {
     ($($test:ident),+ $(,)?) => {
-        $(on!($test: postgres = Postgres, mariadb = MariaDb, oracle = Oracle; and mysql);)+
+        $(on!($test: postgres = Postgres, mariadb = MariaDb, oracle = Oracle;
+            and #[ignore = "make test-long"] mysql);)+
     };
 }
 
 macro_rules! on {
-    ($test:ident: $($name:ident = $kind:ident),+ $(; and $mysql:ident)?) => {
+    ($test:ident: $($name:ident = $kind:ident),+ $(; and $(#[$attribute:meta])? $mysql:ident)?) => {
         mod $test {
             $(#[test]
+            $(#[$attribute])?
             fn $mysql() {
                 crate::on_mysql(super::$test);
             })?

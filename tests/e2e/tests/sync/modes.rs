@@ -5,6 +5,7 @@ use redoflow_e2e::Kind;
 use crate::{Pair, USERS, figure};
 
 on_each_database!(
+    always:
     upsert_writes_only_what_differs,
     insert_and_update_each_do_their_half,
     composite_keys_and_update_columns,

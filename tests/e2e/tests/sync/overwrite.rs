@@ -7,6 +7,7 @@ use redoflow_e2e::Kind;
 use crate::{Pair, USERS};
 
 on_each_database!(
+    always:
     overwrite_keeps_the_table_and_survives_failure,
     a_daily_load_replaces_only_its_day
 );

@@ -5,6 +5,7 @@ use redoflow_e2e::{Db, Job, Kind};
 use crate::{Pair, USERS};
 
 on_each_database!(
+    always:
     created_tables_have_the_key_and_not_null,
     added_and_dropped_columns
 );
