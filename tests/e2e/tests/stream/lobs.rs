@@ -463,6 +463,21 @@ fn a_look_ahead_past_ddl_gives_a_marked_row_its_own_lob() {
     );
 }
 
+/// Today's row has changed, so it lends no value, and the target does not have the row yet.
+#[test]
+fn a_conditional_mirror_edits_a_lob_that_it_has_not_committed() {
+    let db = Pair::simulated(&[]);
+    db.create("t", DOCS);
+    let job = db.started("tables: [{source: t, updateWhen: source.n >= target.n}]");
+    db.source.execute("INSERT INTO t VALUES (1, 1, 'old')");
+    db.source
+        .execute(&with_locator(1, "DBMS_LOB.WRITEAPPEND(l, 2, 'er')"));
+    db.source.execute("UPDATE t SET n = 0, body = 'later'");
+    expire_undo(&db);
+    job.run().succeeds();
+    assert_eq!(db.rows("SELECT n, body FROM t"), ["1|older"]);
+}
+
 #[test]
 fn a_lob_of_a_change_that_is_held_back_stays_out() {
     let db = Pair::simulated(&[]);

@@ -54,7 +54,8 @@ fn needs_past(route: &Route) -> bool {
         .all(|wanted| route.operations.contains(wanted));
     let mirrors_all = applies_all
         && route.target_plan.entry.mode == WriteMode::Upsert
-        && route.target_plan.deletion_mark.is_none();
+        && route.target_plan.deletion_mark.is_none()
+        && !route.target_plan.may_hold_back_updates();
     !mirrors_all || route.logging.inputs.contains(&Logged::Never)
 }
 
