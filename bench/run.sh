@@ -8,11 +8,11 @@ binaries=$(realpath "$1")
 shift
 project=$(cd "$(dirname "$0")/.." && pwd)
 peers=${BENCH_PEERS:-$project/target/peers}
-if ! compgen -G "$peers/lib/*/site-packages/pyiceberg" >/dev/null; then
+if ! compgen -G "$peers/lib/*/site-packages/confluent_kafka" >/dev/null; then
   python3 -m venv "$peers"
   "$peers/bin/pip" install --quiet --disable-pip-version-check apitap==0.63.0 sling-linux-amd64==1.4.11 oracledb \
     'dlt[postgres,pyiceberg,sql-database]==1.31.0' connectorx 'psycopg[binary]' pyarrow numpy pandas \
-    duckdb==1.5.5 duckdb-extension-postgres-scanner==1.5.5
+    duckdb==1.5.5 duckdb-extension-postgres-scanner==1.5.5 confluent-kafka==2.16.2
 fi
 "$project/scripts/install-packages.sh" pgloader:pgloader
 export RUNTIME__DLTHUB_TELEMETRY=false DATA_WRITER__DISABLE_COMPRESSION=true
